@@ -1,0 +1,1 @@
+"""Shipped dataset and training configs."""

@@ -1,0 +1,1 @@
+"""Answer normalising, the answer vocabulary, targets and metrics."""

@@ -1,0 +1,1 @@
+"""Records, settings, files, images and the query language: what every layer shares."""

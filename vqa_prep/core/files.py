@@ -1,0 +1,114 @@
+"""Files that may be local paths or fsspec URLs, called locations."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+
+Location = str | os.PathLike[str]
+
+
+def is_url(location: Location) -> bool:
+    return re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)) is not None
+
+
+def absolute(location: Location, base: Location = ".") -> str:
+    """Return a form of `location` that means the same in every process."""
+    text = os.path.expanduser(os.fspath(location).removeprefix("file://"))
+    if re.match(r"\w+://[^/]*:[^/]*@", text):
+        raise UsageError(
+            "A URL holds a password, which would be written into the manifest. "
+            "Give credentials through the environment or fsspec's config instead."
+        )
+    if is_url(text):
+        return text.rstrip("/")
+    if is_url(base) and not os.path.isabs(text):
+        return f"{os.fspath(base).rstrip('/')}/{text}".removesuffix("/.").rstrip("/")
+    return os.path.abspath(os.path.join(base, text))
+
+
+def filesystem(location: Location) -> tuple[Any, str]:
+    """Return the fsspec file system of a location, and the path within it."""
+    import fsspec
+
+    if not is_url(location):  # fsspec would read "::" in a local name as a chain of URLs
+        return fsspec.filesystem("file"), os.path.abspath(location)
+    try:
+        # Other jobs write to the same folder, so a remembered listing would be wrong.
+        return fsspec.core.url_to_fs(os.fspath(location), use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        hint = ' For s3://, run pip install ".[s3]" in the vqa-prep checkout.'
+        raise VqaPrepError(f"{location}: {error}.{hint}") from None
+
+
+def exists(location: Location) -> bool:
+    fs, path = filesystem(location)
+    return bool(fs.exists(path))
+
+
+def is_dir(location: Location) -> bool:
+    fs, path = filesystem(location)
+    return bool(fs.isdir(path))
+
+
+def open_binary(location: Location) -> IO[bytes]:
+    """Open a file for reading; the result can seek."""
+    if not is_url(location):
+        return open(location, "rb")
+    fs, path = filesystem(location)
+    return fs.open(path, "rb")
+
+
+def stamp(location: Location) -> str:
+    """Return a cheap sign of change. It only decides whether to hash a file again."""
+    fs, path = filesystem(location)
+    return stamp_of(fs.info(path))
+
+
+def stamp_of(info: dict[str, Any]) -> str:
+    changed = info.get("ETag") or info.get("mtime") or info.get("updated") or info.get("created")
+    # Without any sign of change, the file has to be hashed every time.
+    return f"{info['size']}:{changed or uuid.uuid4().hex}"
+
+
+def sha256(location: Location) -> str:
+    digest = hashlib.sha256()
+    with open_binary(location) as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def fingerprint(*parts: Any) -> str:
+    """Hash JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sync(path: Location) -> None:
+    """Flush a local file or folder to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_path(target: Location) -> Iterator[Path]:
+    """Yield a local path to write; it replaces the local `target` only if the block succeeds."""
+    final = Path(target)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    temporary = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(final)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""Build a settings dataclass from TOML values or `--set` text, naming whatever is wrong."""
+
+import dataclasses
+import difflib
+import math
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from vqa_prep.core.errors import UsageError
+
+T = TypeVar("T")
+
+# Field metadata. A relative PATH starts at the data root, or at the working directory when it was
+# typed. A PATH_OR_NAME does so only if that file exists: otherwise it names a model.
+PATH = {"path": "always"}
+PATH_OR_NAME = {"path": "if it exists"}
+
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def build(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
+    """Return `cls(**values)`, with text converted to each field's type."""
+    hints = typing.get_type_hints(cls)
+    names = {key_of(field): field.name for field in dataclasses.fields(typing.cast(Any, cls))}
+    prefix = f"{section}." if section else ""
+    reject_unknown(values, names, prefix)
+    converted = {}
+    for key, value in values.items():
+        try:
+            converted[names[key]] = _convert(value, hints[names[key]])
+        except ValueError:
+            expected = _describe(hints[names[key]])
+            raise UsageError(f"{prefix}{key} is {value!r}, but must be {expected}.") from None
+    return cls(**converted)
+
+
+def as_dict(settings: Any) -> dict[str, Any]:
+    """Return the JSON form of a settings dataclass, which `build` reads back."""
+    values = {key_of(f): getattr(settings, f.name) for f in dataclasses.fields(settings)}
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
+
+
+def key_of(field: dataclasses.Field[Any]) -> str:
+    """A field named after a keyword, such as `from_`, is written without its underscore."""
+    return field.name.rstrip("_")
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Turn the KEY=VALUE texts of `--set` into a dict."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--set {assignment}: write it as KEY=VALUE.")
+        values[key.strip()] = value
+    return values
+
+
+def reject_unknown(keys: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {prefix}{close[0]}?" if close else f"Use: {', '.join(known)}."
+            raise UsageError(f"{prefix}{key} is not a setting. {hint}")
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):  # only `X | None` is supported
+        return None if value is None else _convert(value, arguments[0])
+    if origin is Literal:
+        return arguments[[str(choice) for choice in arguments].index(str(value))]
+    if origin is tuple and isinstance(value, str | list | tuple):
+        items = [v.strip() for v in value.split(",") if v] if isinstance(value, str) else value
+        return tuple(_convert(item, arguments[0]) for item in items)
+    if isinstance(value, str) and hint is bool:
+        return bool(["false", "true"].index(value.lower()))
+    if isinstance(value, str) or (type(value) is int and hint is float):
+        value = hint(value)
+    if type(value) is not hint or (hint is float and not math.isfinite(value)):
+        raise ValueError(value)
+    return value
+
+
+def _describe(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, arguments))
+    if origin is tuple:
+        return f"a list, each item {_describe(arguments[0])}"
+    return _describe(arguments[0]) if origin else _KINDS[hint]

@@ -1,0 +1,1 @@
+"""Readers of question and annotation files."""

@@ -1,0 +1,1 @@
+"""Other projects' feature and trainer files."""

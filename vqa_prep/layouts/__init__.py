@@ -1,0 +1,1 @@
+"""Questions to queries and module layouts."""

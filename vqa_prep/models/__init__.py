@@ -1,0 +1,1 @@
+"""Reference models that train on a prepared folder."""

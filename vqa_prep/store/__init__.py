@@ -1,0 +1,1 @@
+"""The prepared folder: writing, receipts, the manifest and reading."""

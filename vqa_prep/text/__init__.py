@@ -1,0 +1,1 @@
+"""Tokens, the word vocabulary and GloVe."""
