@@ -1,0 +1,152 @@
+"""Anderson's and LXMERT's feature TSVs: one image a line, with arrays in base64."""
+
+import binascii
+import codecs
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, cast
+
+import numpy as np
+
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.files import Location, open_binary
+from vqa_prep.core.records import Id, Regions
+from vqa_prep.interop.rows import Row, checked
+
+# The two layouts disagree on whether the width or the height comes first.
+ANDERSON = ("id", "width", "height", "num_boxes", "boxes", "features")
+LXMERT = (
+    *("id", "height", "width"),
+    *("object_ids", "object_scores", "attribute_ids", "attribute_scores"),
+    *("num_boxes", "boxes", "features"),
+)
+LAYOUTS = {"anderson-tsv": ANDERSON, "lxmert-tsv": LXMERT}
+
+# A published row is at most 1.1 MB; this allows 6,000 boxes of 2,048 values.
+MAX_LINE = 64 << 20
+
+_TYPES = {
+    "boxes": "<f4",
+    "features": "<f4",
+    "object_ids": "<i8",
+    "object_scores": "<f4",
+    "attribute_ids": "<i8",
+    "attribute_scores": "<f4",
+}
+
+
+def read_tsv(location: Location) -> Iterator[tuple[Id, Regions]]:
+    """Yield each row's id and regions, in either layout. A torn row is an error."""
+    with open_binary(location) as stream:
+        for row in tsv_rows(stream, str(location)):
+            try:
+                regions = row.decode()
+            except BadRecord as error:
+                raise VqaPrepError(f"{location}, {row.place}: {error}.") from None
+            yield cast(Id, row.key), regions  # a row without a key does not decode
+
+
+def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Iterator[Row]:
+    """Yield the rows of a TSV. Its first whole row decides the layout, or must fit `layout`."""
+    columns, confirmed = LAYOUTS.get(layout or ""), False
+    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE + 1), b""), 1):
+        if len(line) > MAX_LINE:
+            raise VqaPrepError(
+                f"{source}, line {number}: longer than {MAX_LINE >> 20} MiB, "
+                "so this is not a feature TSV."
+            )
+        fields = _split(line.removeprefix(codecs.BOM_UTF8) if number == 1 else line)
+        if not fields:
+            continue
+        if not confirmed and (found := _layout_of(fields)):
+            if layout and found != layout:
+                raise VqaPrepError(
+                    f"{source}, line {number}: {len(fields)} columns make this a {found} file, "
+                    f"not {layout}. Import it as {found}."
+                )
+            columns, confirmed = LAYOUTS[found], True
+        key = _key(fields[0], columns)
+        yield Row(key, f"line {number}", partial(_decode, key, fields, columns))
+
+
+def tsv_line(key: Id, regions: Regions, columns: tuple[str, ...]) -> bytes:
+    """Return one row as Python's csv module wrote the published ones, ending in CRLF."""
+    plain = {"id": key, "num_boxes": len(regions.boxes)}
+    fields = [
+        to_base64(getattr(regions, name), _TYPES[name])
+        if name in _TYPES
+        else str(plain[name] if name in plain else getattr(regions, name)).encode()
+        for name in columns
+    ]
+    return b"\t".join(fields) + b"\r\n"
+
+
+def to_base64(values: np.ndarray, dtype: str = "<f4") -> bytes:
+    return binascii.b2a_base64(np.ascontiguousarray(values, dtype).data, newline=False)
+
+
+def _split(line: bytes) -> list[memoryview]:
+    """Cut at tabs without copying: bytes.split would walk and copy 400 kB a row."""
+    end = len(line)
+    while end and line[end - 1] in b"\r\n\t ":
+        end -= 1
+    view, fields, start = memoryview(line), [], 0
+    while len(fields) <= len(LXMERT) and (tab := line.find(b"\t", start, end)) >= 0:
+        fields.append(view[start:tab])
+        start = tab + 1
+    return [*fields, view[start:end]] if end else []
+
+
+def _layout_of(fields: list[memoryview]) -> str | None:
+    for name, columns in LAYOUTS.items():
+        # An LXMERT row torn after six columns has no count in the fourth.
+        if len(fields) == len(columns) and bytes(fields[-3]).strip().isdigit():
+            return name
+    return None
+
+
+def _key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
+    text = bytes(field[:256]).decode(errors="replace").strip()
+    if not text or len(field) > 255 or "\ufffd" in text or not text.isprintable():
+        return None
+    # An id with leading zeros stays text, so that it is written back as it was.
+    return int(text) if columns is ANDERSON and re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+
+
+def _decode(key: Id | None, fields: list[memoryview], columns: tuple[str, ...] | None) -> Regions:
+    if columns is None or len(fields) != len(columns):
+        expected = len(columns) if columns else f"{len(ANDERSON)} or {len(LXMERT)}"
+        raise BadRecord(f"the row is torn: it has {len(fields)} columns, not {expected}")
+    if key is None:
+        raise BadRecord("the first column is not an image id")
+    row = dict(zip(columns, fields, strict=True))
+    count = _integer(row, "num_boxes")
+    arrays = {name: _array(row, name, count) for name in columns if name in _TYPES}
+    return checked(Regions(_integer(row, "width"), _integer(row, "height"), **arrays))
+
+
+def _integer(row: dict[str, memoryview], name: str) -> int:
+    text = bytes(row[name][:20]).strip()
+    if not text.isdigit() or not int(text):
+        raise BadRecord(f"{name} is {text.decode(errors='replace')!r}, not a positive whole number")
+    return int(text)
+
+
+def _array(row: dict[str, memoryview], name: str, count: int) -> np.ndarray:
+    field = row[name]
+    if field[:2] == b"b'" and field[-1:] == b"'":  # the published writers, run under Python 3
+        field = field[2:-1]
+    try:
+        data = binascii.a2b_base64(field, strict_mode=True)
+    except binascii.Error:
+        raise BadRecord(f"the row is torn: {name} is not whole base64") from None
+    dtype = np.dtype(_TYPES[name])
+    width, spare = divmod(len(data), count * dtype.itemsize)
+    if spare or not width or (name != "features" and width != (4 if name == "boxes" else 1)):
+        raise BadRecord(
+            f"the row is torn: {name} holds {len(data):,} bytes, "
+            f"which is not {dtype.name} for {count} boxes"
+        )
+    values = np.frombuffer(data, dtype)
+    return values.reshape(count, width) if name in ("boxes", "features") else values
