@@ -1,0 +1,4 @@
+from vqa_prep.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Find the image that a question means among the names in a folder or zip."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.images import EXTENSIONS
+from vqa_prep.core.records import Id
+
+_COCO_NAME = re.compile(r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?(\d{12})")
+_NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,18})")
+
+
+class AmbiguousImage(BadRecord):
+    """Several files fit equally well."""
+
+
+def stem(name: str) -> str:
+    """Drop the folders and an image extension, but not the `.7` of `1.2.840.7`."""
+    base = name.rpartition("/")[2]
+    return base.rpartition(".")[0] if base.lower().endswith(EXTENSIONS) else base
+
+
+def id_from_name(name: str) -> Id:
+    """The id of an image that no dataset describes: its COCO id, or its name without extension."""
+    coco = _COCO_NAME.fullmatch(stem(name))
+    return int(coco[1]) if coco else name.rpartition(".")[0]
+
+
+def _fold(name: str) -> str:
+    # Windows ignores case and writes backslashes; macOS stores accents as separate marks.
+    return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
+
+
+def _number(name: str) -> str | None:
+    match = _NUMBERED.fullmatch(stem(name))
+    return str(int(match[1])) if match else None
+
+
+def _tails(name: str) -> list[str]:
+    """Return `a/b/c`, `b/c` and `c`."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(EXTENSIONS) else name
+
+
+class ImageFinder:
+    """Tries the closest kind of match first. Where several files fit, it never picks one."""
+
+    def __init__(self, names: Iterable[str], location: str = "") -> None:
+        self._names = dict.fromkeys(names)
+        self._folders = [part for part in _fold(location).split("/") if part]
+        self._indexes: dict[str, dict[str | None, list[str]]] = {}
+
+    def by_name(self, name: str) -> str:
+        if name in self._names:
+            return name
+        folded = _fold(name.strip())
+        # A path may start above the image folder (`photos/a.jpg` with --images photos).
+        tails = [t for t in _tails(folded) if self._is_above(_tails(folded)[0].removesuffix(t))]
+        for tail in tails:
+            found = self._look("whole", lambda n: [_fold(n)], tail, name)
+            found = found or self._look("tail", lambda n: _tails(_fold(n)), tail, name)
+            if found is None and _bare(tail) == tail:
+                found = self._look("bare", lambda n: _tails(_bare(_fold(n))), tail, name)
+            if found is not None:
+                return found
+        raise BadRecord(f"there is no image {name}")
+
+    def by_id(self, image_id: Id) -> str:
+        if isinstance(image_id, str):
+            try:
+                return self.by_name(image_id)
+            except BadRecord as error:
+                if isinstance(error, AmbiguousImage) or not re.fullmatch(r"[0-9]{1,18}", image_id):
+                    raise
+        found = self._look("number", lambda n: [_number(n)], str(int(image_id)), image_id)
+        if found is None:
+            raise BadRecord(f"there is no image with id {image_id}")
+        return found
+
+    def _is_above(self, dropped: str) -> bool:
+        """May these leading folders be dropped? `cats/1.jpg` must not find `dogs/1.jpg`."""
+        last = dropped.rstrip("/").rpartition("/")[2]
+        return not last or [last] == self._folders[-1:] or [f"{last}.zip"] == self._folders[-1:]
+
+    def _look(
+        self, kind: str, keys: Callable[[str], Iterable[str | None]], key: str, asked: Id
+    ) -> str | None:
+        if kind not in self._indexes:
+            index = self._indexes[kind] = defaultdict(list)
+            for name in self._names:
+                for each in keys(name):
+                    index[each].append(name)
+        found = self._indexes[kind].get(key, [])
+        if len(found) > 1:
+            raise AmbiguousImage(
+                f"image {asked} could be {found[0]} or {found[1]}; give the folder that holds "
+                "only the right one, or its path in the questions"
+            )
+        return found[0] if found else None

@@ -1,0 +1,114 @@
+"""A collate function and a sampler for torch's DataLoader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from vqa_prep.core.errors import UsageError
+from vqa_prep.store.reader import Examples
+from vqa_prep.store.region_files import LABEL_TYPES
+
+_PADDED = ("features", "boxes", *LABEL_TYPES, "labels", "scores")
+
+
+@dataclass(frozen=True)
+class Collate:
+    """Turn items into a batch of torch tensors; text and ids stay lists.
+
+    Regions are padded with zeros to the longest in the batch, and `region_mask` [B, K] marks the
+    real ones. `labels` and `scores` are padded with zeros too. Given `answer_count`, the batch
+    also has dense `targets` [B, answer_count].
+    """
+
+    answer_count: int | None = None
+
+    def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        import torch
+
+        batch: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
+        if "features" in batch:
+            counts = np.array([len(features) for features in batch["features"]])
+            batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
+        if self.answer_count is not None and "labels" in batch:
+            batch["targets"] = np.zeros((len(items), self.answer_count), np.float32)
+            for target, item in zip(batch["targets"], items, strict=True):
+                known = item["labels"] < self.answer_count  # the vocabulary may have grown since
+                target[item["labels"][known]] = item["scores"][known]
+        for key, values in batch.items():
+            if key in _PADDED:
+                batch[key] = torch.from_numpy(_pad(values))
+            elif isinstance(values, np.ndarray) or isinstance(values[0], np.ndarray):
+                batch[key] = torch.from_numpy(np.asarray(values))
+        return batch
+
+
+collate = Collate()
+
+
+def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
+    padded = np.zeros(shape, arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return padded
+
+
+class ShardSampler:
+    """Shuffles the shards, then the rows within each `window` of them, so reads stay local.
+
+    Each rank takes an equal, contiguous share of that order; up to `world_size - 1` rows repeat
+    to make the shares equal. Rank and world size default to torchrun's environment.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        *,
+        seed: int = 0,
+        window: int = 16,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self.rank = int(os.environ.get("RANK", 0)) if rank is None else rank
+        self.world_size = world_size or int(os.environ.get("WORLD_SIZE", 1))
+        if not 0 <= self.rank < self.world_size or window < 1:
+            raise UsageError("ShardSampler needs 0 <= rank < world_size and a window of 1 or more.")
+        self.seed, self.window = seed, window
+        self._shards = _shard_of_rows(examples)
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        """Choose the epoch's order. To resume, `start` is how many rows this rank has trained on.
+
+        The trainer counts them, because a DataLoader draws rows ahead of their use.
+        """
+        self.epoch, self.start = epoch, start
+
+    def __len__(self) -> int:
+        return max(self._share() - self.start, 0)
+
+    def __iter__(self) -> Iterator[int]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        windows = random.permutation(self._shards.max(initial=0) + 1) // self.window
+        order = random.permutation(len(self._shards))
+        order = order[np.argsort(windows[self._shards[order]], kind="stable")]
+        shares = np.resize(order, (self.world_size, self._share()))
+        return map(int, shares[self.rank, self.start :])
+
+    def _share(self) -> int:
+        return -(-len(self._shards) // self.world_size)
+
+
+def _shard_of_rows(examples: Examples) -> np.ndarray:
+    """Number each row's region file or, without regions, its example file."""
+    if "region_file" in examples.columns and not examples.column("region_file").null_count:
+        names = examples.column("region_file")
+        return pc.index_in(names, pc.unique(names)).to_numpy()
+    rows = [entry.rows for entry in examples.manifest.example_files(examples.split)]
+    return np.repeat(np.arange(len(rows)), rows)

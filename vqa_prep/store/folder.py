@@ -1,0 +1,125 @@
+"""File operations on a prepared folder, which may be local or in object storage."""
+
+import errno
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from vqa_prep.core import files
+
+WORK = ".work"
+_TEMPORARY = f"{WORK}/tmp"
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+
+
+class Folder:
+    """Every `name` is a path relative to the folder's root, with forward slashes."""
+
+    def __init__(self, root: files.Location) -> None:
+        self.root = files.absolute(root)
+        self.is_local = not files.is_url(self.root)
+
+    def __str__(self) -> str:
+        return self.root
+
+    def location(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return files.exists(self.location(name))
+
+    def open(self, name: str) -> IO[bytes]:
+        return files.open_binary(self.location(name))
+
+    def read_bytes(self, name: str) -> bytes:
+        fs, path = files.filesystem(self.location(name))
+        return fs.cat_file(path)
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.read_bytes(name))
+
+    def read_note(self, name: str) -> Any:
+        """Read a JSON file that can be made again: None if it is missing or damaged."""
+        try:
+            return self.read_json(name)
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def names(self, directory: str) -> list[str]:
+        fs, path = files.filesystem(self.location(directory))
+        try:
+            found = fs.ls(path, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(f"{directory}/{entry.rstrip('/').rpartition('/')[2]}" for entry in found)
+
+    def remove(self, name: str) -> None:
+        fs, path = files.filesystem(self.location(name))
+        with suppress(FileNotFoundError):
+            fs.rm_file(path)
+
+    def move(self, name: str, target: str) -> None:
+        if self.is_local:
+            self.publish(Path(self.location(name)), target, replace=True)
+            return
+        fs, path = files.filesystem(self.location(name))
+        fs.cp_file(path, files.filesystem(self.location(target))[1])
+        fs.rm_file(path)
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        with self.scratch() as path:
+            path.write_bytes(content)
+            self.publish(path, name, replace=True)
+
+    def write_json(self, name: str, value: Any, indent: int | None = None) -> None:
+        self.write_bytes(name, json.dumps(value, indent=indent).encode() + b"\n")
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yield a unique local path to write and then publish."""
+        directory = Path(self.location(_TEMPORARY) if self.is_local else tempfile.gettempdir())
+        directory.mkdir(parents=True, exist_ok=True)
+        path = directory / f"vqa-prep-{uuid.uuid4().hex}"
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def clear_scratch(self) -> None:
+        """Free the space that killed jobs left. The caller holds the exclusive lock."""
+        for name in self.names(_TEMPORARY):
+            self.remove(name)
+
+    def publish(self, path: Path, name: str, *, replace: bool) -> None:
+        """Make a whole local file appear at once. Without `replace`, the first writer wins."""
+        if not self.is_local:
+            fs, remote = files.filesystem(self.location(name))
+            if replace or not fs.exists(remote):
+                with suppress(FileExistsError):
+                    fs.put_file(str(path), remote, mode="overwrite" if replace else "create")
+            return
+        target = Path(self.location(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files.sync(path)
+        if replace:
+            path.replace(target)
+        else:
+            _link_unless_present(path, target)
+        files.sync(target.parent)
+
+
+def _link_unless_present(path: Path, target: Path) -> None:
+    try:
+        os.link(path, target)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:  # exFAT drives and some network mounts
+            raise
+        if not target.exists():
+            path.replace(target)

@@ -1,0 +1,75 @@
+"""Taking a folder over, and switching it between finished and unfinished."""
+
+from dataclasses import asdict, replace
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.progress import say
+from vqa_prep.store.card import render_card
+from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
+from vqa_prep.store.receipts import (
+    Receipt,
+    discard,
+    install,
+    read_receipt,
+    read_receipts,
+    record,
+    write_receipt,
+)
+
+_MARK = f"{WORK}/vqa-prep"
+
+
+def check_output(folder: Folder) -> None:
+    """Refuse a folder where our names would cover someone else's files."""
+    if folder.is_local and files.exists(folder.root) and not files.is_dir(folder.root):
+        raise VqaPrepError(f"{folder} is a file. Give -o a folder, new or empty.")
+    if find_manifest(folder) or folder.exists(_MARK):
+        return
+    taken = [CARD] if folder.exists(CARD) else []
+    taken += [name for part in ("examples", "regions", "vocab") for name in folder.names(part)]
+    if taken and not folder.exists(_MARK):  # a job that started just now may have written them
+        raise VqaPrepError(
+            f"{folder} holds {taken[0]}, which vqa-prep did not write. Give -o a new folder."
+        )
+
+
+def claim(folder: Folder) -> dict[str, Receipt]:
+    """Mark a locked folder as ours and return its receipts, remaking any that were lost."""
+    if not folder.exists(_MARK):
+        folder.write_bytes(_MARK, b"")
+    receipts = read_receipts(folder)
+    for entry in (find_manifest(folder) or Manifest()).files:
+        if entry.path not in receipts:
+            receipts[entry.path] = write_receipt(folder, Receipt(**asdict(entry)))
+    return receipts
+
+
+def withdraw(folder: Folder) -> None:
+    """Make the folder unfinished, before a published file changes."""
+    folder.remove(MANIFEST)
+    _remove_card(folder)
+
+
+def publish(folder: Folder, manifest: Manifest) -> Manifest:
+    """Write the card, and last the manifest."""
+    listed = [entry for entry in manifest.files if entry.path != CARD]
+    staged = f"{WORK}/{CARD}"
+    folder.write_bytes(staged, render_card(manifest).encode())
+    receipt = record(folder, staged, "card", manifest.fingerprint, 0)
+    _remove_card(folder)
+    manifest = replace(manifest, files=[*listed, FileEntry.of(install(folder, receipt, CARD))])
+    folder.write_json(MANIFEST, manifest.to_json(), indent=1)
+    return manifest
+
+
+def _remove_card(folder: Folder) -> None:
+    if not folder.exists(CARD):
+        return
+    digest, receipt = files.sha256(folder.location(CARD)), read_receipt(folder, CARD)
+    if receipt is None or digest != receipt.sha256:  # people edit the card before they share it
+        kept = f"README.{digest[:8]}.md"
+        folder.move(CARD, kept)
+        say(f"{CARD} had been edited; that version is kept as {kept}.")
+    discard(folder, CARD)

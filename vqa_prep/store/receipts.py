@@ -1,0 +1,99 @@
+"""Receipts: the record that we wrote a file, from what, and with which content."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.store.folder import WORK, Folder
+
+_DIRECTORY = f"{WORK}/receipts"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    path: str
+    stage: str
+    fingerprint: str  # of everything that decides the content
+    rows: int
+    bytes: int
+    sha256: str
+    stamp: str = ""  # when it no longer matches, the file is hashed again
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def read_receipts(folder: Folder) -> dict[str, Receipt]:
+    notes = (folder.read_note(name) for name in folder.names(_DIRECTORY))
+    return {note["path"]: Receipt(**note) for note in notes if note}
+
+
+def read_receipt(folder: Folder, path: str) -> Receipt | None:
+    note = folder.read_note(_name(path))
+    return Receipt(**note) if note else None
+
+
+def write_receipt(folder: Folder, receipt: Receipt) -> Receipt:
+    folder.write_json(_name(receipt.path), asdict(receipt))
+    return receipt
+
+
+def record(
+    folder: Folder, path: str, stage: str, fingerprint: str, rows: int, **details: Any
+) -> Receipt:
+    """Write the receipt of a published file, from the file as it lies in the folder."""
+    location = folder.location(path)
+    stamp = files.stamp(location)
+    size = int(stamp.partition(":")[0])
+    digest = files.sha256(location)
+    return write_receipt(
+        folder, Receipt(path, stage, fingerprint, rows, size, digest, stamp, details)
+    )
+
+
+def produce(folder: Folder, path: str, write: Callable[[Path], object]) -> None:
+    """Write and publish a file whose name stands for its content, unless it is there already."""
+    if not folder.exists(path):
+        with folder.scratch() as scratch:
+            write(scratch)
+            folder.publish(scratch, path, replace=False)
+
+
+def is_intact(folder: Folder, receipt: Receipt) -> bool:
+    location = folder.location(receipt.path)
+    try:
+        stamp = files.stamp(location)
+    except FileNotFoundError:
+        return False
+    if stamp == receipt.stamp:
+        return True
+    if files.sha256(location) != receipt.sha256:
+        return False
+    write_receipt(folder, replace(receipt, stamp=stamp))
+    return True
+
+
+def install(folder: Folder, staged: Receipt, path: str) -> Receipt:
+    """Move a finished file from the work area to its public name."""
+    if folder.exists(path) and read_receipt(folder, path) is None:
+        raise VqaPrepError(
+            f"{folder.location(path)} was not written by vqa-prep, which needs that name. "
+            "Move it away and run the command again."
+        )
+    # The receipt goes first, so that no moment leaves a file of ours that we cannot recognise.
+    receipt = write_receipt(folder, replace(staged, path=path))
+    folder.move(staged.path, path)
+    folder.remove(_name(staged.path))
+    return receipt
+
+
+def discard(folder: Folder, path: str) -> None:
+    """Delete a file that we wrote, and then its receipt."""
+    folder.remove(path)
+    folder.remove(_name(path))
+
+
+def _name(path: str) -> str:
+    return f"{_DIRECTORY}/{quote(path, safe='')}.json"

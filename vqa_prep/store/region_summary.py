@@ -1,0 +1,54 @@
+"""What the manifest says about a folder's region files."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.receipts import Receipt, record, write_receipt
+from vqa_prep.store.region_files import read_index
+
+
+def record_regions(folder: Folder, path: str, fingerprint: str) -> Receipt:
+    """Write a region file's receipt. It comes from the file, whichever writer won."""
+    details = _describe(folder, path)
+    return record(folder, path, "regions", fingerprint, len(details["names"]), **details)
+
+
+def with_details(folder: Folder, receipt: Receipt) -> Receipt:
+    """Fill in a receipt that was remade from the manifest."""
+    if receipt.details:
+        return receipt
+    return write_receipt(folder, replace(receipt, details=_describe(folder, receipt.path)))
+
+
+def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
+    shards = [receipt.details for receipt in receipts]
+    ran = [shard["notes"]["ran"] for shard in shards if "ran" in shard["notes"]]
+    return {
+        "images": sum(len(shard["names"]) for shard in shards),
+        "regions": sum(shard["regions"] for shard in shards),
+        "min_regions": min((shard["min_regions"] for shard in shards), default=0),
+        "max_regions": max((shard["max_regions"] for shard in shards), default=0),
+        "feature_size": shards[0]["feature_size"] if shards else 0,
+        "dtype": shards[0]["dtype"] if shards else None,
+        "ran": list({repr(entry): entry for entry in ran}.values()),
+    }
+
+
+def _describe(folder: Folder, path: str) -> dict[str, Any]:
+    index = read_index(folder.location(path))
+    counts = np.diff(index.offsets).tolist()
+    return {
+        "ids": index.image_ids,
+        "names": index.image_names,
+        "sha256s": index.image_sha256,
+        "regions": sum(counts),
+        "min_regions": min(counts, default=0),
+        "max_regions": max(counts, default=0),
+        "feature_size": index.feature_size,
+        "dtype": index.dtype,
+        "notes": index.notes,
+    }
