@@ -8,6 +8,9 @@ import numpy as np
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import Id, Regions
 
+# A published image takes at most 1.1 MB; this allows 6,000 boxes of 2,048 values in base64.
+MAX_IMAGE_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Row:
@@ -20,13 +23,14 @@ class Row:
 
 def checked(regions: Regions) -> Regions:
     """Return `regions`, or raise BadRecord if no trainer could use them."""
-    count = len(regions.features)
-    if regions.features.ndim != 2 or not regions.features.size:
-        raise BadRecord(f"its features have the shape {regions.features.shape}")
+    features = regions.features
+    if features.ndim != 2 or not features.size or features.dtype.kind != "f":
+        raise BadRecord(f"its features are {features.dtype} of shape {features.shape}")
+    count = len(features)
     if regions.boxes.shape != (count, 4):
         raise BadRecord(f"it has {count} features, but boxes of shape {regions.boxes.shape}")
     if not (0 < regions.width < 2**31 and 0 < regions.height < 2**31):
         raise BadRecord(f"its size is {regions.width} x {regions.height}")
-    if not (np.isfinite(regions.boxes).all() and np.isfinite(regions.features).all()):
+    if not (np.isfinite(regions.boxes).all() and np.isfinite(features).all()):
         raise BadRecord("its boxes or features hold NaN or infinity")
     return regions

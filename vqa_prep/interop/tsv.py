@@ -8,11 +8,12 @@ from functools import partial
 from typing import IO, cast
 
 import numpy as np
+import pybase64
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import Location, open_binary
 from vqa_prep.core.records import Id, Regions
-from vqa_prep.interop.rows import Row, checked
+from vqa_prep.interop.rows import MAX_IMAGE_BYTES, Row, checked
 
 # The two layouts disagree on whether the width or the height comes first.
 ANDERSON = ("id", "width", "height", "num_boxes", "boxes", "features")
@@ -22,9 +23,6 @@ LXMERT = (
     *("num_boxes", "boxes", "features"),
 )
 LAYOUTS = {"anderson-tsv": ANDERSON, "lxmert-tsv": LXMERT}
-
-# A published row is at most 1.1 MB; this allows 6,000 boxes of 2,048 values.
-MAX_LINE = 64 << 20
 
 _TYPES = {
     "boxes": "<f4",
@@ -50,10 +48,11 @@ def read_tsv(location: Location) -> Iterator[tuple[Id, Regions]]:
 def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Iterator[Row]:
     """Yield the rows of a TSV. Its first whole row decides the layout, or must fit `layout`."""
     columns, confirmed = LAYOUTS.get(layout or ""), False
-    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE + 1), b""), 1):
-        if len(line) > MAX_LINE:
+    lines = iter(partial(stream.readline, MAX_IMAGE_BYTES + 1), b"")
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_IMAGE_BYTES:
             raise VqaPrepError(
-                f"{source}, line {number}: longer than {MAX_LINE >> 20} MiB, "
+                f"{source}, line {number}: longer than {MAX_IMAGE_BYTES >> 20} MiB, "
                 "so this is not a feature TSV."
             )
         fields = _split(line.removeprefix(codecs.BOM_UTF8) if number == 1 else line)
@@ -83,7 +82,7 @@ def tsv_line(key: Id, regions: Regions, columns: tuple[str, ...]) -> bytes:
 
 
 def to_base64(values: np.ndarray, dtype: str = "<f4") -> bytes:
-    return binascii.b2a_base64(np.ascontiguousarray(values, dtype).data, newline=False)
+    return pybase64.b64encode(np.ascontiguousarray(values, dtype).data)
 
 
 def _split(line: bytes) -> list[memoryview]:
@@ -138,7 +137,7 @@ def _array(row: dict[str, memoryview], name: str, count: int) -> np.ndarray:
     if field[:2] == b"b'" and field[-1:] == b"'":  # the published writers, run under Python 3
         field = field[2:-1]
     try:
-        data = binascii.a2b_base64(field, strict_mode=True)
+        data = pybase64.b64decode_as_bytearray(field, validate=True)
     except binascii.Error:
         raise BadRecord(f"the row is torn: {name} is not whole base64") from None
     dtype = np.dtype(_TYPES[name])
