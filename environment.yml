@@ -1,0 +1,17 @@
+# vqa-prep beside detectron2, which conda-forge builds and PyPI does not have. In the checkout:
+#   micromamba create -y -p ./.conda -f environment.yml
+# For a GPU, set python=3.11 and replace each "cpu*" with "cuda*".
+name: vqa-prep
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6=cpu*
+  - pytorch=*=cpu*
+  - torchvision
+  - hypothesis
+  - pytest
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,82 @@
+"""Turn an image file's bytes into RGB pixels, the same way for every detector."""
+
+import io
+import struct
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from vqa_prep.core.errors import BadRecord
+
+MAX_PIXELS = 150_000_000
+# Named, because Pillow would otherwise also accept EPS, which it hands to Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+_TIFF_BITS_PER_SAMPLE = 258
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error)
+
+# MAX_PIXELS replaces Pillow's warning, and its remarks on odd metadata do not affect the pixels.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+
+def decode_image(data: bytes) -> np.ndarray:
+    """Return uint8 RGB [H, W, 3], turned upright by its EXIF orientation.
+
+    Grey is replicated and alpha is dropped. More than 8 bits are scaled by the image's own range.
+    """
+    if not data:
+        raise BadRecord("the file is empty")
+    too_large = f"the image has more than the limit of {MAX_PIXELS:,} pixels; shrink it"
+    Image.init()
+    try:
+        stream = io.BytesIO(data)
+        image = Image.open(stream, formats=[name for name in FORMATS if name in Image.OPEN])
+        if image.width * image.height > MAX_PIXELS:
+            raise BadRecord(too_large)
+        # An interrupted download is often padded with zeros, which libjpeg would decode.
+        if image.format in ("JPEG", "MPO") and data.find(b"\xff\xd9", stream.tell()) < 0:
+            raise BadRecord("the image is truncated: its JPEG data has no end marker")
+        deep_colour = _has_16_bit_colour(image, data)
+        image.load()
+        if deep_colour:
+            return _stretch(_read_16_bit_colour(data))
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):
+            return np.repeat(_stretch(np.asarray(image))[..., None], 3, axis=2)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    except Image.DecompressionBombError:
+        raise BadRecord(too_large) from None
+    except UnidentifiedImageError:
+        raise BadRecord(f"not an image in a known format ({', '.join(FORMATS)})") from None
+    except _DAMAGE as error:
+        raise BadRecord(f"the image is damaged or truncated: {error}") from None
+
+
+def _has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
+    """Pillow keeps only the high byte of these, which leaves 12-bit data nearly black."""
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return False
+    if image.format == "PNG":
+        return data[24] == 16  # the bit depth in IHDR, which is always the first chunk
+    return image.format == "TIFF" and np.max(image.getexif().get(_TIFF_BITS_PER_SAMPLE, 8)) == 16
+
+
+def _read_16_bit_colour(data: bytes) -> np.ndarray:
+    import cv2
+
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise BadRecord("OpenCV cannot read this 16-bit image; save it as a PNG")
+    return pixels[..., ::-1]
+
+
+def _stretch(pixels: np.ndarray) -> np.ndarray:
+    """Map the lowest value to 0 and the highest to 255: files rarely say how many bits they use."""
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite(high - low):
+        raise BadRecord("the image holds NaN or infinite values")
+    if low == high:  # a blank image has no range of its own
+        low, high = 0.0, 65535.0
+    scaled = (pixels.astype(np.float32, order="C") - low) * (255 / (high - low))
+    return np.rint(scaled).clip(0, 255).astype(np.uint8)

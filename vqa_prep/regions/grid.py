@@ -1,0 +1,107 @@
+"""The `grid` detector: the cells of a timm backbone's last feature map, as regions."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from vqa_prep.core.boxes import grid_boxes
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.regions import devices
+from vqa_prep.regions.feed import extract_in_groups
+from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.weights import weight_files, weights_source
+
+Prepared = tuple[int, int, Tensor]  # width, height, uint8 [size, size, 3]
+
+
+class GridDetector:
+    """The whole image is resized to a square, so that no part of it is cropped away."""
+
+    object_names: list[str] | None = None
+    attribute_names: list[str] | None = None
+
+    def __init__(self, model: Any, settings: RegionSettings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.model = model.to(device, memory_format=torch.channels_last)
+        trained = model.pretrained_cfg
+        self.resampling = Image.Resampling[trained["interpolation"].upper()]
+        self.mean = 255 * torch.tensor(trained["mean"], device=device)
+        self.std = 255 * torch.tensor(trained["std"], device=device)
+
+    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
+        # A CPU is fastest while a batch's activations fit its cache; a GPU wants far more.
+        batch_pixels = 448**2 * (1 if self.device.type == "cpu" else 32)
+        batch_size = max(1, batch_pixels // self.settings.side**2)
+        threads = devices.decode_threads(self.device)
+        return extract_in_groups(images, self._resize, self._compute, batch_size, threads)
+
+    def ran(self) -> dict[str, Any]:
+        return devices.describe_run(self.settings, self.device, "timm")
+
+    def _resize(self, _: ImageInput, pixels: np.ndarray) -> Prepared:
+        square = Image.fromarray(pixels).resize((self.settings.side,) * 2, self.resampling)
+        tensor = devices.staged(torch.from_numpy(np.array(square)), self.device)
+        return pixels.shape[1], pixels.shape[0], tensor
+
+    @torch.inference_mode()
+    def _compute(self, group: list[Prepared]) -> list[Regions]:
+        batch = torch.stack([pixels.to(self.device, non_blocking=True) for *_, pixels in group])
+        batch = ((batch - self.mean) / self.std).permute(0, 3, 1, 2)
+        (maps,) = devices.with_precision(lambda: (self._cells(batch),), self.settings, self.device)
+        _, rows, columns, _ = maps.shape
+        features = maps.flatten(1, 2).contiguous().cpu().numpy()
+        return [
+            Regions(width, height, grid_boxes(width, height, rows, columns), cells)
+            for (width, height, _), cells in zip(group, features, strict=True)
+        ]
+
+    def _cells(self, batch: Tensor) -> Tensor:
+        """Return [B, rows, columns, D], whichever way the model lays out its last map."""
+        maps = self.model.forward_features(batch)
+        if maps.ndim == 3:  # a transformer's tokens, after its class and register tokens
+            tokens = maps[:, getattr(self.model, "num_prefix_tokens", 0) :]
+            return tokens.unflatten(1, (math.isqrt(tokens.shape[1]), -1))
+        channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return maps if channels_last else maps.permute(0, 2, 3, 1)
+
+
+def load(settings: RegionSettings) -> GridDetector:
+    device = devices.choose_device(settings.device)
+    config = weight_files(settings)[0]
+    try:
+        model = _create(config, settings.side).eval()
+    except (KeyError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        raise VqaPrepError(
+            f"{weights_source(settings)} does not load as a timm model ({error!r:.200}). "
+            "Name one as --weights, such as timm/resnet50.a1_in1k."
+        ) from None
+    if isinstance(model, timm.models.ResNet):
+        _fold_norms(model)
+    return GridDetector(model, settings, device)
+
+
+def _create(config: Path, size: int) -> Any:
+    trained = json.loads(config.read_bytes())["pretrained_cfg"]
+    sized = {"img_size": size} if trained.get("fixed_input_size") else {}
+    return timm.create_model(f"local-dir:{config.parent}", pretrained=True, **sized)
+
+
+def _fold_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets, bnN always follows convN directly."""
+    for block in list(resnet.modules()):
+        for n in "123":
+            conv, norm = getattr(block, f"conv{n}", None), getattr(block, f"bn{n}", None)
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, f"conv{n}", fuse_conv_bn_eval(conv, norm))
+                setattr(block, f"bn{n}", nn.Identity())

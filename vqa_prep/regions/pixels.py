@@ -1,0 +1,44 @@
+"""The `pixels` detector: each cell's own pixels, for a model that trains its own small stem."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import PIL
+from PIL import Image
+
+from vqa_prep.core.boxes import grid_boxes
+from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.regions.feed import extract_in_groups
+from vqa_prep.regions.settings import RegionSettings
+
+
+class PixelDetector:
+    """Cells come row by row. A feature is the cell's RGB in 0..1, flattened from [h, w, 3]."""
+
+    object_names: list[str] | None = None
+    attribute_names: list[str] | None = None
+
+    def __init__(self, size: int, cells: int) -> None:
+        self.size, self.cells = size, cells
+
+    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
+        return extract_in_groups(images, self._cut, list, group_size=8, threads=1)
+
+    def ran(self) -> dict[str, Any]:
+        return {"precision": "float32", "device": "cpu", "pillow": PIL.__version__}
+
+    def _cut(self, _: ImageInput, pixels: np.ndarray) -> Regions:
+        height, width = pixels.shape[:2]
+        if (height, width) != (self.size, self.size):
+            image = Image.fromarray(pixels)
+            pixels = np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
+        cells, side = self.cells, self.size // self.cells
+        patches = pixels.reshape(cells, side, cells, side, 3).swapaxes(1, 2)
+        features = patches.reshape(cells * cells, -1).astype(np.float32) / 255
+        return Regions(width, height, grid_boxes(width, height, cells, cells), features)
+
+
+def load(settings: RegionSettings) -> PixelDetector:
+    return PixelDetector(settings.side, settings.cells)

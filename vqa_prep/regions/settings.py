@@ -1,0 +1,96 @@
+"""Settings of the regions stage."""
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.settings import PATH, PATH_OR_NAME
+
+# The settings that each detector reads, beside `device` and `dtype`.
+USED_BY = {
+    "butd": (
+        *("weights", "boxes", "size", "precision"),
+        *("proposals", "cascade", "given_boxes", "labels"),
+    ),
+    "detectron2": (
+        *("weights", "boxes", "size", "precision"),
+        *("proposals", "config", "given_boxes", "labels"),
+    ),
+    "grid": ("weights", "size", "precision"),
+    "detr": ("weights", "boxes", "size", "precision"),
+    "pixels": ("size", "cells"),
+}
+# detectron2's size and number of proposals come from its config.
+DEFAULT_SIZES = {"butd": 600, "grid": 448, "detr": 800, "pixels": 30}
+MAX_SIZE = 2048
+MAX_PROPOSALS = 2000
+
+
+@dataclass(frozen=True)
+class RegionSettings:
+    detector: Literal["butd", "detectron2", "grid", "detr", "pixels"] = "butd"
+    weights: str | None = field(default=None, metadata=PATH_OR_NAME)  # a file, folder or hub id
+    boxes: Literal["36", "10-100"] = "36"
+    size: int | None = None  # the resized short side; both sides for grid and pixels
+    device: str = "auto"
+    precision: Literal["auto", "float32", "float16", "bfloat16"] = "auto"  # of the arithmetic
+    dtype: Literal["float16", "float32"] = "float16"  # of the stored features
+    proposals: int | None = None  # at most this many boxes are scored; butd's default is 300
+    cascade: int | None = None  # finish only this many proposals, chosen by a quick score
+    given_boxes: str | None = field(default=None, metadata=PATH)
+    labels: str | None = field(default=None, metadata=PATH)
+    config: str | None = field(default=None, metadata=PATH_OR_NAME)  # detectron2's
+    cells: int = 3  # per side, for pixels
+    from_: str | None = field(default=None, metadata=PATH)
+
+    def __post_init__(self) -> None:
+        self._reject_unused()
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
+            raise UsageError(
+                f"regions.device is {self.device!r}, but must be auto, cpu, cuda or cuda:N."
+            )
+        _check_range("size", self.size, 1 if self.detector == "pixels" else 32, MAX_SIZE)
+        _check_range("cells", self.cells, 1, 64)
+        _check_range("proposals", self.proposals, 1, MAX_PROPOSALS)
+        _check_range("cascade", self.cascade, self.box_range[0], MAX_PROPOSALS)
+        if self.detector == "pixels" and self.side % self.cells:
+            raise UsageError(
+                f"regions.size ({self.side}) must be a multiple of regions.cells ({self.cells})."
+            )
+        if self.given_boxes and (self.proposals or self.cascade or self.boxes != "36"):
+            raise UsageError(
+                "regions.given_boxes keeps exactly the boxes in its file, so it cannot be "
+                "combined with regions.boxes, regions.proposals or regions.cascade."
+            )
+
+    def _reject_unused(self) -> None:
+        for setting in fields(self):
+            users = [name for name, used in USED_BY.items() if setting.name in used]
+            changed = getattr(self, setting.name) != setting.default
+            if changed and users and self.detector not in users:
+                raise UsageError(
+                    f"regions.{setting.name} has no effect on the {self.detector} detector; "
+                    f"it is for {', '.join(users)}. Leave it out, or change the detector."
+                )
+
+    @property
+    def box_range(self) -> tuple[int, int]:
+        """The fewest and the most boxes to keep of an image."""
+        counts = self.boxes.split("-")
+        return int(counts[0]), int(counts[-1])
+
+    @property
+    def side(self) -> int:
+        """`size`, or the detector's default."""
+        return self.size or DEFAULT_SIZES[self.detector]
+
+    @property
+    def arithmetic(self) -> str:
+        """The precision that runs: `auto` stays float32 until a GPU has shown half to be safe."""
+        return "float32" if self.precision == "auto" else self.precision
+
+
+def _check_range(name: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and not low <= value <= high:
+        raise UsageError(f"regions.{name} is {value}, but must be from {low} to {high}.")
