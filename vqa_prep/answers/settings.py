@@ -1,0 +1,41 @@
+"""Settings of the answers stage: the `[answers]` section."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.settings import PATH
+
+
+@dataclass(frozen=True)
+class AnswerSettings:
+    min_count: int | None = None  # keep answers counted at least this often,
+    top: int | None = None  # or this many of the commonest,
+    vocab: str | None = field(default=None, metadata=PATH)  # or exactly those of a file
+    normalize: Literal["vqa", "plain"] | None = None  # None: the input format's rule
+    splits: tuple[str, ...] = ()  # that build the vocabulary; empty: train, or else all
+
+    def __post_init__(self) -> None:
+        rules = [key for key in ("min_count", "top", "vocab") if getattr(self, key) is not None]
+        if len(rules) > 1:
+            given = " and ".join(f"answers.{key}" for key in rules)
+            raise UsageError(f"{given} each choose the vocabulary. Give only one.")
+        for key in ("min_count", "top"):
+            if (value := getattr(self, key)) is not None and value < 1:
+                raise UsageError(f"answers.{key} is {value}, but must be at least 1.")
+        if self.vocab == "":
+            raise UsageError("answers.vocab is empty, but must name a file.")
+
+    @property
+    def rule(self) -> str:
+        """The normaliser in force."""
+        return self.normalize or "vqa"
+
+    def resolved(self, normalize: Literal["vqa", "plain"], min_count: int) -> "AnswerSettings":
+        """Fill what was left open with an input format's defaults."""
+        chosen = self.min_count or self.top or self.vocab
+        return replace(
+            self,
+            normalize=self.normalize or normalize,
+            min_count=self.min_count if chosen else min_count,
+        )

@@ -1,0 +1,72 @@
+"""The answer vocabulary: counted from the data, or given in a file."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from vqa_prep.answers.normalize import normalize
+from vqa_prep.answers.settings import AnswerSettings
+from vqa_prep.answers.vocabulary_file import read_vocabulary
+from vqa_prep.core.progress import say
+
+
+def count_answers(
+    answers: Iterable[Sequence[str] | None],
+    main_answers: Iterable[str | None],
+    settings: AnswerSettings,
+) -> Counter[str]:
+    """Count each question's main answer, or every annotator's where it has none.
+
+    VQA's `multiple_choice_answer` is a main answer; the standard 3,129 are counted on it.
+    """
+    raw: Counter[str] = Counter()
+    mains = iter(main_answers)
+    for given in answers:
+        main = next(mains, None)
+        if main is not None:
+            raw[main] += 1
+        elif given:
+            raw.update(given)
+    counts: Counter[str] = Counter()
+    for answer, count in raw.items():
+        counts[normalize(answer, settings.rule)] += count
+    return counts
+
+
+def build_answers(
+    counts: Mapping[str, int], settings: AnswerSettings, keep: Sequence[str] = ()
+) -> list[str]:
+    """Return the answers in label order: `keep`, then the commonest, ties in string order."""
+    if settings.vocab is not None:
+        vocabulary = read_vocabulary(settings.vocab)
+        _report_unreachable(vocabulary, settings)
+        return vocabulary
+    kept, least = set(keep), settings.min_count or 1
+    new = [answer for answer, count in counts.items() if count >= least and answer not in kept]
+    new.sort(key=lambda answer: (-counts[answer], answer))
+    room = len(new) if settings.top is None else max(settings.top - len(keep), 0)
+    return [*keep, *new[:room]]
+
+
+def answer_index(vocabulary: Sequence[str], settings: AnswerSettings) -> Mapping[str, int]:
+    """Map normalised answers to labels.
+
+    Where entries normalise to the same text, the one spelt that way wins, or else the first.
+    """
+    index: dict[str, int] = {}
+    for label, entry in enumerate(vocabulary):
+        index.setdefault(entry, label)
+    for label, entry in enumerate(vocabulary):
+        index.setdefault(normalize(entry, settings.rule), label)
+    return index
+
+
+def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> None:
+    index = answer_index(vocabulary, settings)
+    winners = [index[normalize(entry, settings.rule)] for entry in vocabulary]
+    shadowed = [label for label, winner in enumerate(winners) if winner != label]
+    if shadowed:
+        entry, winner = vocabulary[shadowed[0]], vocabulary[winners[shadowed[0]]]
+        say(
+            f"Note: under the {settings.rule} rule, {len(shadowed):,} of the vocabulary's entries "
+            f"equal another. They keep their labels, but {entry!r} is counted as {winner!r}."
+        )

@@ -1,0 +1,150 @@
+"""Open an input file that may be gzipped, inside a zip, or standard input."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import IO, Any
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import UsageError, VqaPrepError
+
+MAX_LINE = 10_000_000  # characters
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, or `archive.zip/member`. It can be opened any number of times."""
+
+    location: str
+    encoding: str | None = None  # None: UTF-8, or what a byte-order mark says
+    prefer: str | None = None  # a regular expression that picks among a zip's members
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.location == "-" else os.path.basename(self.location)
+
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
+        """Yield the unpacked bytes."""
+        try:
+            with ExitStack() as stack:
+                stream = stack.enter_context(_open(outer_file(self.location)))
+                if _starts_with(stream, _ZIP_MAGIC):
+                    archive = stack.enter_context(zipfile.ZipFile(stream))
+                    stream = stack.enter_context(archive.open(self._member(archive)))
+                if _starts_with(stream, _GZIP_MAGIC):
+                    unpacked: Any = gzip.GzipFile(fileobj=stream)
+                    stream = stack.enter_context(unpacked)
+                yield stream
+        except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise VqaPrepError(
+                f"{self.location} is damaged or cut short ({error}). Copy or download it again."
+            ) from None
+
+    @contextmanager
+    def text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        with self.binary() as stream:
+            encoding = json.detect_encoding(stream.read(4))
+            stream.seek(0)
+            # A byte-order mark is certain, so it outranks the setting.
+            encoding = self.encoding if self.encoding and encoding == "utf-8" else encoding
+            try:
+                yield io.TextIOWrapper(stream, encoding, newline=newline)
+            except UnicodeDecodeError as error:
+                near = error.object[max(error.start - 20, 0) : error.end + 20]
+                raise NotText(
+                    f"{self.location} is not {codecs.lookup(encoding).name.upper()} text, near "
+                    f"{near.decode('ascii', 'backslashreplace')!r}. Save it with the encoding UTF-8"
+                ) from None
+
+    def lines(self, newline: str | None = None) -> Iterator[str]:
+        """Yield each line with its ending."""
+        with self.text(newline) as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise VqaPrepError(
+                        f"{self.location}, line {number}: longer than the limit of "
+                        f"{MAX_LINE:,} characters. Check that this is the right file."
+                    )
+                yield line
+
+    def member(self) -> zipfile.ZipInfo | None:
+        """Return the zip member that would be read, or None if this is no zip."""
+        with self.binary(), _open(outer_file(self.location)) as stream:
+            if not _starts_with(stream, _ZIP_MAGIC):
+                return None
+            with zipfile.ZipFile(stream) as archive:
+                return self._member(archive)
+
+    def _member(self, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+        outer = outer_file(self.location)
+        if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
+            raise VqaPrepError(f'{outer} is a workbook or document. Save it as "CSV UTF-8".')
+        names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
+        if wanted := self.location[len(outer) + 1 :]:
+            chosen = [name for name in names if f"/{name}".endswith(f"/{wanted}")]
+        elif self.prefer and len(names) > 1:
+            chosen = [name for name in names if re.search(self.prefer, name)]
+        else:
+            chosen = names
+        if len(chosen) != 1:
+            listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+            raise VqaPrepError(
+                f"{outer} holds {listed or 'no files'}. Name one of its files, as {outer}/NAME."
+            )
+        member = archive.getinfo(chosen[0])
+        if member.flag_bits & 1 or member.compress_type == 9:  # zipfile opens neither
+            raise VqaPrepError(f"{outer} is encrypted or packed with Deflate64. Unpack it first.")
+        return member
+
+
+class NotText(VqaPrepError):
+    """Bytes that do not decode. A caller with an encoding option adds it to the message."""
+
+
+def outer_file(location: str) -> str:
+    """Return the file on disk: the archive, for `archive.zip/member`."""
+    inside = re.match(r"(.+?\.zip)/.", location, re.IGNORECASE)
+    return inside[1] if inside and not files.is_dir(inside[1]) else location
+
+
+def _open(location: str) -> IO[bytes]:
+    if location == "-" or _is_pipe(location):
+        return io.BytesIO(_drain(location))
+    if not files.exists(location):
+        raise VqaPrepError(f"{location}: no such file.")
+    if files.is_dir(location):
+        raise UsageError(f"{location} is a folder. Name a file in it.")
+    return files.open_binary(location)
+
+
+def _is_pipe(location: str) -> bool:
+    return os.path.exists(location) and not (os.path.isfile(location) or os.path.isdir(location))
+
+
+@cache
+def _drain(location: str) -> bytes:
+    """A pipe can be read once, but recognising a format reads the start several times."""
+    if location == "-":
+        return sys.stdin.buffer.read()
+    with open(location, "rb") as stream:
+        return stream.read()
+
+
+def _starts_with(stream: IO[bytes], magic: bytes) -> bool:
+    found = stream.read(len(magic))
+    stream.seek(0)
+    return found == magic

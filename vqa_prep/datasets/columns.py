@@ -1,0 +1,80 @@
+"""Find the columns of a user's table, whatever their letter case and spacing."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.datasets.settings import InputSettings
+
+# For each role, the names that it goes by, best first.
+USUAL_NAMES = {
+    "question": ("question",),
+    "image": (
+        *("image", "image_name", "image_path", "image_file", "image_filename"),
+        *("file_name", "img", "img_name", "img_path"),
+    ),
+    "image_id": ("image_id", "img_id"),
+    "answers": ("answers",),
+    "answer": ("answer",),
+    "id": ("question_id", "qid", "id"),
+    "split": ("split",),
+    "question_type": ("question_type",),
+    "answer_type": ("answer_type",),
+}
+
+
+def fold(name: str) -> str:
+    """`Question ID`, `question_id` and `questionId` are one name."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def named_columns(settings: InputSettings) -> dict[str, str]:
+    """Return the name that the user gave for each role."""
+    named = {
+        "question": settings.question_column,
+        "image": settings.image_column,
+        "id": settings.id_column,
+        "split": settings.split_column,
+        "group": settings.split_by,
+    }
+    if settings.answer_column is not None:
+        single = fold(settings.answer_column) == "answer"
+        named["answer"] = settings.answer_column if single else ""
+        named["answers"] = "" if single else settings.answer_column
+    return {role: name for role, name in named.items() if name is not None}
+
+
+def find_columns(header: Sequence[str], settings: InputSettings, where: str) -> dict[str, str]:
+    """Return the header's name for each role that it has."""
+    named = named_columns(settings)
+    taken = {fold(name) for role, name in named.items() if role != "group"}
+    found = {}
+    for role in (*USUAL_NAMES, "group"):
+        usual = [name for name in USUAL_NAMES.get(role, ()) if fold(name) not in taken]
+        for name in filter(None, [named[role]] if role in named else usual):
+            matches = [column for column in header if fold(column) == fold(name)]
+            if role in named and matches.count(name) == 1:
+                matches = [name]
+            if len(matches) > 1:
+                raise VqaPrepError(
+                    f"{where} has {len(matches)} columns called {name!r}. Rename all but one."
+                )
+            if matches:
+                found[role] = matches[0]
+                break
+    return found
+
+
+def require_columns(header: Sequence[str], settings: InputSettings, where: str) -> None:
+    """Stop if the table lacks a column that the user named, or has nothing to read."""
+    found = find_columns(header, settings, where)
+    listed = ", ".join(repr(name[:40]) for name in header[:20]) or "none"
+    for role, name in named_columns(settings).items():
+        if name and role not in found:
+            raise VqaPrepError(f"{where} has no column {name!r}. Its columns are: {listed}.")
+    if not found.keys() & {"question", "answer", "answers"}:
+        raise VqaPrepError(
+            f"{where} has no column 'question'. Its columns are: {listed}. "
+            "Add a header, or name the column with --question-column."
+        )

@@ -1,0 +1,118 @@
+"""Read CSV and TSV as spreadsheets save them: any usual delimiter, a title above, empty rows."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.streams import Source
+from vqa_prep.datasets.columns import USUAL_NAMES, fold, named_columns
+from vqa_prep.datasets.rows import Unreadable
+from vqa_prep.datasets.settings import InputSettings
+
+SEARCH_LINES = 100  # how far down the header may lie
+
+_DELIMITERS = ",\t;|"
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # from 1
+    delimiter: str
+    names: list[str]
+    known: int  # how many of the names have a role
+
+
+def find_header(source: Source, settings: InputSettings) -> Header | None:
+    """Return the line and delimiter that give the most known column names, the first if tied.
+
+    The header decides the delimiter, since questions hold commas and semicolons themselves.
+    """
+    known = {fold(name) for names in USUAL_NAMES.values() for name in names}
+    known |= {fold(name) for name in named_columns(settings).values() if name}
+    best = None
+    for number, line in enumerate(islice(source.lines(), SEARCH_LINES), 1):
+        for delimiter in _DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            names = [cell.strip() for cell in cells]
+            header = Header(number, delimiter, names, len(known.intersection(map(fold, names))))
+            if names and (best is None or _rank(header) > _rank(best)):
+                best = header
+        if best and best.known > 1:
+            break
+    return best
+
+
+def _rank(header: Header) -> tuple[int, int]:
+    # With no known name at all, the widest line is the likeliest one to show in a message.
+    return header.known, sum(map(bool, header.names)) if header.known == 0 else 0
+
+
+def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreadable]:
+    """Yield the rows under the header. Every cell stays text."""
+    names = header.names
+    width = max(position for position, name in enumerate(names, 1) if name)
+    for line, cells in _rows(source, header):
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or cells == names:  # joined files repeat their header
+            continue
+        if any(cells[width:]):
+            yield Unreadable(
+                f"line {line} has {len(cells)} cells, but the header has {width}; "
+                f"put quotes round a cell that holds {header.delimiter!r}"
+            )
+        else:  # spreadsheets leave out empty cells at the end of a row
+            yield dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))
+
+
+def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's first line number and its cells."""
+    lines = islice(source.lines(), header.line, None)
+    if header.delimiter == "\t" and not _is_quoted(source, header):
+        yield from enumerate((line.split("\t") for line in lines), header.line + 1)
+        return
+    reader = _reader(lines, header)
+    line = header.line + 1
+    try:
+        for cells in reader:
+            _reject_swallowed_rows(cells, header)
+            yield line, cells
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise VqaPrepError(
+            f'{source.location}, line {line}: {error}. A cell that starts with a quote (") must '
+            "end with one, and quotes inside it are doubled."
+        ) from None
+
+
+def _reader(lines: Iterator[str], header: Header) -> Any:
+    # Spaces after a closing quote at the end of a line are harmless, but `strict` refuses them.
+    trimmed = (
+        line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line for line in lines
+    )
+    return csv.reader(trimmed, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+
+
+def _is_quoted(source: Source, header: Header) -> bool:
+    """Spreadsheets quote a TSV's cells as CSV; scripts write a quote as any other character."""
+    try:
+        for cells in _reader(islice(source.lines(), header.line, None), header):
+            _reject_swallowed_rows(cells, header)
+    except csv.Error:
+        return False
+    return True
+
+
+def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
+    """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
+    between = len(header.names) - 1
+    for cell in cells:
+        if "\n" in cell and between:
+            inner = cell.split("\n")[1:-1]
+            if inner and all(line.count(header.delimiter) >= between for line in inner):
+                raise csv.Error("a quoted cell runs over what look like whole rows")

@@ -1,0 +1,41 @@
+"""The input formats, each with the way its answers are normalised, counted and scored."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Format:
+    reader: str  # the module of datasets/readers
+    metric: str  # a key of answers.metrics.TITLES
+    normalize: Literal["vqa", "plain"]
+    min_count: int  # for the vocabulary, unless the settings choose another rule
+    grammar: str | None = None  # the layouts.parser that its questions need
+
+
+_VQA = Format("vqa", "vqa", "vqa", 9)
+_OWN = Format("own", "consensus", "plain", 1)
+
+FORMATS = {
+    "vqa": _VQA,
+    "vqa1": _VQA,
+    "vqa2": _VQA,
+    "okvqa": _VQA,
+    "cocoqa": Format("cocoqa", "exact", "vqa", 1),
+    "shapes": Format("shapes", "exact", "plain", 1, grammar="shapes"),
+    "gqa": Format("gqa", "exact", "plain", 1),
+    # These three have no main answer, so votes are counted; a good score takes three.
+    "vizwiz": Format("vizwiz", "vqa", "vqa", 3),
+    "aokvqa": Format("aokvqa", "aokvqa", "plain", 3),
+    "textvqa": Format("textvqa", "textvqa", "vqa", 3),
+    "clevr": Format("clevr", "exact", "plain", 1),
+    "genome": Format("genome", "exact", "vqa", 1),
+    "easyvqa": Format("easyvqa", "exact", "plain", 1),
+    "csv": _OWN,
+    "tsv": _OWN,
+    "json": _OWN,
+    "jsonl": _OWN,
+    "parquet": _OWN,
+    "text": Format("text", "exact", "plain", 1),
+    "conllu": Format("conllu", "exact", "plain", 1),
+}

@@ -1,0 +1,86 @@
+"""Recognise which dataset a JSON file is from, and read it with that dataset's reader."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from vqa_prep.core.streams import Source
+from vqa_prep.datasets import json_stream
+from vqa_prep.datasets.columns import fold
+from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.json_stream import Shape
+from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, own, textvqa, vizwiz, vqa
+from vqa_prep.datasets.rows import Row, Unreadable
+from vqa_prep.datasets.settings import InputSettings
+
+SAMPLE_RECORDS = 100  # so that a malformed first record does not hide the format
+
+_DATASETS: dict[str, Any] = {
+    "clevr": clevr,
+    "aokvqa": aokvqa,
+    "genome": genome,
+    "gqa": gqa,
+    "vqa": vqa,
+    "textvqa": textvqa,
+    "vizwiz": vizwiz,
+}
+
+
+def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Row]]:
+    """Return the format's name and its rows."""
+    shape = _find_shape(source, settings)
+    records = json_stream.records(source, shape)
+    sample = list(islice(records, SAMPLE_RECORDS))
+    records = chain(sample, records)
+    objects = [record for record in sample if isinstance(record, dict)]
+    name = settings.format or _recognise(sample, shape, settings)
+    reader = FORMATS[name].reader
+    if reader == "own":
+        header = list({fold(key): key for record in objects for key in record}.values())
+        return name, own.rows(records, header, settings, source.location) if sample else iter(())
+    if reader == "easyvqa":
+        return name, (easyvqa.to_row(record, i) for i, record in enumerate(records))
+    if reader == "genome":
+        records = map(_lower_keys, genome.questions(map(_lower_keys, records)))
+    elif any(not key.islower() for record in objects for key in record):
+        records = map(_lower_keys, records)
+    if reader == "vqa":
+        has_questions = any("question" in _lower_keys(record) for record in objects)
+        return name, _rows(records, vqa.question_row if has_questions else vqa.annotation_row)
+    return name, _rows(records, _DATASETS[reader].to_row)
+
+
+def _find_shape(source: Source, settings: InputSettings) -> Shape:
+    name = source.name.lower().removesuffix(".gz")
+    if settings.format == "jsonl" or name.endswith((".jsonl", ".ndjson")):
+        line = next((line for line in source.lines() if line.strip()), "")
+        if not line.lstrip().startswith("[") and line.strip() != "{":  # else misnamed JSON
+            return Shape("lines")
+    named = filter(None, (settings.question_column, settings.answer_column))
+    fields = {"question", "questionid", "answer", "answers", *map(fold, named)}
+    return json_stream.find_shape(source, lambda key: fold(key) in fields)
+
+
+def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
+    if not settings.names_columns:
+        if any(map(easyvqa.is_triple, sample)):
+            return "easyvqa"
+        objects = [_lower_keys(record) for record in sample if isinstance(record, dict)]
+        key = shape.key and shape.key.lower()
+        for name, reader in _DATASETS.items():
+            if 2 * sum(reader.recognises(record, key) for record in objects) >= len(objects) > 0:
+                return name
+    return "jsonl" if shape.kind == "lines" else "json"
+
+
+def _rows(records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row]) -> Iterator[Row]:
+    for position, record in enumerate(records):
+        if isinstance(record, dict):
+            yield to_row(record, position)
+        else:
+            reason = record.reason if isinstance(record, Unreadable) else "it is not an object"
+            yield {**to_row({}, position), "problem": reason}
+
+
+def _lower_keys(record: Any) -> Any:
+    return {k.lower(): v for k, v in record.items()} if isinstance(record, dict) else record

@@ -1,0 +1,19 @@
+"""A-OKVQA: a list of questions on COCO 2017 images. Its direct answers are read."""
+
+from typing import Any
+
+from vqa_prep.datasets.rows import Row
+
+
+def recognises(record: dict[str, Any], key: str | None) -> bool:
+    return "direct_answers" in record or "difficult_direct_answer" in record
+
+
+def to_row(record: dict[str, Any], position: int) -> Row:
+    return {
+        "question_id": record.get("question_id"),
+        "image_id": record.get("image_id"),
+        "question": record.get("question"),
+        "answers": record.get("direct_answers"),
+        "unscored": record.get("difficult_direct_answer") is True,
+    }

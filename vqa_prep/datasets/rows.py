@@ -1,0 +1,115 @@
+"""What a reader yields, and the checks that every row passes whatever its format."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.records import Id
+
+# Column name to value, as the file has it. A row that cannot be used has a "problem" instead.
+# A column that the row names must be filled, apart from those in _OPTIONAL.
+Row = dict[str, Any]
+
+_OPTIONAL = ("main_answer", "question_type", "answer_type")
+_FILLED = ("image_name", "split", "group")
+_NAMES = {"image_name": "image", "group": "value to split by"}
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for a record that could not be parsed, so that later ones keep their position."""
+
+    reason: str
+
+
+def check(row: Row, max_question_length: int) -> None:
+    """Give each value of `row` its column's type, in place, or raise BadRecord."""
+    if "problem" in row:
+        raise BadRecord(row["problem"])
+    row["question_id"] = as_id(row["question_id"], "question id")
+    if "question" in row:
+        _check_question(row["question"], max_question_length)
+    for key in _FILLED:
+        if key in row:
+            name = _NAMES.get(key, key)
+            row[key] = "" if row[key] is None else as_text(row[key], name).strip()
+            if not row[key]:
+                raise BadRecord(f"it has no {name}")
+    if "image_id" in row:
+        row["image_id"] = as_id(row["image_id"], "image id")
+    for key in _OPTIONAL:
+        if row.get(key) is not None:
+            row[key] = as_text(row[key], key)
+    if row.get("answers") is not None:
+        row["answers"] = _answer_texts(row["answers"]) or None
+
+
+def as_id(value: Any, name: str) -> Id:
+    if type(value) is int:
+        return value if -(2**63) <= value < 2**63 else str(value)
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise BadRecord(f"it has no {name}")
+    if isinstance(value, str):
+        return as_text(value, name)
+    # pandas turns a column of whole numbers into floats as soon as one is missing.
+    if isinstance(value, float | Decimal) and abs(float(value)) < 2**53 and value == int(value):
+        return int(value)
+    raise BadRecord(f"its {name} is {_describe(value)}, not a whole number or text")
+
+
+def as_text(value: Any, name: str) -> str:
+    """Return text as it is, and a number as the file wrote it."""
+    if type(value) is str:
+        if not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value):
+            raise BadRecord(f"its {name} holds half of a Unicode character")
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | Decimal):
+        return str(value)
+    raise BadRecord(f"its {name} is {_describe(value)}, not text")
+
+
+def one_answer(answer: Any) -> list[Any] | None:
+    return None if answer is None else [answer]
+
+
+def _check_question(question: Any, max_length: int) -> None:
+    if question is not None and not isinstance(question, str):
+        raise BadRecord(f"its question is {_describe(question)}, not text")
+    if not question or question.isspace():
+        raise BadRecord("it has no question")
+    if len(question) > max_length:
+        raise BadRecord(
+            f"its question has {len(question):,} characters; "
+            f"input.max_question_length is {max_length:,}"
+        )
+    as_text(question, "question")
+
+
+def _answer_texts(answers: Any) -> list[str]:
+    """Accept a list of texts, or of VQA's {"answer": text} objects."""
+    if not isinstance(answers, list):
+        raise BadRecord(f"its answers are {_describe(answers)}, not a list")
+    try:  # most of a large job's time is spent here
+        texts = [answer["answer"] for answer in answers]
+        if "".join(texts).isascii():
+            return texts
+    except (TypeError, KeyError):
+        pass
+    return [as_text(_unwrap(answer), "answer") for answer in answers]
+
+
+def _unwrap(answer: Any) -> Any:
+    if isinstance(answer, dict):
+        return next((value for key, value in answer.items() if key.lower() == "answer"), None)
+    return answer
+
+
+def _describe(value: Any) -> str:
+    if value is None:
+        return "missing"
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    return ascii(value)[:40] if isinstance(value, str | bytes) else str(value)[:40]

@@ -1,0 +1,48 @@
+"""How question files are read and divided: the `[input]` section."""
+
+import io
+from dataclasses import dataclass
+
+from vqa_prep.core.errors import UsageError
+from vqa_prep.datasets.formats import FORMATS
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    format: str | None = None  # None: recognised from the content
+    # Columns of the user's own table. None looks for the usual names; "" means there is none.
+    image_column: str | None = None
+    question_column: str | None = None
+    answer_column: str | None = None
+    id_column: str | None = None
+    split_column: str | None = None
+    answer_separator: str | None = None  # between several answers in one cell, or "none"
+    val_fraction: float | None = None
+    split_by: str | None = None  # a column whose values stay on one side; None: the image
+    seed: int = 0
+    encoding: str | None = None  # None: UTF-8, or what a byte-order mark says
+    max_question_length: int = 1000  # characters; a longer question is set aside
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise UsageError(f"{self.format!r} is not an input format. Use: {', '.join(FORMATS)}.")
+        if self.val_fraction is not None and not 0 < self.val_fraction < 1:
+            raise UsageError(
+                f"input.val_fraction is {self.val_fraction}, but must lie between 0 and 1."
+            )
+        if self.split_by is not None and self.val_fraction is None:
+            raise UsageError("--split-by says how to divide for --val-fraction. Give both.")
+        if self.max_question_length < 1:
+            raise UsageError("input.max_question_length must be at least 1.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(
+                f"{self.encoding!r} is not a text encoding. Use a name such as utf-8 or cp1252."
+            ) from None
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether the settings describe a table of the user's own."""
+        named = (self.image_column, self.question_column, self.answer_column, self.id_column)
+        return any(column is not None for column in (*named, self.split_column))

@@ -1,0 +1,85 @@
+"""Find the GloVe file that a setting means, downloading a named set once."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.streams import Source, outer_file
+from vqa_prep.core.transfer import download_zip
+from vqa_prep.text.settings import TokenSettings
+
+_REHASH_BYTES = 50_000_000  # a smaller file is hashed again on every run
+
+
+@dataclass(frozen=True)
+class NamedSet:
+    archive: str
+    size: int  # of the archive, roughly
+    width: int
+
+
+NAMED_SETS = {
+    **{f"6B.{n}d": NamedSet("glove.6B.zip", 862_000_000, n) for n in (50, 100, 200, 300)},
+    "42B.300d": NamedSet("glove.42B.300d.zip", 1_880_000_000, 300),
+    "840B.300d": NamedSet("glove.840B.300d.zip", 2_180_000_000, 300),
+    **{
+        f"twitter.27B.{n}d": NamedSet("glove.twitter.27B.zip", 1_520_000_000, n)
+        for n in (25, 50, 100, 200)
+    },
+    "2024.wikigiga.300d": NamedSet("glove.2024.wikigiga.300d.zip", 1_700_000_000, 300),
+    "2024.dolma.300d": NamedSet("glove.2024.dolma.300d.zip", 1_700_000_000, 300),
+}
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("vqa-prep") / "glove"
+
+
+def is_wanted(settings: TokenSettings) -> bool:
+    return settings.glove.lower() != "none"
+
+
+def named_set(settings: TokenSettings) -> NamedSet | None:
+    name = settings.glove.lower().removeprefix("glove.")
+    return next((found for key, found in NAMED_SETS.items() if key.lower() == name), None)
+
+
+def locate(settings: TokenSettings) -> Source:
+    """Return the vectors' file. The network is used only for a named set not yet in the cache."""
+    if named := named_set(settings):
+        archive = cache_folder() / named.archive
+        try:
+            download_zip(f"{settings.mirror.rstrip('/')}/{named.archive}", archive)
+        except VqaPrepError as error:
+            raise VqaPrepError(f"{error} tokens.glove also takes a file, or none.") from None
+        return Source(str(archive), prefer=rf"\.{named.width}d\.txt$")
+    if not files.exists(outer_file(settings.glove)):
+        raise VqaPrepError(
+            f"tokens.glove is {settings.glove}, which is neither a file nor one of: "
+            f"none, {', '.join(NAMED_SETS)}."
+        )
+    return Source(settings.glove, prefer=r"\.300d\.txt$")
+
+
+def content_hash(source: Source) -> str:
+    """Identify the content without reading gigabytes on every run."""
+    if member := source.member():
+        return f"crc32:{member.CRC:08x}:{member.file_size}"
+    fs, path = files.filesystem(source.location)
+    if fs.size(path) < _REHASH_BYTES:
+        return f"sha256:{files.sha256(source.location)}"
+    key = files.fingerprint(files.absolute(source.location), files.stamp(source.location))
+    note = cache_folder() / f"{key}.sha256"
+    if os.access(note, os.R_OK):
+        return note.read_text()
+    digest = f"sha256:{files.sha256(source.location)}"
+    try:
+        with files.atomic_path(note) as temporary:
+            temporary.write_text(digest)
+    except OSError:
+        pass  # a read-only home only costs the next run this hash again
+    return digest

@@ -1,0 +1,51 @@
+"""Split a question into words spelt as GloVe spells them, and number them."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+PAD_ID = 0
+UNKNOWN_ID = 1
+
+_LETTER = r"[a-z0-9\x80-\U0010ffff]"  # non-ASCII punctuation is gone by the time this is used
+_CLITIC = re.compile(rf"(?<={_LETTER})(n't|'s|'re|'ve|'ll|'d|'m)(?!{_LETTER})")
+_TOKEN = re.compile(
+    rf"""
+      (?<!\S)(?:'s|'re|'ve|'ll|'d|'m)(?![-']|{_LETTER})
+    | {_LETTER}+ (?: (?: [-'] | (?<=[0-9])[.,:](?=[0-9]) ) {_LETTER}+ )*   # t-shirt, o'clock, 2.5
+    | [$%&+=<>#@]
+    """,
+    re.VERBOSE,
+)
+_ASCII_FORMS = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "‐": "-", "‑": "-"}
+
+
+def tokenize(question: str) -> list[str]:
+    """Return lower-case words without punctuation: "Isn't the man's hat red?" has `n't`, `'s`."""
+    text = question.lower()
+    if not text.isascii():
+        text = "".join(map(_simplify, unicodedata.normalize("NFC", text)))
+    if "'" in text:
+        text = _CLITIC.sub(r" \1", text)
+    return _TOKEN.findall(text)
+
+
+def encode(tokens: Sequence[str], index: Mapping[str, int], length: int) -> list[int]:
+    """Return exactly `length` ids: the tail is cut off, or padded on the right."""
+    ids = [index.get(token, UNKNOWN_ID) for token in tokens[:length]]
+    return ids + [PAD_ID] * (length - len(ids))
+
+
+@cache
+def _simplify(character: str) -> str:
+    if character.isascii():
+        return character
+    if character in _ASCII_FORMS:
+        return _ASCII_FORMS[character]
+    category = unicodedata.category(character)
+    if category == "Cf":  # invisible, such as a soft hyphen
+        return ""
+    if category[0] == "S":  # a symbol is a word of its own
+        return f" {character} "
+    return " " if category[0] in "PZC" else character
