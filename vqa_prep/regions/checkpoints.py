@@ -1,0 +1,67 @@
+"""Read a checkpoint's tensors without running any code from the file."""
+
+import pickle
+import struct
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vqa_prep.core.errors import VqaPrepError
+
+_LEGACY_TORCH_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
+_PICKLE_GLOBALS = {
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "scalar"),
+    ("numpy._core.numeric", "_frombuffer"),
+    ("collections", "OrderedDict"),
+    ("_codecs", "encode"),
+}
+_DAMAGE = (pickle.UnpicklingError, EOFError, RuntimeError, ValueError, LookupError, TypeError)
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.")  # its name before NumPy 2
+        if (module, name) not in _PICKLE_GLOBALS:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is not allowed")
+        return super().find_class(module, name)
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Read a torch file or a pickle of numpy arrays, flat or under the key `model`."""
+    try:
+        content = _load(path)
+        state = content.get("model", content) if isinstance(content, dict) else None
+        if not isinstance(state, dict):
+            raise ValueError("it holds no dict of weights")
+        return {
+            str(key): torch.as_tensor(value).detach()
+            for key, value in state.items()
+            if isinstance(value, Tensor | np.ndarray)
+        }
+    except (*_DAMAGE, struct.error, OverflowError) as error:
+        reason = str(error).partition(". ")[0]
+        if reason.startswith("Weights only load failed"):  # torch goes on to advise running it
+            reason = "it holds objects other than tensors, and loading them could run code"
+        raise VqaPrepError(
+            f"{path} cannot be read as a checkpoint: {reason or 'it ends early'}. "
+            "Check that --weights names the right file, and that its download finished."
+        ) from None
+
+
+def _load(path: Path) -> Any:
+    with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
+        head = stream.read(32)
+        stream.seek(0)
+        if head.startswith(b"PK") or _LEGACY_TORCH_MAGIC in head:
+            try:
+                return torch.load(stream, map_location="cpu", weights_only=True)
+            except OSError as error:  # a cut zip makes torch seek before the start of the file
+                raise ValueError(error.strerror) from None
+        return _ArrayUnpickler(stream, encoding="latin1").load()

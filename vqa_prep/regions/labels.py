@@ -1,0 +1,50 @@
+"""Label names from `--labels DIR`."""
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import open_binary
+from vqa_prep.regions.settings import RegionSettings
+
+OBJECTS, ATTRIBUTES = "objects_vocab.txt", "attributes_vocab.txt"
+BUTD_OBJECTS, BUTD_ATTRIBUTES = 1600, 400
+MAX_BYTES = 10_000_000
+
+
+def read_labels(settings: RegionSettings) -> tuple[list[str] | None, list[str] | None]:
+    """Return the object and attribute names. Only butd has attributes."""
+    if not settings.labels:
+        return None, None
+    if settings.detector != "butd":
+        return read_names(f"{settings.labels}/{OBJECTS}"), None
+    return (
+        read_names(f"{settings.labels}/{OBJECTS}", BUTD_OBJECTS),
+        read_names(f"{settings.labels}/{ATTRIBUTES}", BUTD_ATTRIBUTES),
+    )
+
+
+def read_names(location: str, count: int | None = None) -> list[str]:
+    """Line i names id i. Synonyms after its first comma are dropped."""
+    try:
+        with open_binary(location) as stream:
+            data = stream.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise VqaPrepError(f"{location} is over {MAX_BYTES:,} bytes: not a list of labels.")
+        lines = data.decode("utf-8-sig").rstrip().splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        raise VqaPrepError(
+            f"{location}: no such file. --labels names the folder that holds it, such as "
+            "data/genome/1600-400-20 of peteanderson80/bottom-up-attention."
+        ) from None
+    except UnicodeDecodeError:
+        raise VqaPrepError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
+    names = [line.partition(",")[0].strip() for line in lines]
+    if "" in names:
+        raise VqaPrepError(
+            f"{location}, line {names.index('') + 1} has no name. "
+            "Line numbers are label ids, so remove the line or fill it in."
+        )
+    if count is not None and len(names) != count:
+        raise VqaPrepError(
+            f"{location} has {len(names)} lines, but the detector has {count} such labels. "
+            "Give one name a line, without a header or a background line."
+        )
+    return names
