@@ -1,6 +1,9 @@
 """How much one answer earns against a question's reference answers."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from decimal import ROUND_HALF_UP, Decimal
+from functools import reduce
 
 from vqa_prep.answers.normalize import normalize, tidy
 from vqa_prep.core.errors import UsageError
@@ -16,8 +19,19 @@ TITLES = {
 
 def accuracy(prediction: str, answers: Sequence[str], metric: str, rule: str) -> float:
     """Return the score, from 0 to 1, of a prediction against raw reference answers."""
-    texts = _comparable([prediction, *answers], metric, rule)
-    return credit(texts[1:].count(texts[0]), len(answers), metric)
+    guess, *references = _comparable([prediction, *answers], metric, rule)
+    votes = references.count(guess)
+    if metric != "vqa" or len(answers) < 2 or not 0 < votes < 4:
+        return credit(votes, len(answers), metric)
+    # The same value as `credit`, but with the official script's rounding errors, which decide
+    # the second decimal of a mean that lies exactly halfway.
+    return _total(min(1, (votes - (one == guess)) / 3) for one in references) / len(references)
+
+
+def percent(scores: Sequence[float]) -> float:
+    """Return 100 times the mean, to two decimals; halves go up, as in the official Python 2."""
+    value = Decimal(100 * _total(scores) / len(scores))
+    return float(value.quantize(Decimal("0.01"), ROUND_HALF_UP))
 
 
 def credit(votes: int, annotators: int, metric: str) -> float:
@@ -33,6 +47,10 @@ def credit(votes: int, annotators: int, metric: str) -> float:
     # Each annotator is left out in turn, by position: first those who gave the answer.
     total = votes * min(votes - 1, needed) + (annotators - votes) * min(votes, needed)
     return total / (needed * annotators)
+
+
+def _total(values: Iterable[float]) -> float:
+    return reduce(operator.add, values, 0.0)  # sum() rounds differently from Python 3.12 on
 
 
 def _comparable(texts: list[str], metric: str, rule: str) -> list[str]:

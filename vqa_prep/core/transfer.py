@@ -12,6 +12,7 @@ from vqa_prep.core.progress import progress, say
 
 TIMEOUT_SECONDS = 30
 RETRIES = 3  # in a row that bring nothing new
+PAUSE_SECONDS = 1
 _BLOCK = 1 << 16
 
 
@@ -54,7 +55,7 @@ def _download(url: str, target: Path) -> None:
                     f"resume, or fetch the file another way and save it as {target}."
                 ) from None
             say(f"{target.name}: the connection broke off; resuming.")
-            time.sleep(failures)
+            time.sleep(PAUSE_SECONDS * failures)
     version.unlink(missing_ok=True)
     if not zipfile.is_zipfile(partial):
         partial.unlink()

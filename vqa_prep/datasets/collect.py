@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import Id, SetAside
 from vqa_prep.core.streams import Source
+from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.rows import Row, as_id, check
 
 BATCH_ROWS = 8192
@@ -50,7 +51,7 @@ def collect(rows: Iterable[Row], source: Source, format: str, max_length: int) -
         raise VqaPrepError(f"{source.location}, read as {format}, holds no questions.{why}")
     columns = {name: _join_chunks(name, arrays) for name, arrays in chunks.items()}
     table = pa.table({name: c for name, c in columns.items() if c.null_count < len(c)})
-    _reject_duplicates(table["question_id"], set_aside, source)
+    _reject_duplicates(table["question_id"], set_aside, source, format)
     return QuestionTable(table, set_aside, format)
 
 
@@ -88,7 +89,9 @@ def _join_chunks(name: str, arrays: list[pa.Array]) -> pa.ChunkedArray:
     return pa.chunked_array(arrays)
 
 
-def _reject_duplicates(ids: pa.ChunkedArray, set_aside: list[SetAside], source: Source) -> None:
+def _reject_duplicates(
+    ids: pa.ChunkedArray, set_aside: list[SetAside], source: Source, format: str
+) -> None:
     others = [str(record.id) for record in set_aside if record.id is not None]
     if others:
         ids = pa.chunked_array([*ids.cast(pa.string()).chunks, pa.array(others)])
@@ -97,7 +100,9 @@ def _reject_duplicates(ids: pa.ChunkedArray, set_aside: list[SetAside], source: 
     if len(repeated):
         first = repeated[0].as_py()
         more = f", and {len(repeated) - 1:,} other ids repeat" if len(repeated) > 1 else ""
+        is_own = FORMATS[format].reader == "own"
+        fix = "number the rows with --id-column ''" if is_own else "give each its own id"
         raise VqaPrepError(
             f"{source.location}: the question id {first['values']} occurs {first['counts']} times"
-            f"{more}. Remove the duplicates, or give each question its own id."
+            f"{more}. Remove the duplicates, or {fix}."
         )

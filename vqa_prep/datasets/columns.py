@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.settings import InputSettings
@@ -24,6 +25,7 @@ USUAL_NAMES = {
 }
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """`Question ID`, `question_id` and `questionId` are one name."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())

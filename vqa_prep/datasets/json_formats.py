@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import json_stream
 from vqa_prep.datasets.columns import fold
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_stream import Shape
 from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, own, textvqa, vizwiz, vqa
-from vqa_prep.datasets.rows import Row, Unreadable
+from vqa_prep.datasets.rows import Row, as_object
 from vqa_prep.datasets.settings import InputSettings
 
 SAMPLE_RECORDS = 100  # so that a malformed first record does not hide the format
@@ -75,11 +76,11 @@ def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
 
 def _rows(records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row]) -> Iterator[Row]:
     for position, record in enumerate(records):
-        if isinstance(record, dict):
-            yield to_row(record, position)
-        else:
-            reason = record.reason if isinstance(record, Unreadable) else "it is not an object"
-            yield {**to_row({}, position), "problem": reason}
+        try:
+            row = to_row(as_object(record), position)
+        except BadRecord as error:
+            row = {**to_row({}, position), "problem": str(error)}
+        yield row
 
 
 def _lower_keys(record: Any) -> Any:

@@ -17,7 +17,7 @@ from vqa_prep.datasets.rows import Unreadable
 
 MAX_DEPTH = 64  # the published datasets reach 7
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16
 _SEARCH_EVENTS = 5_000_000  # how far into a file its first record may lie
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
@@ -74,14 +74,19 @@ def records(source: Source, shape: Shape) -> Iterator[Any]:
     elif shape.kind == "columns":
         yield from _transpose(next(records(source, Shape("objects"))), source)
     elif shape.kind == "keyed":
-        with _open(source) as stream:
-            for key, value in ijson.kvitems(stream, "", buf_size=_BLOCK):
-                yield {"question_id": key, **value} if isinstance(value, dict) else value
+        for key, value in pairs(source):
+            yield {"question_id": key, **value} if isinstance(value, dict) else value
     else:
         with _open(source) as stream:
             many = shape.kind == "objects"
             prefix = "" if many else "item" if shape.key is None else f"{shape.key}.item"
             yield from ijson.items(stream, prefix, multiple_values=many, buf_size=_BLOCK)
+
+
+def pairs(source: Source) -> Iterator[tuple[str, Any]]:
+    """Yield the keys and values of a top-level object, repeated keys included."""
+    with _open(source) as stream:
+        yield from ijson.kvitems(stream, "", buf_size=_BLOCK)
 
 
 def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,7 @@ from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import Id
 
 # Column name to value, as the file has it. A row that cannot be used has a "problem" instead.
-# A column that the row names must be filled, apart from those in _OPTIONAL.
+# A column that the row names must be filled, apart from `answers` and those in _OPTIONAL.
 Row = dict[str, Any]
 
 _OPTIONAL = ("main_answer", "question_type", "answer_type")
@@ -21,6 +21,12 @@ class Unreadable:
     """Stands in for a record that could not be parsed, so that later ones keep their position."""
 
     reason: str
+
+
+def as_object(record: Any) -> dict[str, Any]:
+    if isinstance(record, dict):
+        return record
+    raise BadRecord(record.reason if isinstance(record, Unreadable) else "it is not an object")
 
 
 def check(row: Row, max_question_length: int) -> None:

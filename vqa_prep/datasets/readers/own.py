@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.datasets.columns import find_columns, require_columns
-from vqa_prep.datasets.rows import Row, Unreadable, as_text
+from vqa_prep.datasets.columns import find_columns, fold, require_columns
+from vqa_prep.datasets.rows import Row, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\[\\'"nrt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"[^"\\\n]*")"""
@@ -32,11 +32,9 @@ def rows(
     for position, record in enumerate(records):
         row: Row = {"question_id": None if "id" in roles else position}
         try:
-            if not isinstance(record, dict):
-                is_known = isinstance(record, Unreadable)
-                raise BadRecord(record.reason if is_known else "it is not an object")
             values = dict.fromkeys(roles)
-            values.update({r: _clean(record[c]) for r, c in columns_of(tuple(record)).items()})
+            for role, column in columns_of(tuple(as_object(record))).items():
+                values[role] = _clean(record[column])
             if "id" in roles:
                 row["question_id"] = values["id"]
             _fill(row, values, settings, f"{where}, record {position + 1}")
@@ -55,11 +53,11 @@ def _fill(row: Row, values: dict[str, Any], settings: InputSettings, where: str)
         row.setdefault("image_id", values["image"] if is_number else row["image_name"])
     answers = values.get("answers")
     if isinstance(answers, str):
-        answers = _split_answers(answers, settings.answer_separator, where)
+        answers = _split_answers(answers, settings, where)
     if answers in (None, []):
         answers = values.get("answer")
         if isinstance(answers, str) and settings.answer_separator:
-            answers = _split_answers(answers, settings.answer_separator, where)
+            answers = _split_answers(answers, settings, where)
     cleaned = map(_clean, answers if isinstance(answers, list) else [answers])
     row["answers"] = [answer for answer in cleaned if answer is not None]
 
@@ -80,9 +78,9 @@ def _image_name(image: Any) -> str | None:
     return name if "://" in name else posixpath.normpath(name)
 
 
-def _split_answers(cell: str, separator: str | None, where: str) -> list[Any]:
+def _split_answers(cell: str, settings: InputSettings, where: str) -> list[Any]:
     """Return the answers in one cell: a list as JSON or Python prints it, or separated text."""
-    if separator:
+    if separator := settings.answer_separator:
         return [cell] if separator == "none" else list(cell.split(separator))
     if cell.startswith("[") and cell.endswith("]"):
         try:
@@ -90,7 +88,8 @@ def _split_answers(cell: str, separator: str | None, where: str) -> list[Any]:
         except (ValueError, RecursionError):
             if _PYTHON_LIST.fullmatch(cell):
                 return [ast.literal_eval(text) for text in re.findall(_QUOTED, cell)]
-    if mark := next((mark for mark in "|;," if mark in cell), None):
+    is_plural = fold(settings.answer_column or "answers").endswith("answers")
+    if is_plural and (mark := next((mark for mark in "|;," if mark in cell), None)):
         raise VqaPrepError(
             f"{where}: {cell[:60]!r} could be one answer or several. Add --set "
             f"'input.answer_separator={mark}' to split it, or =none to keep each cell whole."
