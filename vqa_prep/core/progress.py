@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.util import find_spec
 
 LOG_SECONDS = 15
 
@@ -59,7 +60,8 @@ def progress(
 def _display(
     label: str, total: int | None, done: int
 ) -> Iterator[tuple[Callable[[int, str], None], float]]:
-    if not sys.stderr.isatty():
+    # A bare checkout on a GPU machine has no rich.
+    if not sys.stderr.isatty() or find_spec("rich") is None:
         yield (lambda _, text: say(f"{label}: {text}")), LOG_SECONDS
         return
     from rich.console import Console

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
@@ -28,6 +28,10 @@ class Receipt:
 def read_receipts(folder: Folder) -> dict[str, Receipt]:
     notes = (folder.read_note(name) for name in folder.names(_DIRECTORY))
     return {note["path"]: Receipt(**note) for note in notes if note}
+
+
+def receipted_paths(folder: Folder) -> set[str]:
+    return {unquote(n.rpartition("/")[2]).removesuffix(".json") for n in folder.names(_DIRECTORY)}
 
 
 def read_receipt(folder: Folder, path: str) -> Receipt | None:

@@ -1,0 +1,114 @@
+"""Dask clusters for Beam's DaskRunner, watched so that a dead one is an error and not a hang."""
+
+import logging
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, wait
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.progress import say
+from vqa_prep.jobs.shards import usable_cores
+
+_RESUME = "Run the same command again to go on; finished shards are kept."
+
+
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.address = client.scheduler.address
+        # Dask's own setting for how long to wait for a worker, which it leaves unset.
+        setting = dask.config.get("distributed.scheduler.no-workers-timeout", None)
+        self._patience = dask.utils.parse_timedelta(setting or "60s")
+
+    def workers_per_host(self) -> int:
+        self._await_workers()
+        hosts = Counter(address.rpartition(":")[0] for address in self._client.nthreads())
+        return max(hosts.values(), default=1)
+
+    def wait(self, result: Any) -> None:
+        try:
+            while not self._is_over(result.futures):
+                self._await_workers()
+            result.wait_until_finish()
+        except KilledWorker:
+            raise VqaPrepError(
+                "One shard killed its worker again and again, most likely for lack of memory. "
+                f"Use fewer workers or a smaller --shard-size. {_RESUME}"
+            ) from None
+        except (CancelledError, OSError) as error:
+            raise VqaPrepError(
+                f"The Dask scheduler at {self.address} was lost. {_RESUME}"
+            ) from error
+        finally:
+            result.client.close(timeout=5)  # Beam leaves its client open
+
+    def _is_over(self, futures: Sequence[Any]) -> bool:
+        try:
+            wait(futures, timeout=2)
+        except TimeoutError:
+            return False
+        return True
+
+    def _await_workers(self) -> None:
+        if self._client.nthreads():
+            return
+        say(f"Waiting up to {self._patience:.0f} s for a Dask worker.")
+        deadline = time.monotonic() + self._patience
+        while not self._client.nthreads():
+            if time.monotonic() > deadline:
+                raise VqaPrepError(f"The Dask cluster at {self.address} has no worker. {_RESUME}")
+            time.sleep(0.5)
+
+
+@contextmanager
+def existing(address: str) -> Iterator[Cluster]:
+    try:
+        client = Client(address, timeout=dask.config.get("distributed.comm.timeouts.connect"))
+    except (OSError, ValueError) as error:
+        raise VqaPrepError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). "
+            "Give the address that `dask scheduler` printed, such as tcp://HOST:8786."
+        ) from None
+    try:
+        yield Cluster(client)
+    finally:
+        client.close(timeout=5)
+
+
+@contextmanager
+def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
+    """Start workers on loopback, each with one GPU, if any, and a share of the cores."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    threads = max((int(given) if given.isdigit() else usable_cores()) // workers, 1)
+    limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+    os.environ.update(limits)  # a worker loads numpy before it reads its own settings
+    settings = {
+        # Dask's default makes malloc return each large buffer to the system at once.
+        "distributed.nanny.pre-spawn-environ": {"MALLOC_TRIM_THRESHOLD_": None},
+        "distributed.worker.profile.enabled": False,
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+    }
+    loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with dask.config.set(settings), tempfile.TemporaryDirectory() as scratch:
+        nanny = {"nthreads": 1, "memory_limit": 0, "local_directory": scratch, **loopback}
+        nanny |= {"silence_logs": logging.CRITICAL, "preload": ["vqa_prep.pipelines.dask_worker"]}
+        specs = {
+            number: {"cls": Nanny, "options": nanny | {"env": limits | _gpu(gpus, number)}}
+            for number in range(workers)
+        }
+        scheduler = {"cls": Scheduler, "options": {"port": 0, **loopback}}
+        with SpecCluster(specs, scheduler) as cluster, Client(cluster) as client:
+            yield Cluster(client)
+
+
+def _gpu(gpus: Sequence[str], worker: int) -> dict[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": gpus[worker % len(gpus)]} if gpus else {}

@@ -1,0 +1,74 @@
+"""Run a Beam pipeline in this process, on Dask, or on the runner that the user names."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.pipelines.options import RunOptions
+
+_STEP_NOTE = re.compile(r" \[while running '.*'\]$")
+
+
+class Runner:
+    """Starts its workers once, for all the pipelines of a job."""
+
+    def __init__(self, options: RunOptions, gpus: Sequence[str], stack: ExitStack) -> None:
+        self._flags = list(options.beam)
+        self._cluster = None
+        self.workers_per_host: int | None = None
+        workers = options.workers or (1 if _check_flags(self._flags) else len(gpus))
+        if (options.scheduler or workers > 1) and _check_flags(self._flags):
+            raise UsageError("--workers and --scheduler run on Dask; drop them or Beam's --runner.")
+        if options.scheduler or workers > 1:
+            from vqa_prep.pipelines import dask_cluster
+
+            if options.scheduler:
+                self._cluster = stack.enter_context(dask_cluster.existing(options.scheduler))
+                self.workers_per_host = self._cluster.workers_per_host()
+            else:
+                self._cluster = stack.enter_context(dask_cluster.local(workers, gpus))
+
+    def run(self, elements: Sequence[Any], transform: beam.PTransform) -> None:
+        pipeline = self._pipeline()
+        _ = pipeline | beam.Create(elements) | transform
+        try:
+            result = pipeline.run()
+            if self._cluster:
+                self._cluster.wait(result)
+            else:
+                result.wait_until_finish()
+        except VqaPrepError as error:
+            raise type(error)(_STEP_NOTE.sub("", str(error))) from error
+
+    def _pipeline(self) -> beam.Pipeline:
+        if self._cluster:
+            from apache_beam.runners.dask.dask_runner import DaskRunner
+
+            # Without a partition size, Dask would give 128 shards to one worker.
+            ours = ["--dask_client_address", self._cluster.address, "--dask_partition_size", "1"]
+            return beam.Pipeline(DaskRunner(), PipelineOptions([*ours, *self._flags]))
+        # Beam's default, DirectRunner, tries to download Prism and has no time-out.
+        return beam.Pipeline(options=PipelineOptions(["--runner=FnApiRunner", *self._flags]))
+
+
+def _check_flags(flags: list[str]) -> str | None:
+    """Refuse what Beam would silently drop, and return the runner that the flags name."""
+    if not flags:
+        return None
+    import apache_beam.runners.dask.dask_runner  # noqa: F401 - declares the --dask_ options
+
+    options = PipelineOptions(flags)
+    known = options.get_all_options()
+    if unknown := options.get_all_options(retain_unknown_options=True).keys() - known.keys():
+        raise UsageError(f"Beam has no option --{min(unknown)}.")
+    if known["direct_running_mode"] == "multi_processing":
+        raise UsageError(
+            "Beam's multi_processing mode listens on every interface and hangs when a worker "
+            "dies. Use --workers N."
+        )
+    return options.view_as(StandardOptions).runner

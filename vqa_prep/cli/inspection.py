@@ -1,0 +1,63 @@
+"""`status` and `verify`."""
+
+import json
+from dataclasses import asdict
+
+import typer
+
+from vqa_prep.cli import options
+from vqa_prep.cli.summary import print_manifest, print_set_aside, print_table
+from vqa_prep.core.progress import format_bytes, say
+
+
+def register(app: typer.Typer) -> None:
+    app.command(epilog="Example: vqa-prep status out")(status)
+    app.command(epilog="Example: vqa-prep verify out")(verify)
+
+
+def status(folder: options.PreparedFolder, as_json: options.Json = False) -> None:
+    """Show how far each stage is, also while a job runs."""
+    from vqa_prep.jobs.status import UNITS, read_status
+    from vqa_prep.store.folder import Folder
+
+    found = read_status(Folder(folder))
+    if as_json:
+        manifest = found.manifest.to_json() if found.manifest else None
+        print(json.dumps(asdict(found) | {"manifest": manifest}, indent=1))
+    elif found.finished and found.manifest:
+        print(f"{folder} is finished.\n")
+        print_manifest(found.manifest)
+        print_set_aside(found.manifest)
+    else:
+        earlier = " Its last finished state can still be read." if found.manifest else ""
+        print(f"{folder} is unfinished.{earlier}\n")
+        rows = [
+            [s.stage, UNITS[s.stage], f"{s.rows_done:,}/{s.rows:,}",
+             f"{s.rows_done / max(s.rows, 1):.0%}", f"{s.shards_done:,}/{s.shards:,}",
+             str(s.shards_running)]
+            for s in found.stages
+        ]  # fmt: skip
+        if rows:
+            print_table([["stage", "of", "done", "", "shards", "in flight"], *rows], left=2)
+            print()
+        if found.idle_seconds is not None:
+            print(f"A worker last reported {found.idle_seconds:,.0f} s ago.")
+        print("If no job is running, the command that began it will finish it.")
+
+
+def verify(folder: options.PreparedFolder) -> None:
+    """Check every file's hash, row count and pointers."""
+    from vqa_prep.jobs.verify import verify
+    from vqa_prep.store.folder import Folder
+
+    manifest, faults = verify(Folder(folder))
+    for path, fault in faults.items():
+        print(f"{path}: {fault}")
+    if faults:
+        say(
+            f"Damaged: {len(faults):,} of {len(manifest.files):,} files. Run the command that made "
+            f"{folder} again; it rebuilds only these."
+        )
+        raise typer.Exit(1)
+    size = format_bytes(sum(entry.bytes for entry in manifest.files))
+    print(f"{folder} is whole: {len(manifest.files):,} files, {size}.")

@@ -1,0 +1,145 @@
+"""`prepare`, and the commands that run one stage of it."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vqa_prep.cli import options
+from vqa_prep.cli.running import Reading, Running, changes, run, run_stage, with_option_groups
+
+Text = str | None
+
+
+def register(app: typer.Typer) -> None:
+    for command, example in (
+        (prepare, "prepare vqa2 --data ROOT -o out"),
+        (regions, "regions photos -o out --detector detr"),
+        (tokens, "tokens questions.json -o out --glove 6B.300d"),
+        (answers, "answers annotations.json -o out --top 3000"),
+    ):  # fmt: skip
+        app.command(epilog=f"Example: vqa-prep {example}")(with_option_groups(command))
+
+
+def _names(text: Text) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def prepare(
+    source: Annotated[
+        str,
+        Argument(
+            metavar="CONFIG|QUESTIONS",
+            help="A shipped config such as vqa2, a TOML file, or a file of questions.",
+        ),
+    ],
+    output: options.Output,
+    reading: Reading,
+    running: Running,
+    data: Annotated[Text, Option(metavar="ROOT", help="Where a config's paths start.")] = None,
+    splits: Annotated[Text, Option(metavar="A,B", help="Only these of a config's splits.")] = None,
+    images: Annotated[
+        Text,
+        Option("--images", metavar="IMAGES", help="The folder or zip that QUESTIONS refers to."),
+    ] = None,
+    annotations: Annotated[
+        Text, Option(metavar="FILE", help="The answers to QUESTIONS, if they lie apart.")
+    ] = None,
+    stages: Annotated[
+        Text, Option(metavar="A,B", help="Only these of regions, tokens, layouts, answers.")
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Turn images, questions and answers into a folder of shards."""
+    from vqa_prep.jobs.config import prepare_request
+
+    request = prepare_request(
+        source,
+        data=data,
+        paths={"images": images, "annotations": annotations},
+        split=reading.split,
+        splits=_names(splits),
+        stages=_names(stages),
+        changes=changes(running, input=reading.values(), regions={"device": device}),
+    )
+    run(request, output, running)
+
+
+def regions(
+    images: Annotated[str, Argument(metavar="IMAGES", help="A folder or zip of images.")],
+    output: options.Output,
+    running: Running,
+    detector: Annotated[
+        Text, Option(metavar="NAME", help="butd (the default), detectron2, grid, detr or pixels.")
+    ] = None,
+    weights: Annotated[Text, Option(metavar="FILE|HUB_ID", help="The detector's weights.")] = None,
+    detector_config: Annotated[Text, Option(metavar="FILE", help="detectron2's config.")] = None,
+    boxes: Annotated[Text, Option(metavar="36|10-100", help="Boxes an image.")] = None,
+    size: Annotated[Text, Option(metavar="PX", help="The image side, for grid and pixels.")] = None,
+    device: options.Device = None,
+    precision: Annotated[
+        Text, Option(metavar="P", help="The arithmetic: auto, float32, float16 or bfloat16.")
+    ] = None,
+    dtype: Annotated[
+        Text, Option(metavar="TYPE", help="Store features as float16 (the default) or float32.")
+    ] = None,
+    proposals: Annotated[
+        Text, Option(metavar="N", help="Faster: score N proposals, not 300.")
+    ] = None,
+    cascade: Annotated[
+        Text, Option(metavar="N", help="Faster: score roughly, and finish only the best N.")
+    ] = None,
+    given_boxes: Annotated[
+        Text, Option(metavar="FILE", help="Your own boxes, to get their features.")
+    ] = None,
+    labels: Annotated[
+        Text, Option(metavar="DIR", help="A folder of object and attribute names.")
+    ] = None,
+) -> None:
+    """Extract boxes and features from images."""
+    settings = {
+        "detector": detector,
+        "weights": weights,
+        "config": detector_config,
+        "boxes": boxes,
+        "size": size,
+        "device": device,
+        "precision": precision,
+        "dtype": dtype,
+        "proposals": proposals,
+        "cascade": cascade,
+        "given_boxes": given_boxes,
+        "labels": labels,
+    }
+    run_stage("regions", images, output, settings, running)
+
+
+def tokens(
+    questions: Annotated[str, Argument(metavar="QUESTIONS", help="A file of questions.")],
+    output: options.Output,
+    reading: Reading,
+    running: Running,
+    glove: Annotated[
+        Text, Option(metavar="NAME|FILE|none", help="Word vectors; 6B.300d by default.")
+    ] = None,
+    length: Annotated[Text, Option(metavar="N", help="Ids a question; 14 by default.")] = None,
+) -> None:
+    """Tokenise questions, and build the word vocabulary and its GloVe matrix."""
+    run_stage("tokens", questions, output, {"glove": glove, "length": length}, running, reading)
+
+
+def answers(
+    annotations: Annotated[str, Argument(metavar="ANNOTATIONS", help="A file with answers.")],
+    output: options.Output,
+    reading: Reading,
+    running: Running,
+    min_count: Annotated[Text, Option(metavar="N", help="Keep answers seen N times.")] = None,
+    top: Annotated[Text, Option(metavar="N", help="Keep the N commonest answers.")] = None,
+    vocab: Annotated[Text, Option(metavar="FILE", help="Use this list, in its order.")] = None,
+    normalize: Annotated[
+        Text, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
+    ] = None,
+) -> None:
+    """Build the answer vocabulary and each question's soft scores."""
+    settings = {"min_count": min_count, "top": top, "vocab": vocab, "normalize": normalize}
+    run_stage("answers", annotations, output, settings, running, reading)

@@ -1,0 +1,136 @@
+"""Print what a folder holds, what a run did, and what a run would do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from vqa_prep.core.progress import format_bytes, say
+
+if TYPE_CHECKING:
+    from vqa_prep.jobs.estimate import Estimate
+    from vqa_prep.pipelines.prepare import Result
+    from vqa_prep.store.manifest import Manifest
+
+SET_ASIDE_SHOWN = 10
+
+
+def printable(text: object) -> str:
+    """Keep control characters in users' text from acting on the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns hold text, and the others numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.ljust(width) if number < left else cell.rjust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())
+
+
+def print_result(result: Result, output: str, seconds: float) -> None:
+    from vqa_prep.jobs.status import UNITS
+
+    took = f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+    did = ", ".join(f"{stage} {rows:,} {UNITS[stage]}" for stage, rows in result.computed.items())
+    if result.manifest is None:
+        print(f"This share is done in {took}: {did or 'it had nothing to do'}.")
+        if result.images_set_aside:
+            print(f"Images set aside: {result.images_set_aside:,}.")
+        print(f"When all shares are done, run the command without --task to finish {output}.")
+        return
+    print_manifest(result.manifest)
+    size = format_bytes(sum(entry.bytes for entry in result.manifest.files))
+    if result.changed:
+        print(f"\nPrepared {output} ({size}) in {took}." + (f" Computed: {did}." if did else ""))
+    else:
+        print(f"\n{output} ({size}) is up to date; nothing to do.")
+    print_set_aside(result.manifest)
+
+
+def print_manifest(manifest: Manifest) -> None:
+    columns = {
+        "questions": lambda s: f"{s['rows']:,}",
+        "set aside": lambda s: f"{s['rows_in'] - s['rows']:,}",
+        "images": lambda s: f"{s['images']:,}",
+        "unknown words": lambda s: _share(s["tokens"]["unknown"], s["tokens"]["tokens"]),
+        "answer coverage": lambda s: _share(s["answers"]["covered"], s["answers"]["answered"]),
+        "best accuracy": lambda s: f"{s['answers']['best_accuracy']:.1%}",
+    }
+
+    def cell(column: str, split: dict[str, Any]) -> str:
+        try:
+            return columns[column](split)
+        except KeyError:  # that stage did not run on this split
+            return "-"
+
+    cells = {c: [cell(c, split) for split in manifest.splits.values()] for c in columns}
+    shown = {c: v for c, v in cells.items() if c == "questions" or set(v) - {"-", "0"}}
+    if manifest.splits:
+        print_table([["split", *shown], *zip(manifest.splits, *shown.values(), strict=True)])
+        print()
+    print_table([[name, _describe(name, stage)] for name, stage in manifest.stages.items()], left=2)
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def _describe(name: str, stage: dict[str, Any]) -> str:
+    settings = stage["settings"]
+    if name == "regions":
+        least, most = stage["min_regions"], stage["max_regions"]
+        count = str(most) if least == most else f"{least} to {most}"
+        maker = settings.get("detector") or f"imported {stage['identity'].get('imported')}"
+        shape = f"{count} regions of {stage['feature_size']} {stage['dtype']} values each"
+        return f"{stage['images']:,} images, {shape} ({maker})"
+    origin = " and ".join(stage["vocabulary_splits"])
+    if name == "layouts":
+        return f"{stage['instances']:,} module instances in {origin} ({settings['parser']} parser)"
+    if name == "answers" and not stage["answers"]:
+        return "no answer is common enough; lower answers.min_count"
+    if name == "answers":
+        return (
+            f"{stage['answers']:,} answers from {'the given list' if settings['vocab'] else origin}"
+        )
+    text = f"{stage['words']:,} words from {origin}; "
+    if "glove_found" not in stage:
+        return text + "no GloVe"
+    return (
+        text + f"GloVe covers {stage['glove_found']:,}, {stage['glove_coverage']:.1%} of the text"
+    )
+
+
+def print_set_aside(manifest: Manifest) -> None:
+    records = manifest.set_aside
+    if not records:
+        return
+    say(f"\nSet aside ({len(records):,}; manifest.json lists them all):")
+    for bad in records[:SET_ASIDE_SHOWN]:
+        named = bad.kind if bad.id is None else f"{bad.kind} {bad.id}"
+        say(printable(f"  {named} ({bad.source}): {bad.reason}"))
+    say("Mend them and run the same command again; it redoes only those.")
+
+
+def print_estimate(estimate: Estimate) -> None:
+    rows = [
+        [name, *(f"{count:,}" for count in (split.questions, split.images, split.missing))]
+        for name, split in estimate.splits.items()
+    ]
+    if rows:
+        print_table([["split", "questions", "images", "images missing"], *rows])
+        print()
+    downloads = [f"{name} ({format_bytes(size)})" for name, size in estimate.downloads]
+    free = f"; {format_bytes(estimate.free_bytes)} free" if estimate.free_bytes is not None else ""
+    lines = [
+        ["stages", ", ".join(estimate.stages)],
+        ["images", f"{estimate.images:,} in all, {estimate.extracted:,} in the folder already"],
+        ["downloads", ", ".join(downloads) or "none"],
+        ["disk space", f"about {format_bytes(estimate.new_bytes)}{free}"],
+    ]
+    print_table(lines, left=2)
+    print("\nDry run: nothing was downloaded or written.")

@@ -1,0 +1,87 @@
+"""What a run would do, found without writing or downloading anything."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from vqa_prep.jobs.images import (
+    Lookup,
+    check_set_up,
+    finder_for,
+    image_keys,
+    list_images,
+    look_up,
+)
+from vqa_prep.jobs.inputs import read_source
+from vqa_prep.jobs.request import Request
+from vqa_prep.jobs.stages import settings_of
+from vqa_prep.regions import detectors
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.publishing import check_output
+from vqa_prep.store.receipts import read_receipts
+from vqa_prep.text import stage as tokens
+
+BYTES_PER_QUESTION = 200  # its example, and its copies in .work/
+
+
+@dataclass
+class SplitEstimate:
+    questions: int
+    images: int = 0
+    missing: int = 0
+
+
+@dataclass
+class Estimate:
+    splits: dict[str, SplitEstimate] = field(default_factory=dict)
+    stages: list[str] = field(default_factory=list)
+    images: int = 0
+    extracted: int = 0
+    downloads: list[tuple[str, int]] = field(default_factory=list)
+    new_bytes: int = 0
+    free_bytes: int | None = None
+
+
+def estimate(request: Request, folder: Folder) -> Estimate:
+    check_output(folder)
+    result, listing = Estimate(), cache(list_images)
+    settings = {name: settings_of(name, values) for name, values in request.stages.items()}
+    extracts = "regions" in settings and not settings["regions"].from_
+    images = (
+        {(request.gallery, name) for name in listing(request.gallery)} if request.gallery else set()
+    )
+    lookups: dict[str, Lookup[str]] = {}
+    where: dict[str, str] = {}
+    columns: set[str] = set()
+    for origin, source in request.sources.items():
+        for name, table in read_source(origin, source)[1].items():
+            columns.update(table.column_names)
+            split = result.splits[name] = SplitEstimate(len(table))
+            if extracts and source.images:
+                keys = list(dict.fromkeys(image_keys(table)))
+                find = finder_for(listing(source.images), source.images)
+                lookups[name], where[name] = look_up(keys, find, name, source.images), source.images
+                found = set(lookups[name].found.values())
+                split.images, split.missing = len(found), len(lookups[name].missing)
+                images.update((os.path.realpath(source.images), image) for image in found)
+    check_set_up(lookups, where, request.allow_missing)
+
+    idle = {"answers": "answers" not in columns, "regions": extracts and not images}
+    result.stages = [name for name in settings if not idle.get(name)]
+    result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
+    if images:
+        held = {name for r in read_receipts(folder).values() for name in r.details.get("names", ())}
+        result.images = len(images)
+        result.extracted = 0 if request.overwrite else sum(name in held for _, name in images)
+        regions = settings["regions"]
+        each = detectors.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)
+        result.new_bytes += each * (result.images - result.extracted)
+        result.downloads += detectors.describe_downloads(regions)
+    if "tokens" in settings:
+        result.downloads += tokens.describe_downloads(settings["tokens"])
+    if folder.is_local:
+        root = Path(folder.root)
+        result.free_bytes = shutil.disk_usage(next(filter(Path.exists, [root, *root.parents]))).free
+    return result

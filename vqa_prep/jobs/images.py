@@ -1,0 +1,159 @@
+"""Work out which image files a job needs."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.image_names import ImageFinder, id_from_name
+from vqa_prep.core.images import open_images
+from vqa_prep.core.records import Id
+from vqa_prep.jobs.inputs import Split
+from vqa_prep.jobs.job import Job
+from vqa_prep.store.folder import WORK, Folder
+
+T = TypeVar("T")
+ImageKey = tuple[Id | None, str | None]  # a question's image_id and image_name
+KEY_COLUMNS = ["image_id", "image_name"]
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    source: str
+    name: str
+    stamp: str
+    image_id: Id
+
+    @property
+    def location(self) -> str:
+        """An image is its source path, never its id or base name."""
+        return f"{self.source}/{self.name}"
+
+
+@dataclass
+class Lookup(Generic[T]):
+    """Where each image that a split's questions mention was found, or why it was not."""
+
+    found: dict[ImageKey, T] = field(default_factory=dict)
+    missing: dict[ImageKey, str] = field(default_factory=dict)
+
+
+@dataclass
+class Wanted:
+    images: dict[str, Image] = field(default_factory=dict)  # by location
+    splits: dict[str, Lookup[str]] = field(default_factory=dict)  # found: the location
+    gone: set[str] = field(default_factory=set)  # sources known only from an earlier listing
+
+
+def image_keys(table: pa.Table) -> list[ImageKey]:
+    columns = [
+        table[name].to_pylist() if name in table.column_names else [None] * len(table)
+        for name in KEY_COLUMNS
+    ]
+    return list(zip(*columns, strict=True))
+
+
+def distinct_keys(folder: Folder, split: Split) -> list[ImageKey]:
+    tables = split.tables(folder, KEY_COLUMNS)
+    return list(dict.fromkeys(key for table in tables for key in image_keys(table)))
+
+
+def look_up(
+    keys: Sequence[ImageKey], find: Callable[[ImageKey], T], split: str, where: str
+) -> Lookup[T]:
+    if keys and all(key == (None, None) for key in keys):
+        raise VqaPrepError(
+            f"The questions of split {split} name no image, so none can be found in {where}. "
+            "Add an `image` column, or name yours with --image-column."
+        )
+    lookup: Lookup[T] = Lookup()
+    for key in keys:
+        try:
+            if key == (None, None):
+                raise BadRecord("the question names no image")
+            lookup.found[key] = find(key)
+        except BadRecord as error:
+            lookup.missing[key] = str(error)
+    return lookup
+
+
+def check_set_up(lookups: dict[str, Lookup[T]], where: dict[str, str], allow_missing: bool) -> None:
+    """Stop at a wrong or half-unpacked folder, which is no fault of single records."""
+    nothing = not any(lookup.found for lookup in lookups.values())
+    for split, lookup in lookups.items():
+        found, missing = len(lookup.found), len(lookup.missing)
+        mostly = missing >= (20 if found else 5) and missing > found
+        if missing and (nothing or (mostly and not allow_missing)):
+            rest = "" if nothing else ", or pass --allow-missing to set their questions aside"
+            raise VqaPrepError(
+                f"{missing:,} of the {found + missing:,} images of split {split} are not in "
+                f"{where[split]} (the first: {next(iter(lookup.missing.values()))}). "
+                f"Check that this is the right place and that it is whole{rest}."
+            )
+
+
+def finder_for(listing: dict[str, str], location: str) -> Callable[[ImageKey], str]:
+    finder = ImageFinder(listing, location)
+    return lambda key: finder.by_name(key[1]) if key[1] else finder.by_id(key[0] or 0)
+
+
+def list_images(location: str) -> dict[str, str]:
+    with closing(open_images(location)) as source:
+        listing = source.stamps()
+    if not listing:
+        raise VqaPrepError(f"{location} holds no images. Give the folder or zip that has them.")
+    return listing
+
+
+def listing_path(location: str) -> str:
+    return f"{WORK}/listings/{files.fingerprint(location)}.json"
+
+
+def find_images(
+    folder: Folder, job: Job, splits: Sequence[Split], named: set[str], allow_missing: bool
+) -> Wanted:
+    """`named` are this command's image sources. Others keep the listing that they last had."""
+    wanted = Wanted()
+    listings: dict[str, dict[str, str]] = {}
+    finders: dict[str, Callable[[ImageKey], str]] = {}
+
+    def real(location: str) -> str:
+        return location if files.is_url(location) else os.path.realpath(location)
+
+    def listing_of(location: str) -> dict[str, str]:
+        if location not in listings:
+            earlier = folder.read_note(listing_path(location))
+            listings[location] = earlier if earlier and location not in named else {}
+            listings[location] = listings[location] or list_images(location)
+            if listings[location] != earlier:
+                folder.write_json(listing_path(location), listings[location])
+            if not files.exists(location):
+                wanted.gone.add(real(location))
+        return listings[location]
+
+    def want(source: str, name: str, stamp: str, image_id: Id) -> str:
+        image = Image(source, name, stamp, image_id)
+        return wanted.images.setdefault(image.location, image).location
+
+    where = {split.name: job.sources[split.origin].images or "" for split in splits}
+    for split in (split for split in splits if where[split.name]):
+        location = where[split.name]
+        listing, source = listing_of(location), real(location)
+        find = finders.setdefault(location, finder_for(listing, location))
+        lookup = look_up(distinct_keys(folder, split), find, split.name, location)
+        for key, name in lookup.found.items():
+            image_id = id_from_name(name) if key[0] is None else key[0]
+            lookup.found[key] = want(source, name, listing[name], image_id)
+        wanted.splits[split.name] = lookup
+    checked = {name: lookup for name, lookup in wanted.splits.items() if where[name] in named}
+    check_set_up(checked, where, allow_missing)
+    for location in job.galleries:
+        source = real(location)
+        for name, stamp in listing_of(location).items():
+            want(source, name, stamp, id_from_name(name))
+    return wanted

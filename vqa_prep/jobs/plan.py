@@ -1,0 +1,122 @@
+"""Plan: decide what a folder should hold, and which shards of that are still to do."""
+
+import uuid
+from dataclasses import dataclass, field, replace
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.jobs.images import find_images
+from vqa_prep.jobs.inputs import Split, plan_inputs
+from vqa_prep.jobs.job import JOB, Job, Stage, merge, recall, remember
+from vqa_prep.jobs.region_borrow import borrow, borrowed_stage, is_borrowed
+from vqa_prep.jobs.region_plan import Placed, RegionPlan, region_receipts
+from vqa_prep.jobs.request import Request
+from vqa_prep.jobs.shards import Shard
+from vqa_prep.jobs.stages import differences, settings_of, settle, settle_text_stages
+from vqa_prep.jobs.status import PLANNED
+from vqa_prep.jobs.text_shards import plan_text
+from vqa_prep.jobs.vocabularies import Vocabulary, plan_vocabularies
+from vqa_prep.jobs.workspace import Workspace
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
+
+
+@dataclass
+class Plan:
+    work: Workspace
+    job: Job
+    splits: list[Split]
+    text_shards: list[Shard]  # all of them, done or not
+    vocabularies: list[Vocabulary]
+    region_shards: list[Shard] = field(default_factory=list)  # still to do
+    extraction: RegionPlan | None = None
+    borrowed: Placed = field(default_factory=Placed)
+
+    def pending(self) -> list[Shard]:
+        text = [shard for shard in self.text_shards if not self.work.is_done(shard.path)]
+        return text + self.region_shards
+
+    def place_regions(self) -> Placed:
+        if self.extraction is None:
+            return self.borrowed
+        return self.extraction.place(extracted=bool(self.region_shards))
+
+    def announce(self, shards: list[Shard]) -> None:
+        """Record an unfinished job, for `status` and for the next run."""
+        remember(self.work.folder, self.job)
+        planned: dict[str, dict[str, int]] = {}
+        for shard in [*self.text_shards, *shards]:
+            planned.setdefault(shard.stage, {})[shard.path] = shard.rows
+        if self.extraction:
+            planned["regions"] = self.extraction.done_rows() | planned.get("regions", {})
+        self.work.folder.write_json(PLANNED, planned)
+
+
+def settle_regions(folder: Folder, request: Request) -> Stage | None:
+    """Check the slow-to-find settings first, and download, before the folder is touched."""
+    stage = None
+    if "regions" in request.stages:
+        settings = settings_of("regions", request.stages["regions"])
+        if settings.from_ and Folder(settings.from_).root == folder.root:
+            stage = recall(folder).stages.get("regions") or borrowed_stage(folder.root)
+        elif settings.from_:
+            stage = borrowed_stage(settings.from_)
+        elif request.gallery or any(source.images for source in request.sources.values()):
+            stage = settle("regions", settings)
+    if "tokens" in request.stages:
+        settle("tokens", settings_of("tokens", request.stages["tokens"]))
+    return stage
+
+
+def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
+    """The caller holds a lock that keeps other planners out."""
+    work, earlier = Workspace(folder), recall(folder)
+    if regions is None:  # a command without images leaves a split's images as they are
+        stages = {name: values for name, values in request.stages.items() if name != "regions"}
+        request = replace(request, stages=stages)
+    job = merge(earlier, request)
+    if regions:
+        if not request.overwrite:
+            _refuse_mixing(work, earlier.stages.get("regions"), regions)
+        job.stages["regions"] = regions
+    splits = plan_inputs(work, job)
+    settle_text_stages(job, request, splits)
+    if not job.stages:
+        raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
+    job.stages = dict(sorted(job.stages.items(), key=lambda item: item[0] != "regions"))
+    plan = Plan(work, job, splits, plan_text(work, job, splits), plan_vocabularies(job, splits))
+
+    stage = job.stages.get("regions")
+    if stage and is_borrowed(stage):
+        plan.borrowed = borrow(work, stage, splits, request.allow_missing or regions is None)
+    elif stage:
+        named = {request.gallery, *(source.images for source in request.sources.values())}
+        fresh = {location for location in named if location and regions}
+        wanted = find_images(folder, job, splits, fresh, request.allow_missing)
+        plan.extraction = RegionPlan(work, stage, wanted)
+        # A loss that --overwrite allowed stays allowed while that same job is unfinished.
+        if not request.overwrite and not (job == earlier and folder.exists(JOB)):
+            published = (find_manifest(folder) or Manifest()).region_files()
+            plan.extraction.check_loss({entry.path for entry in published})
+        if plan.extraction.has_work():
+            remember(folder, job)  # clearing a damaged file withdraws the manifest
+        run = uuid.uuid4().hex
+        shards = plan.extraction.shards(request.shard_size)
+        plan.region_shards = [replace(shard, options={"run": run}) for shard in shards]
+    return plan
+
+
+def _refuse_mixing(work: Workspace, old: Stage | None, new: Stage) -> None:
+    if old is None or not any(receipt.rows for receipt in region_receipts(work)):
+        return
+    changed = differences(old.identity, new.identity)
+    if "imported" in old.identity and not is_borrowed(new):
+        changed = f"they were imported (to use them, add --set regions.from={work.folder})"
+    elif not changed and is_borrowed(old) != is_borrowed(new):
+        changed = differences(
+            {"from": old.settings.get("from")}, {"from": new.settings.get("from")}
+        )
+    if changed:
+        raise VqaPrepError(
+            f"{work.folder} holds regions made with other settings: {changed}. Use the same "
+            "settings or a new folder, or pass --overwrite to replace them."
+        )

@@ -1,0 +1,226 @@
+"""Plan the region shards. Plans only grow: new, edited and retried images form new shards."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from pathlib import Path
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import fingerprint
+from vqa_prep.core.records import SetAside
+from vqa_prep.jobs.images import Image, Lookup, Wanted
+from vqa_prep.jobs.job import Stage
+from vqa_prep.jobs.region_match import Match, Row, WorkList, match_images
+from vqa_prep.jobs.shards import Shard
+from vqa_prep.jobs.workspace import Workspace, staged_path
+from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.receipts import Receipt, install, produce
+from vqa_prep.store.region_files import RegionWriter, read_images, read_index
+from vqa_prep.store.region_summary import record_regions, with_details
+
+IMAGES_PER_SHARD = 256
+WORK_LISTS = f"{WORK}/regions"
+_HASHES = f"{WORK}/image-hashes.json"
+
+
+@dataclass
+class Placed:
+    """The outcome of the regions stage: the files to publish, and where each image lies."""
+
+    files: list[Receipt] = field(default_factory=list)
+    splits: dict[str, Lookup[Row]] = field(default_factory=dict)
+    set_aside: list[SetAside] = field(default_factory=list)
+
+
+def region_receipts(work: Workspace) -> list[Receipt]:
+    return [receipt for path, receipt in work.receipts.items() if path.startswith("regions/")]
+
+
+def read_work_list(folder: Folder, name: str) -> WorkList | None:
+    note = folder.read_note(name)
+    return note and WorkList(note["path"], note["fingerprint"], [Image(*i) for i in note["images"]])
+
+
+class RegionPlan:
+    def __init__(self, work: Workspace, stage: Stage, wanted: Wanted) -> None:
+        self.work, self.stage, self.wanted = work, stage, wanted
+        self.fingerprint = fingerprint(stage.identity)
+        self._saved_hashes = work.folder.read_note(_HASHES) or {}
+        self._hashes = dict(self._saved_hashes)
+        self._match = self._survey()
+
+    def _survey(self) -> Match:
+        work, folder = self.work, self.work.folder
+        lists = [*filter(None, (read_work_list(folder, n) for n in folder.names(WORK_LISTS)))]
+        for each in lists:
+            if each.path not in work.receipts and folder.exists(each.path):
+                # Its worker died between publishing the file and writing the receipt.
+                work.add(record_regions(folder, each.path, each.fingerprint))
+        self._listed = {each.path for each in lists}
+        self._receipts: dict[str, Receipt] = {}
+        self._damaged: list[str] = []
+        for receipt in region_receipts(work):
+            if receipt.fingerprint != self.fingerprint:
+                continue
+            if work.is_intact(receipt.path):
+                self._receipts[receipt.path] = work.add(with_details(folder, receipt))
+                continue
+            self._damaged.append(receipt.path)
+            if receipt.details and receipt.path not in self._listed:
+                self._receipts[receipt.path] = receipt  # it still tells which images it had
+        # Of a file and the shorter copy that replaces it, the copy comes first.
+        order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
+        mine = [each for each in lists if each.fingerprint == self.fingerprint]
+        match = match_images(self.wanted, order, mine, self._hashes)
+        if self._hashes != self._saved_hashes:
+            folder.write_json(_HASHES, self._hashes)
+            self._saved_hashes = dict(self._hashes)
+        return match
+
+    def check_loss(self, published: set[str]) -> None:
+        """Refuse to throw most of a finished folder's extraction away."""
+        kept = set(self._match.rows.values())
+        edited = {image.name for image in self.wanted.images.values()}
+        receipts = [r for r in self._receipts.values() if r.path in published]
+        held = sum(receipt.rows for receipt in receipts)
+        lost = sum(
+            (receipt.path, row) not in kept and name not in edited
+            for receipt in receipts
+            for row, name in enumerate(receipt.details["names"])
+        )
+        if lost > held / 2:
+            raise VqaPrepError(
+                f"{self.work.folder} holds the features of {held:,} images, and this input would "
+                f"drop {lost:,} of them. Use a new folder, add the input under another name with "
+                "--split, or pass --overwrite to drop them."
+            )
+
+    def has_work(self) -> bool:
+        todo = any(image.source not in self.wanted.gone for image in self._match.unplanned)
+        return bool(todo or self._match.pending or self._damaged)
+
+    def done_rows(self) -> dict[str, int]:
+        rows = Counter(path for path, _ in self._match.rows.values())
+        return {path: count for path, count in rows.items() if path not in self._damaged}
+
+    def shards(self, size: int | None) -> list[Shard]:
+        """Write the work lists that are missing, and return the shards still to do."""
+        match, size = self._match, size or IMAGES_PER_SHARD
+        todo = list(match.unplanned)
+        by_file = self._images_by_file()
+        for path in self._damaged:
+            images = list(by_file.get(path, {}).values())
+            if images and self._holds_exactly(path, by_file[path]):
+                match.pending.append(self._write_list(path, images))  # pointers to it stay right
+            else:
+                todo += images
+            self.work.discard(path)
+        todo = [image for image in todo if image.source not in self.wanted.gone]
+        used = [*self._listed, *(r.path for r in self._receipts.values()), *self._damaged]
+        first = max(map(_index, used), default=-1) + 1
+        for index, start in enumerate(range(0, len(todo), size), first):
+            images = todo[start : start + size]
+            match.pending.append(self._write_list(self._name(index, images), images))
+        root, stages = self.work.folder.root, {"regions": self.stage}
+        return [
+            Shard("regions", _index(each.path), root, each.path, each.fingerprint,
+                  len(each.images), {"in": _list_path(each.path)}, stages)
+            for each in sorted(match.pending, key=lambda each: each.path)
+        ]  # fmt: skip
+
+    def place(self, extracted: bool) -> Placed:
+        """Once no shard is left to do, drop superseded rows and say where each image lies."""
+        if extracted or self._damaged:
+            self._match = self._survey()
+        match, placed = self._match, Placed()
+        if self.has_work():
+            raise VqaPrepError(
+                f"The workers' region files are not all in {self.work.folder}. Every worker needs "
+                "that folder at the same path. Run the command again."
+            )
+        for path, images in sorted(self._images_by_file().items()):
+            if not self._holds_exactly(path, images):
+                path = self._copy(path, images)
+                match.rows |= {i.location: (path, row) for row, i in enumerate(images.values())}
+            placed.files.append(self.work.receipts[path])
+        for location, reason in sorted(match.failed.items()):
+            image = self.wanted.images[location]
+            placed.set_aside.append(SetAside("image", image.image_id, reason, image.name))
+        if match.failed and not placed.files:
+            first = placed.set_aside[0]
+            self._forget_failures()
+            raise VqaPrepError(
+                f"No image could be used. The first, {first.source}: {first.reason}. "
+                "Check that the files are whole images."
+            )
+        for split, lookup in self.wanted.splits.items():
+            rows = placed.splits[split] = Lookup(missing=dict(lookup.missing))
+            for key, location in lookup.found.items():
+                if location in match.rows:
+                    rows.found[key] = match.rows[location]
+                else:
+                    reason = match.failed.get(location, "its folder is gone")
+                    rows.missing[key] = f"image {self.wanted.images[location].name}: {reason}"
+        return placed
+
+    def _forget_failures(self) -> None:
+        for path in self._listed & self._receipts.keys():
+            self.work.forget(path)
+            self.work.folder.remove(_list_path(path))
+
+    def _images_by_file(self) -> dict[str, dict[int, Image]]:
+        by_file: dict[str, dict[int, Image]] = defaultdict(dict)
+        for location, (path, row) in sorted(self._match.rows.items(), key=lambda item: item[1]):
+            by_file[path][row] = self.wanted.images[location]
+        return by_file
+
+    def _holds_exactly(self, path: str, images: dict[int, Image]) -> bool:
+        details = self._receipts[path].details
+        held = list(zip(details["names"], map(str, details["ids"]), strict=True))
+        return held == _labels(images.values())
+
+    def _name(self, index: int, images: Iterable[Image], *more: object) -> str:
+        key = fingerprint(self.fingerprint, _labels(images), more)
+        return f"regions/{index:05d}-{key[:8]}.h5"
+
+    def _write_list(self, path: str, images: Sequence[Image]) -> WorkList:
+        note = {"path": path, "fingerprint": self.fingerprint, "images": [*map(astuple, images)]}
+        self.work.folder.write_json(_list_path(path), note)
+        return WorkList(path, self.fingerprint, list(images))
+
+    def _copy(self, path: str, images: dict[int, Image]) -> str:
+        """Write a file's wanted rows to a new one, which is far cheaper than extracting again."""
+        folder = self.work.folder
+        target = self._name(_index(path), images.values(), self._receipts[path].sha256, [*images])
+        if self.work.is_intact(target):
+            return target
+
+        def write(scratch: Path) -> None:
+            index = read_index(folder.location(path))
+            with RegionWriter(scratch.parent) as writer:
+                rows = read_images(folder.location(path), list(images))
+                for stored, image in zip(rows, images.values(), strict=True):
+                    writer.add(replace(stored, image_id=image.image_id, name=image.name))
+                writer.write(
+                    scratch,
+                    object_names=index.object_names,
+                    attribute_names=index.attribute_names,
+                    notes=index.notes | {"set_aside": []},
+                )
+
+        staged = staged_path(target, fingerprint(target))
+        produce(folder, staged, write)
+        self.work.add(install(folder, record_regions(folder, staged, self.fingerprint), target))
+        return target
+
+
+def _labels(images: Iterable[Image]) -> list[tuple[str, str]]:
+    return [(image.name, str(image.image_id)) for image in images]
+
+
+def _index(path: str) -> int:
+    return int(path.removeprefix("regions/").partition("-")[0])
+
+
+def _list_path(path: str) -> str:
+    return f"{WORK_LISTS}/{path.removeprefix('regions/')}.json"

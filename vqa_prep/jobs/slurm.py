@@ -1,0 +1,94 @@
+"""Write and submit the two Slurm jobs of a run: an array that maps, and one that finishes."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+
+_ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
+_ONLY_FOR_TASKS = re.compile(r"--gres|--gpu|-G|--\w+-per-gpu")
+_OURS = re.compile(r"--array|-a|--wrap|--chdir|-D")
+
+
+@dataclass(frozen=True)
+class SlurmJobs:
+    arguments: Sequence[str]  # of the vqa-prep command, without its Slurm options
+    beam: Sequence[str]
+    tasks: int
+    device: str | None  # for the tasks; None if they need no GPU
+    sbatch: Sequence[str]  # the user's options
+    logs: Path
+
+    def array_script(self) -> str:
+        directives = [f"--array=0-{self.tasks - 1}", "--output=task-%A-%a.log"]
+        if self.device and not any(_ASKS_FOR_GPUS.match(" ".join(o)) for o in self._options()):
+            directives.append("--gres=gpu:1")
+        # A named device fails without a GPU, where `auto` would spend days on the CPU.
+        device = f" --set regions.device={self.device}" if self.device else ""
+        share = f'--task "$SLURM_ARRAY_TASK_ID/{self.tasks}"{device}'
+        return self._script("vqa-prep", directives, share)
+
+    def finish_script(self) -> str:
+        return self._script("vqa-prep-finish", ["--output=finish-%j.log"], "--finish")
+
+    def array_command(self) -> list[str]:
+        return self._sbatch(self._options())
+
+    def finish_command(self, array_id: str | None) -> list[str]:
+        options = [option for option in self._options() if not _ONLY_FOR_TASKS.match(option[0])]
+        return self._sbatch(options) + ([f"--dependency=afterany:{array_id}"] if array_id else [])
+
+    def _options(self) -> list[list[str]]:
+        """Return each of the user's options with its value."""
+        try:
+            words = [word for text in self.sbatch for word in shlex.split(text)]
+        except ValueError as error:
+            raise UsageError(f"--sbatch cannot be read: {error}.") from None
+        options: list[list[str]] = []
+        for word in words:
+            if _OURS.match(word):
+                raise UsageError(f"--sbatch {word}: vqa-prep sets that option. Leave it out.")
+            if word.startswith("-"):
+                options.append([word])
+            elif options and len(options[-1]) == 1 and "=" not in options[-1][0]:
+                options[-1].append(word)
+            else:
+                raise UsageError(f"--sbatch {word}: write sbatch's options, such as --time=60.")
+        return options
+
+    def _sbatch(self, options: Sequence[list[str]]) -> list[str]:
+        return ["sbatch", "--parsable", f"--chdir={self.logs}", *(w for o in options for w in o)]
+
+    def _script(self, name: str, directives: Sequence[str], extra: str) -> str:
+        # Users' text appears only shell-quoted, and below the last line that sbatch reads.
+        ours = [f"--job-name={name}", *directives, "--requeue", "--open-mode=append"]
+        command = shlex.join([sys.executable, "-m", "vqa_prep", *self.arguments])
+        beam = f" -- {shlex.join(self.beam)}" if self.beam else ""
+        lines = ["#!/bin/sh", *(f"#SBATCH {directive}" for directive in ours), "set -e"]
+        lines += [f"cd {shlex.quote(str(Path.cwd()))}", f"exec {command} {extra}{beam}", ""]
+        return "\n".join(lines)
+
+
+def require_sbatch() -> None:
+    if shutil.which("sbatch") is None:
+        raise VqaPrepError(
+            "--slurm needs sbatch, which is not on the PATH. Run this on the cluster's login "
+            "node, or see the scripts with --dry-run."
+        )
+
+
+def submit(command: Sequence[str], script: str) -> str:
+    """Return the new job's id."""
+    done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise VqaPrepError(
+            f"Slurm refused the job: {' '.join(done.stderr.split())}\n"
+            "Give your cluster's options with --sbatch, or use --device cpu if it has no GPUs."
+        )
+    return done.stdout.split()[-1].partition(";")[0]
