@@ -122,7 +122,7 @@ def test_several_answers_in_one_cell(write, cell, separator, expected):
         ("a.png,Why?,yes\n", "has no column 'question'"),
         ("image,question,Question\na,b,c\n", "2 columns called 'question'"),
         ('image,question\na,"Why?\nb,How?\n', "line 2: unexpected end of data"),
-        ('image,question\na,"Why?\nb,How?\nc,Is it 5"\n', "line 2: a quoted cell runs over"),
+        ('image,question\na.png,"Why?\nb.png,Is it 5"\n', "line 2: a quoted cell runs over"),
         ("image,question\n", "holds no questions"),
         (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "is a workbook"),
     ],
@@ -147,6 +147,23 @@ def test_bad_rows_are_set_aside_and_the_rest_keep_their_ids(write):
         (1, "it has no image"),
         (2, "it has no question"),
     ]
+
+
+def test_a_stray_comma_is_told_from_padding(write):
+    text = "question,answer\nA?,no{0}\nRed, or blue?,\nC?,no{0}\n"
+    assert [record.id for record in read(write("qa.csv", text.format(""))).set_aside] == [1]
+    assert len(rows(write("qa.csv", text.format(",")))) == 3
+
+
+def test_a_cell_may_hold_paragraphs(write):
+    answer = "First, this.\nSecond, that, too.\nLast, so."
+    path = write("qa.csv", table([["question", "answer"], ["Why?", answer]]))
+    assert rows(path)[0]["answers"] == [answer]
+
+
+def test_a_row_set_aside_names_its_split(write):
+    result = read(write("qa.csv", "question,split\nA?,train\n,Évaluation\n"))
+    assert [record.split for record in result.set_aside] == ["evaluation"]
 
 
 def test_a_broken_json_line_costs_only_itself(write):

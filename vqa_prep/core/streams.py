@@ -57,10 +57,10 @@ class Source:
     @contextmanager
     def text(self, newline: str | None = None) -> Iterator[IO[str]]:
         with self.binary() as stream:
-            encoding = json.detect_encoding(stream.read(4))
+            marked = json.detect_encoding(stream.read(4))
             stream.seek(0)
             # A byte-order mark is certain, so it outranks the setting.
-            encoding = self.encoding if self.encoding and encoding == "utf-8" else encoding
+            encoding = self.encoding if self.encoding and marked == "utf-8" else marked
             try:
                 yield io.TextIOWrapper(stream, encoding, newline=newline)
             except UnicodeDecodeError as error:

@@ -1,19 +1,26 @@
 """Download a zip once, resuming whatever an earlier try left."""
 
 import os
+import re
 import time
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import progress, say
 
 TIMEOUT_SECONDS = 30
 RETRIES = 3  # in a row that bring nothing new
 PAUSE_SECONDS = 1
 _BLOCK = 1 << 16
+
+
+def check_mirror(url: str, name: str) -> None:
+    """Refuse a password too, since the address appears in messages and in the manifest."""
+    if not re.fullmatch(r"https?://[^/@]+(/.*)?", url):
+        raise UsageError(f"{name} must be an http or https URL; keep any password in ~/.netrc.")
 
 
 def download_zip(url: str, target: Path) -> bool:

@@ -14,8 +14,9 @@ from vqa_prep.core.records import Id, SetAside
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.rows import Row, as_id, check
+from vqa_prep.datasets.splits import split_name
 
-BATCH_ROWS = 8192
+BATCH_ROWS = 512  # more would keep Python's garbage collector busy
 
 ID_COLUMNS = ("question_id", "image_id")
 _TYPES = {
@@ -63,7 +64,8 @@ def _usable(
             check(row, max_length)
         except BadRecord as error:
             reason = f"record {number}: {error}"
-            set_aside.append(SetAside("question", _id_if_any(row), reason, source.name))
+            split = split_name(row.get("split"))
+            set_aside.append(SetAside("question", _id_if_any(row), reason, source.name, split))
         else:
             yield row
 

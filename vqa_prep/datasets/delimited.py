@@ -1,6 +1,8 @@
 """Read CSV and TSV as spreadsheets save them: any usual delimiter, a title above, empty rows."""
 
 import csv
+import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +17,7 @@ from vqa_prep.datasets.settings import InputSettings
 SEARCH_LINES = 100  # how far down the header may lie
 
 _DELIMITERS = ",\t;|"
+_SIGN_OF_A_ROW = re.compile(r"\.(?:jpe?g|png|tiff?|bmp|webp)[,\t;|]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,6 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
             header = Header(number, delimiter, names, len(known.intersection(map(fold, names))))
             if names and (best is None or _rank(header) > _rank(best)):
                 best = header
-        if best and best.known > 1:
-            break
     return best
 
 
@@ -57,11 +58,14 @@ def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreada
     """Yield the rows under the header. Every cell stays text."""
     names = header.names
     width = max(position for position, name in enumerate(names, 1) if name)
+    # Some programs end every row with empty cells. In a single row they mean a stray delimiter.
+    lengths = [len(cells) for _, cells in islice(_rows(source, header), SEARCH_LINES) if any(cells)]
+    most_cells = max(len(names), statistics.median_low(lengths or [0]))
     for line, cells in _rows(source, header):
         cells = [cell.strip() for cell in cells]
         if not any(cells) or cells == names:  # joined files repeat their header
             continue
-        if any(cells[width:]):
+        if any(cells[width:]) or len(cells) > most_cells:
             yield Unreadable(
                 f"line {line} has {len(cells)} cells, but the header has {width}; "
                 f"put quotes round a cell that holds {header.delimiter!r}"
@@ -80,7 +84,7 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
     line = header.line + 1
     try:
         for cells in reader:
-            _reject_swallowed_rows(cells, header)
+            _reject_swallowed_rows(cells)
             yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
@@ -102,17 +106,14 @@ def _is_quoted(source: Source, header: Header) -> bool:
     """Spreadsheets quote a TSV's cells as CSV; scripts write a quote as any other character."""
     try:
         for cells in _reader(islice(source.lines(), header.line, None), header):
-            _reject_swallowed_rows(cells, header)
+            _reject_swallowed_rows(cells)
     except csv.Error:
         return False
     return True
 
 
-def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
+def _reject_swallowed_rows(cells: list[str]) -> None:
     """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
-    between = len(header.names) - 1
     for cell in cells:
-        if "\n" in cell and between:
-            inner = cell.split("\n")[1:-1]
-            if inner and all(line.count(header.delimiter) >= between for line in inner):
-                raise csv.Error("a quoted cell runs over what look like whole rows")
+        if "\n" in cell and _SIGN_OF_A_ROW.search(cell.partition("\n")[2]):
+            raise csv.Error("a quoted cell runs over what look like other rows")

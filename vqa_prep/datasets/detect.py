@@ -57,7 +57,7 @@ def _recognise(source: Source, settings: InputSettings) -> str:
     if not head.strip() and len(head) < _HEAD:
         raise VqaPrepError(f"{location} is empty.")
     if "\0" in head:
-        raise VqaPrepError(f"{location} is not a text file. Give JSON, CSV, TSV or Parquet.")
+        raise VqaPrepError(f"{location} holds NUL bytes. Give text (JSON, CSV, TSV) or Parquet.")
     suffix = source.name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix == "conllu" or conllu.recognises(head):
         return "conllu"

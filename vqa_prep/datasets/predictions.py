@@ -49,7 +49,7 @@ def read_predictions(location: str, encoding: str | None = None) -> Predictions:
 def _records(source: Source) -> Iterator[Any]:
     with source.text() as stream:
         start = stream.read(1 << 16).lstrip()[:1]
-    if start == "[":
+    if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
     elif start == "{":
         yield from _from_objects(source)

@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +36,18 @@ def guess_split(location: str) -> str:
     return "train"
 
 
+def split_name(value: object) -> str | None:
+    """Return a cell of a split column as a name that suits a file, or None if it cannot be one."""
+    if not isinstance(value, str):
+        return None
+    letters = (c for c in unicodedata.normalize("NFKD", value) if not unicodedata.combining(c))
+    name = re.sub(r"[\W_]+", "_", "".join(letters).lower()).strip("_")
+    if name == "training":  # without `train`, the vocabularies would see the other splits too
+        return "train"
+    is_reserved = name == "all"  # by Hugging Face's datasets
+    return name if re.fullmatch("[a-z0-9_]{1,60}", name) and not is_reserved else None
+
+
 def divide(table: pa.Table, settings: InputSettings, default_split: str) -> dict[str, pa.Table]:
     """Return each split's rows, in input order.
 
@@ -59,7 +72,13 @@ def divide(table: pa.Table, settings: InputSettings, default_split: str) -> dict
 def _by_column(table: pa.Table) -> dict[str, pa.Table]:
     spellings: dict[str, list[str]] = {}
     for value in table["split"].unique().to_pylist():
-        spellings.setdefault(_split_name(value), []).append(value)
+        name = split_name(value)
+        if name is None:
+            raise VqaPrepError(
+                f"The split column holds {value!r}. Name each row's split with up to 60 Latin "
+                "letters and digits, other than `all`, or ignore the column with --split-column ''."
+            )
+        spellings.setdefault(name, []).append(value)
     if len(spellings) > MAX_SPLITS:
         raise VqaPrepError(
             f"The split column has {len(spellings):,} values; the limit is {MAX_SPLITS}. "
@@ -69,17 +88,6 @@ def _by_column(table: pa.Table) -> dict[str, pa.Table]:
         name: table.filter(pc.is_in(table["split"], pa.array(values)))
         for name, values in spellings.items()
     }
-
-
-def _split_name(value: str | None) -> str:
-    name = re.sub(r"[\W_]+", "_", (value or "").lower()).strip("_")
-    if not re.fullmatch("[a-z0-9_]{1,64}", name):
-        raise VqaPrepError(
-            f"The split column holds {value!r}. Give every row a split of up to 64 letters (a to "
-            "z) and digits, or ignore the column with --split-column ''."
-        )
-    # The vocabularies come from `train`; without one they would see the other splits too.
-    return "train" if name == "training" else name
 
 
 def _hold_out(

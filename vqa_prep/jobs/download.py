@@ -7,7 +7,7 @@ from pathlib import Path
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import say
-from vqa_prep.core.transfer import download_zip
+from vqa_prep.core.transfer import check_mirror, download_zip
 
 _VQA = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
 _OKVQA = "https://okvqa.allenai.org/static/data"
@@ -64,16 +64,15 @@ def plan(
             f"download knows {', '.join(DATASETS)}, not {name!r}. "
             "Get other datasets from their own sites."
         )
-    if mirror is not None and not mirror.startswith(("http://", "https://")):
-        raise UsageError("--mirror must start with http:// or https://.")
-    base = mirror and files.absolute(mirror)  # refuses a password, which messages would show
+    if mirror is not None:
+        check_mirror(mirror, "--mirror")
     known = dict.fromkeys(archive.split for archive in DATASETS[name])
     wanted = [split.replace("-", "_").replace("test_dev", "test") for split in splits]
     for split in wanted:
         if split not in known:
             raise UsageError(f"{name} has no split {split!r}. Use: {', '.join(known)}.")
     return {
-        archive.name: f"{base or archive.host}/{archive.name}"
+        archive.name: f"{(mirror or archive.host).rstrip('/')}/{archive.name}"
         for archive in DATASETS[name]
         if archive.split in (wanted or known) and (images or not archive.images)
     }

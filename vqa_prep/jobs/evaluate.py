@@ -46,11 +46,12 @@ def evaluate(
     normalize: str | None = None,
 ) -> Evaluation:
     """`annotations` is an annotated file of any format, or a prepared folder."""
-    predicted = read_predictions(predictions, settings and settings.encoding)
+    settings = settings or InputSettings()
+    predicted = read_predictions(predictions, settings.encoding)
     if _is_prepared(annotations):
         references = _from_folder(annotations, split)
     else:
-        references = _from_file(annotations, settings or InputSettings(), split)
+        references = _from_file(annotations, settings, split)
     references = replace(references, rule=normalize or references.rule)
     table = references.table
     keys = _keys(table, predicted, annotations)
@@ -132,7 +133,7 @@ def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:
         return table["question_id"].cast(pa.string()).to_pylist()
     names = [name for name in ("image_name", "image_id") if name in table.column_names]
     choices = [table[name].cast(pa.string()).to_pylist() for name in names]
-    keys = max(choices, key=lambda keys: len(predicted.answers.keys() & keys), default=[])
+    keys: list[str] = max(choices or [[]], key=lambda ours: len(predicted.answers.keys() & ours))
     if len(set(keys)) < len(table):
         raise VqaPrepError(
             f"The predictions name only images, but {location} does not have exactly one question "

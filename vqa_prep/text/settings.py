@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import PATH_OR_NAME
+from vqa_prep.core.transfer import check_mirror
 
 MAX_LENGTH = 1024
 
@@ -23,3 +24,4 @@ class TokenSettings:
             raise UsageError(f"tokens.min_count is {self.min_count}, but must be at least 1.")
         if not self.glove:
             raise UsageError("tokens.glove is empty, but must be a name, a file or none.")
+        check_mirror(self.mirror, "tokens.mirror")

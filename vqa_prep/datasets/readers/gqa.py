@@ -6,7 +6,7 @@ from vqa_prep.datasets.rows import Row, one_answer
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return "imageid" in record and "question_id" in record and "question" in record
+    return record.keys() >= {"imageid", "question_id", "question"} and "answers" not in record
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

@@ -1,0 +1,40 @@
+"""`download`: a dataset's official files."""
+
+import shlex
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vqa_prep.core.progress import format_bytes, say
+
+
+def register(app: typer.Typer) -> None:
+    app.command(epilog="Example: vqa-prep download vqa2 -o data --splits train,val")(download)
+
+
+def download(
+    name: Annotated[str, Argument(metavar="NAME", help="vqa2, vqa1 or okvqa.")],
+    root: Annotated[str, Option("-o", "--output", metavar="ROOT", help="The folder to fill.")],
+    splits: Annotated[str, Option(metavar="A,B", help="Only these splits.")] = "",
+    no_images: Annotated[bool, Option("--no-images", help="Only questions and answers.")] = False,
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Fetch every file from this folder instead.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the URLs.")] = False,
+) -> None:
+    """Fetch a dataset's official zips, which `prepare` reads as they are. Rerun it to resume."""
+    from vqa_prep.jobs import download as job
+
+    chosen = splits.replace(",", " ").split()
+    urls = job.plan(name, chosen, images=not no_images, mirror=mirror)
+    if dry_run:
+        print("\n".join(urls.values()))
+        return
+    paths = job.download(urls, root)
+    print("\n".join(map(str, paths)))
+    command = ["vqa-prep", "prepare", name, "--data", root, "-o", "out"]
+    command += ["--splits", ",".join(chosen)] if chosen else []
+    command += ["--stages", "tokens,layouts,answers"] if no_images else []
+    size = format_bytes(sum(path.stat().st_size for path in paths))
+    say(f"{size} in all. Next: {shlex.join(command)}")

@@ -1,0 +1,64 @@
+"""`evaluate`: the official score of a file of predictions."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from vqa_prep.cli import options
+from vqa_prep.cli.running import Reading, with_option_groups
+from vqa_prep.core.settings import build, parse_assignments
+
+if TYPE_CHECKING:
+    from vqa_prep.jobs.evaluate import Evaluation
+
+
+def register(app: typer.Typer) -> None:
+    example = "Example: vqa-prep evaluate predictions.json v2_mscoco_val2014_annotations.json"
+    app.command(epilog=example)(with_option_groups(evaluate))
+
+
+def evaluate(
+    predictions: Annotated[
+        str, Argument(metavar="PREDICTIONS", help="A JSON list of question_id and answer.")
+    ],
+    annotations: Annotated[
+        str, Argument(metavar="ANNOTATIONS", help="A file with answers, or a prepared folder.")
+    ],
+    reading: Reading,
+    as_json: options.Json = False,
+    normalize: Annotated[
+        str | None, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
+    ] = None,
+    changes: options.Set = None,
+) -> None:
+    """Score predictions by the dataset's own metric, overall and by type."""
+    from vqa_prep.answers.settings import AnswerSettings
+    from vqa_prep.datasets.settings import InputSettings
+    from vqa_prep.jobs import evaluate as job
+
+    typed = {k.removeprefix("input."): v for k, v in parse_assignments(changes or []).items()}
+    settings = build(InputSettings, reading.values() | typed, "input")
+    rule = build(AnswerSettings, {"normalize": normalize}).normalize
+    result = job.evaluate(predictions, annotations, settings, reading.split, rule)
+    print(json.dumps(asdict(result), indent=2) if as_json else _describe(result))
+
+
+def _describe(result: Evaluation) -> str:
+    unscored = f"; {result.unscored:,} more are not scored" if result.unscored else ""
+    lines = [
+        f"{result.metric[0].upper()}{result.metric[1:]}: {result.overall:.2f}",
+        f"Questions: {result.questions:,}{unscored}. Answer rule: {result.normalize}.",
+    ]
+    tables = {"By answer type": result.per_answer_type}
+    if result.per_question_type != result.per_answer_type:
+        tables["By question type"] = result.per_question_type
+    for title, scores in tables.items():
+        if scores:
+            width = max(map(len, scores))
+            lines += ["", title, *(f"  {k:<{width}}  {v:6.2f}" for k, v in scores.items())]
+    return "\n".join(lines)
