@@ -1,4 +1,4 @@
-"""Read hengyuan's and BAN's HDF5 features, fixed or adaptive, with the pickled index beside them."""
+"""Read hengyuan's and BAN's HDF5 features, fixed or adaptive, and their pickled index."""
 
 import pickle
 from collections.abc import Iterator
@@ -38,7 +38,8 @@ def hdf5_rows(stream: IO[bytes], location: str) -> Iterator[Row]:
         total = len(features if spans is None else spans)
         for key, row in sorted(_read_index(location, total).items(), key=lambda item: item[1]):
             where = row if spans is None else slice(*map(int, spans[row]))
-            yield Row(key, f"row {row}", partial(_decode, features, boxes, spatial, where))
+            decode = partial(_decode, features, boxes, spatial, where)
+            yield Row(key, location, f"row {row}", file.id.get_filesize() // total, decode)
 
 
 def _dataset(file: h5py.File, name: str, location: str) -> h5py.Dataset:

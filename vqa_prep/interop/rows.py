@@ -17,7 +17,9 @@ class Row:
     """One image of a feature file, not decoded yet, so that a finished one is cheap to skip."""
 
     key: Id | None  # the id or name that the file gives; None if even that is unreadable
-    place: str  # such as "line 7", for messages
+    source: str  # the file's location
+    place: str  # such as "line 7"
+    size: int  # its share of the source's bytes, for progress
     decode: Callable[[], Regions]  # raises BadRecord
 
 

@@ -56,7 +56,7 @@ def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Itera
                 "so this is not a feature TSV."
             )
         fields = _split(line.removeprefix(codecs.BOM_UTF8) if number == 1 else line)
-        if not fields:
+        if not fields or (len(fields) > 1 and fields[-1] == b"features"):  # empty, or a header
             continue
         if not confirmed and (found := _layout_of(fields)):
             if layout and found != layout:
@@ -66,7 +66,7 @@ def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Itera
                 )
             columns, confirmed = LAYOUTS[found], True
         key = _key(fields[0], columns)
-        yield Row(key, f"line {number}", partial(_decode, key, fields, columns))
+        yield Row(key, source, f"line {number}", len(line), partial(_decode, key, fields, columns))
 
 
 def tsv_line(key: Id, regions: Regions, columns: tuple[str, ...]) -> bytes:

@@ -1,0 +1,103 @@
+"""`import` and `export`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vqa_prep.cli import options
+from vqa_prep.cli.summary import print_manifest, print_set_aside, printable
+from vqa_prep.core.progress import format_bytes
+from vqa_prep.interop.formats import ExportFormat, ExportOptions, ImportFormat
+
+_FILES_SHOWN = 20
+
+
+def register(app: typer.Typer) -> None:
+    example = "Example: vqa-prep import anderson-tsv trainval_36.zip -o features"
+    app.command("import", epilog=example)(import_)
+    app.command(epilog="Example: vqa-prep export ban out -o ban-vqa/data")(export)
+
+
+def import_(
+    format: Annotated[ImportFormat, Argument(metavar="FORMAT", help="The files' format.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A feature file, a folder of them, or a zip of TSVs.")
+    ],
+    output: options.Output,
+    labels: Annotated[
+        str | None,
+        Option(metavar="DIR", help="Holds objects_vocab.txt and attributes_vocab.txt."),
+    ] = None,
+    shard_size: options.ShardSize = None,
+) -> None:
+    """Bring published region features into a folder, bit for bit."""
+    from dataclasses import replace
+
+    from vqa_prep.jobs.importing import import_features
+
+    result = import_features(format, source, output, labels=labels, shard_size=shard_size)
+    print_manifest(result.manifest)
+    done = f"Added {result.added:,} images to" if result.added else "No new images for"
+    print(f"\n{done} {output}.")
+    if result.repeats:
+        print(f"Skipped {result.repeats:,} exact repeats of earlier rows.")
+    if result.set_aside:
+        print_set_aside(replace(result.manifest, set_aside=result.set_aside))
+        raise typer.Exit(1)
+
+
+def export(
+    format: Annotated[ExportFormat, Argument(metavar="FORMAT", help="The trainer, or format.")],
+    folder: options.PreparedFolder,
+    output: Annotated[
+        str,
+        Option(
+            "-o",
+            "--output",
+            metavar="TARGET",
+            help="The trainer's data folder; for anderson-tsv and lxmert, also one FILE.tsv.",
+        ),
+    ],
+    splits: Annotated[
+        str, Option(metavar="A,B=C", help="Only these splits; B=C writes B under the name C.")
+    ] = "",
+    any_width: Annotated[
+        bool, Option("--any-width", help="Allow features whose width is not 2048.")
+    ] = False,
+    adaptive: Annotated[
+        bool | None, Option("--adaptive/--fixed", help="ban: the layout; by default, what fits.")
+    ] = None,
+    minival: Annotated[
+        str | None, Option(metavar="FILE", help="lxmert: take minival's images from its own file.")
+    ] = None,
+    shard_size: Annotated[
+        int | None, Option(metavar="N", min=1, help="webdataset: images in a tar file.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that no export wrote.")
+    ] = False,
+) -> None:
+    """Write the features and text files that another trainer loads."""
+    from vqa_prep.interop.exporting import export_folder
+
+    chosen = tuple(name.strip() for name in splits.split(",") if name.strip())
+    settings = ExportOptions(chosen, any_width, adaptive, minival, shard_size)
+    result = export_folder(format, folder, output, settings, overwrite=overwrite)
+    counts = {"images": result.images, "questions": result.questions}
+    what = " and ".join(f"{count:,} {unit}" for unit, count in counts.items() if count)
+    print(f"Exported {what} to {result.root} ({format_bytes(result.bytes)}):")
+    for line in _listing(result.names):
+        print(f"  {printable(line)}")
+
+
+def _listing(names: list[str]) -> list[str]:
+    """List the files, but only count those of a folder that has many."""
+    folders: dict[str, list[str]] = {}
+    for name in sorted(names):
+        folders.setdefault(name.rpartition("/")[0], []).append(name)
+    lines = []
+    for folder, held in folders.items():
+        many = len(held) > _FILES_SHOWN
+        lines += [f"{folder or '.'}/ ({len(held):,} files)"] if many else held
+    return lines

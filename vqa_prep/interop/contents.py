@@ -1,0 +1,198 @@
+"""A prepared folder as an export sees it: splits of questions, and images with unique numbers."""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import Location
+from vqa_prep.core.image_names import stem
+from vqa_prep.core.progress import say
+from vqa_prep.core.records import Id, Regions
+from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import ANSWERS, read_manifest
+from vqa_prep.store.reader import read_batches
+from vqa_prep.store.region_files import read_index
+from vqa_prep.store.region_reader import RegionReader
+
+COCO_NAMES = {"train": "train2014", "val": "val2014", "test": "test2015"}
+COCO_NAMES["test_dev"] = "test-dev2015"
+_SYNONYMS = {"valid": "val", "validation": "val", "dev": "val", "testdev": "test_dev"}
+_KEYS = ("question_id", "image_id", "question", "region_file", "region_row")
+
+
+@dataclass(eq=False, slots=True)
+class Image:
+    id: Id  # the dataset's
+    name: str
+    count: int = 0  # of regions
+    file: str = ""  # empty in a folder without regions
+    row: int = 0
+    number: int = 0  # the id in the export
+    key: str = ""  # the name in the export, for trainers that go by names
+
+
+@dataclass
+class Split:
+    name: str  # in the export
+    source: str | None  # in the folder; None if the folder has no questions
+    images: list[Image] = field(default_factory=list)  # in the folder's order
+    rows: int = 0
+    answered: bool = False
+    start: int | None = None  # the first question's new id; None keeps the dataset's ids
+
+    @property
+    def coco_name(self) -> str:
+        return COCO_NAMES.get(self.name, self.name)
+
+
+class Contents:
+    """Ids are settled over all splits, so that exporting them one by one gives the same ids."""
+
+    def __init__(self, location: Location, chosen: Sequence[str], id_limit: int) -> None:
+        self.folder = Folder(location)
+        self.manifest = read_manifest(self.folder)
+        self.on_read: Callable[[int], None] = lambda count: None
+        self.width = 0
+        self.object_names: list[str] | None = None
+        self._reader = RegionReader(self.folder)
+        self._images: dict[tuple[str, int] | Id, Image] = {}
+        self._read_indexes()
+        self.has_regions = bool(self._images)
+        self.columns = self._read_columns()
+        splits = self._scan_splits(id_limit) or self._group_images()
+        self.images = list(self._images.values())
+        numbers = distinct_numbers([image.id for image in self.images], id_limit)
+        for image, number in zip(self.images, numbers, strict=True):
+            image.number = number
+        self.splits = _choose(splits, chosen, self.folder)
+        if chosen:
+            wanted = {image for split in self.splits for image in split.images}
+            self.images = [image for image in self.images if image in wanted]
+
+    def read(self, image: Image) -> Regions:
+        arrays = self._reader.read(image.file, image.row)
+        width, height = arrays.pop("image_size").tolist()
+        self.on_read(1)
+        return Regions(width, height, **arrays)
+
+    def object_ids(self, image: Image) -> list[int]:
+        return self._reader.read(image.file, image.row)["object_ids"].tolist()
+
+    def questions(self, split: Split, *columns: str) -> Iterator[dict[str, Any]]:
+        """Yield rows with `columns` where the folder has them, `image`, and `number`."""
+        rows = self._rows(split.source, columns) if split.source else ()
+        for position, row in enumerate(row for row in rows if row["image"]):
+            row["number"] = (
+                int(row["question_id"]) if split.start is None else split.start + position
+            )
+            if row.get("scores"):  # float32's 0.30000001192 is 0.3
+                row["scores"] = [round(score, 7) for score in row["scores"]]
+            yield row
+
+    def answers(self) -> list[str] | None:
+        return self.folder.read_json(ANSWERS) if self.manifest.has(ANSWERS) else None
+
+    def stem(self, image: Image) -> str:
+        """An image's name without folder and extension. LXMERT's own ids are that already."""
+        imported = self.manifest.stages.get("regions", {}).get("identity", {}).get("imported")
+        return image.name if imported == "lxmert-tsv" else stem(image.name)
+
+    def name_images(self, safe: Callable[[str], str]) -> None:
+        """Give each image its own `key`, from its stem as `safe` rewrites it."""
+        images = list(self._images.values())
+        stems = [safe(self.stem(image)) or "image" for image in images]
+        for image, key in zip(
+            images, distinct_names(stems, [i.number for i in images]), strict=True
+        ):
+            image.key = key
+
+    def _read_indexes(self) -> None:
+        for entry in self.manifest.region_files():
+            index = read_index(self.folder.location(entry.path))
+            self.width, self.object_names = index.feature_size or self.width, index.object_names
+            images = zip(index.image_ids, index.image_names, np.diff(index.offsets), strict=True)
+            for row, (image_id, name, count) in enumerate(images):
+                self._images[entry.path, row] = Image(image_id, name, int(count), entry.path, row)
+
+    def _read_columns(self) -> list[str]:
+        for split in self.manifest.splits:
+            for batch in read_batches(self.folder, self.manifest, split):
+                return batch.schema.names
+        return []
+
+    def _rows(self, split: str, columns: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+        wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
+        for batch in read_batches(self.folder, self.manifest, split, wanted):
+            for row in batch.to_pylist():
+                row["image"] = self._image_of(row, split)
+                yield row
+
+    def _image_of(self, row: dict[str, Any], split: str) -> Image | None:
+        if self.has_regions:
+            return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
+        if (image_id := row.get("image_id")) is not None and image_id not in self._images:
+            # The features come from elsewhere, and published ones go by COCO's names.
+            coco = COCO_NAMES.get(split.removesuffix("_dev")) if type(image_id) is int else None
+            name = f"COCO_{coco}_{image_id:012d}" if coco else str(image_id)
+            self._images[image_id] = Image(image_id, name)
+        return None if image_id is None else self._images[image_id]
+
+    def _scan_splits(self, id_limit: int) -> list[Split]:
+        splits, identities = [], {}
+        for name, about in self.manifest.splits.items():
+            ids, hashes, used = array("q"), array("q"), set()
+            for row in self._rows(name):
+                if image := row["image"]:
+                    number = as_number(row["question_id"], id_limit)
+                    ids.append(-1 if number is None else number)
+                    hashes.append(hash((id(image), row.get("question"))))
+                    if image not in used and row.get("image_id") is not None:
+                        image.id = row["image_id"]
+                    used.add(image)
+            if left := about["rows"] - len(ids):
+                lack = "regions" if self.has_regions else "image id"
+                say(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
+            if ids:
+                identities[name] = np.array(ids), np.array(hashes)
+                images = [image for image in self._images.values() if image in used]
+                answered = bool(about.get("answers", {}).get("answered"))
+                splits.append(Split(name, name, images, len(ids), answered))
+        for split, start in zip(splits, question_starts(identities).values(), strict=True):
+            split.start = start
+        return splits
+
+    def _group_images(self) -> list[Split]:
+        """Without questions, only a COCO name tells an image's split."""
+        splits: dict[str, Split] = {}
+        for image in self._images.values():
+            match = re.match(r"COCO_(train|val|test)\d{4}_", stem(image.name))
+            name = match[1] if match else "train"
+            splits.setdefault(name, Split(name, None)).images.append(image)
+        if not splits:
+            raise VqaPrepError(
+                f"{self.folder} has neither regions nor questions with image ids, so a trainer "
+                "could not use it. Prepare it with its images."
+            )
+        return list(splits.values())
+
+
+def _choose(splits: list[Split], chosen: Sequence[str], folder: Folder) -> list[Split]:
+    known = {split.name: split for split in splits}
+    names: dict[str, Split] = {}
+    for choice in chosen or known:
+        source, _, name = choice.partition("=")
+        if source not in known:
+            raise UsageError(f"{folder} has no split {source!r}. Its splits: {', '.join(known)}.")
+        if not name:
+            name = _SYNONYMS.get(source, source)
+            name = source if name in known or name in names else name
+        if not re.fullmatch(r"[a-z0-9_]+", name) or name in names:
+            raise UsageError(f"--splits {choice}: each split needs its own name of a-z, 0-9 and _.")
+        names[name] = Split(**vars(known[source]) | {"name": name})
+    return list(names.values())

@@ -1,0 +1,138 @@
+"""`vqa-prep export`: a prepared folder as the files that another trainer loads."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vqa_prep import __version__
+from vqa_prep.core import files
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.progress import progress, say
+from vqa_prep.interop.contents import COCO_NAMES, Contents
+from vqa_prep.interop.encoding import json_lines_file
+from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.target import Output, Target
+from vqa_prep.interop.trainers import anderson, ban, lxmert, mmf, openvqa, oscar, webdataset
+
+_Plan = Callable[[Contents, ExportOptions], list[Output]]
+
+_PLANS: dict[str, _Plan] = {
+    "anderson-tsv": anderson.plan,
+    "lxmert": lxmert.plan,
+    "ban": ban.plan,
+    "openvqa": openvqa.plan,
+    "mmf": mmf.plan,
+    "oscar": oscar.plan,
+    "webdataset": webdataset.plan,
+}
+_ONE_TSV = {"anderson-tsv": anderson.one_file, "lxmert": lxmert.one_file}
+_OPTION_OWNERS = {"adaptive": "ban", "minival": "lxmert", "shard_size": "webdataset"}
+# MMF keeps ids in int32. The limit leaves room above it for the ids that we have to make.
+_ID_LIMITS = {"mmf": 2_000_000_000}
+
+
+@dataclass(frozen=True)
+class Exported:
+    root: Path
+    names: list[str]
+    bytes: int
+    images: int
+    questions: int
+
+
+def export_folder(
+    format: str,
+    folder: files.Location,
+    target: files.Location,
+    options: ExportOptions | None = None,
+    *,
+    overwrite: bool = False,
+) -> Exported:
+    """Write into the folder `target` or, for the TSV formats, into one file named *.tsv."""
+    options = options or ExportOptions()
+    root = _check_usage(format, folder, target, options)
+    contents = Contents(folder, options.splits, _ID_LIMITS.get(format, 10**18))
+    one_file = format in _ONE_TSV and root.suffix == ".tsv" and not root.is_dir()
+    if one_file:
+        outputs = [_ONE_TSV[format](contents, options, root.name)]
+        if any(str(i.id) != str(i.key or i.number) != contents.stem(i) for i in contents.images):
+            outputs.append(replace(_image_ids(contents), name=f"{root.stem}.image_ids.jsonl"))
+        root = root.parent
+    else:
+        outputs = _PLANS[format](contents, options)
+        if format != "webdataset":
+            outputs += _id_tables(contents, with_questions=format != "anderson-tsv")
+            _report_odd_splits(contents, format)
+
+    hashes = [entry.sha256 for entry in contents.manifest.files]
+    place = Target(root, format, files.fingerprint(__version__, hashes, asdict(options)))
+    written = place.check(outputs, overwrite)
+    pending = place.pending(written)
+    total = sum(output.images for output in written)
+    done = total - sum(output.images for output in pending)
+    with progress("export", total, "images", done) as contents.on_read:
+        place.stage(pending)
+    size = place.publish(written)
+    if not one_file:
+        place.report_leftovers(outputs)
+    with_text = not one_file and format != "anderson-tsv"
+    images = {image for split in contents.splits for image in split.images}
+    return Exported(
+        root,
+        [output.name for output in written],
+        size,
+        len(images if with_text else contents.images) if contents.has_regions else 0,
+        sum(split.rows for split in contents.splits) if with_text else 0,
+    )
+
+
+def _check_usage(
+    format: str, folder: files.Location, target: files.Location, options: ExportOptions
+) -> Path:
+    for option, owner in _OPTION_OWNERS.items():
+        if getattr(options, option) is not None and format != owner:
+            raise UsageError(f"--{option.replace('_', '-')} is for {owner}, not for {format}.")
+    if files.is_url(location := files.absolute(target)):
+        raise UsageError(f"-o {target}: trainers read local files, so give a local path.")
+    root = Path(location)
+    if location == files.absolute(folder):
+        raise UsageError("-o is the prepared folder itself. Give the export a folder of its own.")
+    if root.is_file() and not (format in _ONE_TSV and root.suffix == ".tsv"):
+        raise UsageError(f"-o {target} is a file, but {format} writes a folder.")
+    return root
+
+
+def _image_ids(contents: Contents) -> Output:
+    def records() -> Iterator[dict[str, Any]]:
+        for image in contents.images:
+            key = {"exported_name": image.key} if image.key else {}
+            yield {"exported_id": image.number, **key, "image_id": image.id, "name": image.name}
+
+    return json_lines_file("image_ids.jsonl", records)
+
+
+def _id_tables(contents: Contents, with_questions: bool) -> list[Output]:
+    outputs = [_image_ids(contents)]
+    if changed := sum(str(image.id) != str(image.number) for image in contents.images):
+        say(f"Note: {changed:,} images needed a new integer id; image_ids.jsonl maps them back.")
+    renumbered = [split for split in contents.splits if split.start is not None and with_questions]
+    for split in renumbered:
+        name = f"question_ids_{split.name}.jsonl"
+        say(f"Note: the questions of {split.name} needed new integer ids; {name} maps them back.")
+
+        def records(split: Any = split) -> Iterator[dict[str, Any]]:
+            for row in contents.questions(split):
+                yield {"exported_id": row["number"], "question_id": row["question_id"]}
+
+        outputs.append(json_lines_file(name, records))
+    return outputs
+
+
+def _report_odd_splits(contents: Contents, format: str) -> None:
+    for split in contents.splits:
+        if split.name not in COCO_NAMES and format != "anderson-tsv":
+            say(
+                f"Note: {format} knows the splits train, val and test. To load {split.name} as "
+                f"one of them, export it with --splits {split.source}=val, for example."
+            )

@@ -1,0 +1,72 @@
+"""Ids and names for trainers, which want one integer or plain name across all splits."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from vqa_prep.core.records import Id
+
+
+def as_number(value: Id | None, limit: int) -> int | None:
+    """Return an id as an integer below `limit`, if it is written as one."""
+    text = str(value)
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) and int(text) < limit else None
+
+
+def distinct_numbers(ids: Sequence[Id], limit: int) -> list[int]:
+    """Keep each id that is an integer and not taken by an earlier one. Count on for the rest."""
+    wanted = [as_number(value, limit) for value in ids]
+    owners: dict[int | None, int] = {}
+    for position, number in enumerate(wanted):
+        owners.setdefault(number, position)
+    owners.pop(None, None)
+    fresh = itertools.count(max((number or 0 for number in owners), default=0) + 1)
+    return [
+        number if number is not None and owners[number] == position else next(fresh)
+        for position, number in enumerate(wanted)
+    ]
+
+
+def distinct_names(names: Sequence[str], numbers: Sequence[int]) -> list[str]:
+    """Append its number to a name that is taken, also on a disk that ignores case."""
+    reserved = {name.casefold() for name in names}
+    taken: set[str] = set()
+    result = []
+    for name, number in zip(names, numbers, strict=True):
+        if name.casefold() in taken:
+            while name.casefold() in reserved:
+                name = f"{name}_{number}"
+        taken.add(name.casefold())
+        reserved.add(name.casefold())
+        result.append(name)
+    return result
+
+
+def question_starts(
+    splits: dict[str, tuple[np.ndarray, np.ndarray]],
+) -> dict[str, int | None]:
+    """Return None for a split that keeps its question ids, or else its first new number.
+
+    Each split gives its ids (-1 where not an integer) and a hash of each question with its image.
+    Splits may share an id for the same question, as VQA's test and test-dev do.
+    """
+    kept: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    # Training ids matter least: predictions on the others go back to the dataset's annotations.
+    for name in sorted(splits, key=lambda name: name == "train"):
+        ids, hashes = splits[name]
+        usable = ids.min(initial=0) >= 0 and len(np.unique(ids)) == len(ids)
+        if usable and not any(_clash(ids, hashes, *other) for other in kept.values()):
+            kept[name] = ids, hashes
+    start = max((int(ids.max(initial=0)) for ids, _ in kept.values()), default=0) + 1
+    starts: dict[str, int | None] = {}
+    for name, (ids, _) in splits.items():
+        starts[name] = None if name in kept else start
+        start += 0 if name in kept else len(ids)
+    return starts
+
+
+def _clash(ids: np.ndarray, hashes: np.ndarray, others: np.ndarray, theirs: np.ndarray) -> bool:
+    _, here, there = np.intersect1d(ids, others, assume_unique=True, return_indices=True)
+    return bool((hashes[here] != theirs[there]).any())

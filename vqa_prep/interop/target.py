@@ -1,0 +1,115 @@
+"""Put an export's files into a folder that may also hold other people's.
+
+Everything is written in a hidden folder first, where a rerun finds what a killed job finished.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.progress import say
+
+RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format and stamps
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    name: str
+    write: Callable[[Path], object]
+    images: int = 0  # that `write` reads, for progress
+    filler: bool = False  # an empty stand-in, which never replaces a real file
+
+
+class Target:
+    def __init__(self, root: Path, format: str, fingerprint: str) -> None:
+        self._root, self._format = root, format
+        self._prefix = f"{RECORD}.{format}."
+        self._staging = root / f"{self._prefix}{fingerprint}"
+        try:
+            self._record = json.loads((root / RECORD).read_bytes())
+        except (FileNotFoundError, ValueError):
+            self._record = {}
+
+    def check(self, outputs: Sequence[Output], overwrite: bool) -> list[Output]:
+        """Return the outputs to write, or refuse before any work if one would cover a file."""
+        outputs = [o for o in outputs if not (o.filler and os.path.lexists(self._root / o.name))]
+        if folders := [o.name for o in outputs if (self._root / o.name).is_dir()]:
+            raise VqaPrepError(f"{self._root / folders[0]} is a folder, but must become a file.")
+        foreign = [] if overwrite else [o.name for o in outputs if self._is_foreign(o.name)]
+        if foreign:
+            more = f" (and {len(foreign) - 1:,} more)" if len(foreign) > 1 else ""
+            raise VqaPrepError(
+                f"{self._root / foreign[0]}{more} exists, and is not as an export left it. "
+                "Give -o another place, or replace it with --overwrite."
+            )
+        return outputs
+
+    def pending(self, outputs: Sequence[Output]) -> list[Output]:
+        return [output for output in outputs if not (self._staging / output.name).exists()]
+
+    def stage(self, outputs: Sequence[Output]) -> None:
+        for other in self._root.glob(f"{self._prefix}*"):
+            if other != self._staging:
+                shutil.rmtree(other)
+        for torn in self._staging.rglob(".*.tmp"):
+            torn.unlink()
+        for output in outputs:
+            if output.images != 1:
+                self._stage(output)
+        # Files of one image spend their time in zlib and fsync, which run beside each other.
+        singles = [output for output in outputs if output.images == 1]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for start in range(0, len(singles), 256):
+                list(pool.map(self._stage, singles[start : start + 256]))
+
+    def publish(self, outputs: Sequence[Output]) -> int:
+        """Move the staged files to their names, and return their size."""
+        names = dict.fromkeys(output.name for output in outputs)
+        for name in names:
+            # Both stamps count as ours, so a kill between two moves leaves nothing foreign.
+            ours = [] if self._is_foreign(name) else [self._stamp(self._root / name)]
+            self._record[name] = [self._format, self._stamp(self._staging / name), *ours]
+        with files.atomic_path(self._root / RECORD) as path:
+            path.write_text(json.dumps(self._record))
+        for name in names:
+            (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+            # Not a plain rename: a trainer's feature folder is often a link to another disk.
+            self._move(self._staging / name, self._root / name)
+        shutil.rmtree(self._staging)
+        return sum((self._root / name).stat().st_size for name in names)
+
+    def report_leftovers(self, outputs: Sequence[Output]) -> None:
+        names = {output.name for output in outputs}
+        earlier = [n for n, entry in self._record.items() if entry[0] == self._format]
+        if left := [n for n in earlier if n not in names and (self._root / n).exists()]:
+            say(f"Note: {len(left):,} files of an earlier export remain, such as {left[0]}.")
+
+    def _stage(self, output: Output) -> None:
+        with files.atomic_path(self._staging / output.name) as path:
+            output.write(path)
+
+    def _is_foreign(self, name: str) -> bool:
+        stamp = self._stamp(self._root / name)
+        return stamp is not None and stamp not in self._record.get(name, ())
+
+    @staticmethod
+    def _move(staged: Path, final: Path) -> None:
+        if staged.stat().st_dev == final.parent.stat().st_dev:
+            staged.replace(final)
+            return
+        with files.atomic_path(final) as path:
+            shutil.copy2(staged, path)
+
+    @staticmethod
+    def _stamp(path: Path) -> str | None:
+        if not os.path.lexists(path):
+            return None
+        status = path.lstat()
+        return f"{status.st_size}:{status.st_mtime_ns}"

@@ -1,0 +1,39 @@
+"""The TSV of peteanderson80/bottom-up-attention: features only, in the folder's order."""
+
+from collections.abc import Sequence
+
+from vqa_prep.interop.contents import Contents, Image
+from vqa_prep.interop.encoding import lines_file
+from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.target import Output
+from vqa_prep.interop.trainers.features import FIXED, require_regions
+from vqa_prep.interop.tsv import ANDERSON, tsv_line
+
+
+def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    require_regions(contents, "anderson-tsv")
+    tested, trained = set(), set()
+    for split in contents.splits:
+        (tested if split.name in ("test", "test_dev") else trained).update(split.images)
+    groups = {
+        "trainval": [i for i in contents.images if i in trained or i not in tested],
+        "test2015": [i for i in contents.images if i in tested],
+    }
+    # Converters of the _36 files copy each row into a fixed array, so the name is a promise.
+    fixed = f"_{FIXED}" if all(image.count == FIXED for image in contents.images) else ""
+    return [
+        _tsv(contents, images, f"{group}_resnet101_faster_rcnn_genome{fixed}.tsv")
+        for group, images in groups.items()
+        if images
+    ]
+
+
+def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
+    require_regions(contents, "anderson-tsv")
+    return _tsv(contents, contents.images, name)
+
+
+def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
+    return lines_file(
+        name, lambda: (tsv_line(i.number, contents.read(i), ANDERSON) for i in images), len(images)
+    )

@@ -1,0 +1,74 @@
+"""What trainers ask of region features, and the arrays that several of them load."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.progress import say
+from vqa_prep.core.records import Regions
+from vqa_prep.interop.contents import Contents, Image
+from vqa_prep.interop.formats import ExportOptions
+
+WIDTH = 2048
+FIXED = 36
+MOST = 100
+
+
+def require_regions(contents: Contents, trainer: str) -> None:
+    if not contents.has_regions:
+        raise VqaPrepError(
+            f"{contents.folder} has no regions, and {trainer} holds nothing else. "
+            "Prepare it with its images."
+        )
+
+
+def check_features(contents: Contents, options: ExportOptions, trainer: str, most: int) -> None:
+    """Refuse features that `trainer` would fail on, or silently cut."""
+    if not contents.has_regions:
+        say(f"Note: {contents.folder} has no regions, so only the text side is written.")
+        return
+    if contents.width != WIDTH and not options.any_width:
+        raise VqaPrepError(
+            f"{trainer} expects features of width {WIDTH}, and {contents.folder} has "
+            f"{contents.width}. Extract with the butd detector or, if you have set your model "
+            "to this width, add --any-width."
+        )
+    for image in contents.images:
+        if not 0 < image.count <= most:
+            raise VqaPrepError(
+                f"{trainer} takes 1 to {most} boxes an image, and {image.name} has {image.count}. "
+                f"Extract with --boxes {FIXED}, or export a format that takes more."
+            )
+
+
+def is_fixed(images: Sequence[Image]) -> bool:
+    """Is this a set of 36 boxes an image, where a few small images may have yielded fewer?"""
+    counts = [image.count for image in images]
+    return max(counts) == FIXED and 2 * counts.count(FIXED) >= len(counts)
+
+
+def report_padding(images: Sequence[Image]) -> None:
+    if short := [image for image in images if image.count < FIXED]:
+        say(
+            f"Note: {len(short):,} images, such as {short[0].name}, have fewer than {FIXED} "
+            "boxes. They are filled up with boxes and features of zeros."
+        )
+
+
+def padded(regions: Regions) -> Regions:
+    missing = FIXED - len(regions.boxes)
+    arrays = {
+        name: np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
+        for name, values in vars(regions).items()
+        if missing and isinstance(values, np.ndarray)
+    }
+    return replace(regions, **arrays)
+
+
+def spatial(regions: Regions) -> np.ndarray:
+    """Return float32 [K, 6]: x1, y1, x2, y2, width and height, as fractions of the image."""
+    size = np.array([regions.width, regions.height], np.float32)
+    corner, far = regions.boxes[:, :2], regions.boxes[:, 2:]
+    return np.hstack([corner / size, far / size, (far - corner) / size])

@@ -1,0 +1,124 @@
+"""airsplay/lxmert's `data` folder."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import open_binary
+from vqa_prep.core.progress import say
+from vqa_prep.core.records import Regions
+from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
+from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.target import Output
+from vqa_prep.interop.trainers import features
+from vqa_prep.interop.trainers.text import asked_splits
+from vqa_prep.interop.tsv import LXMERT, tsv_line
+from vqa_prep.store.region_files import LABEL_TYPES
+
+MINIVAL_ROWS = 5000  # for minival, the loader reads no further into val2014's file
+
+
+def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    _prepare(contents, options)
+    vocabulary, asked = contents.answers(), asked_splits(contents)
+    outputs = []
+    for split in contents.splits:
+        images, parts = split.images, {split.name: set(split.images)}
+        if split.name == "val":
+            minival = _minival(split, options.minival)
+            images = sorted(images, key=lambda image: image not in minival)
+            parts = {"valid": set(images), "minival": minival, "nominival": set(images) - minival}
+        if contents.has_regions:
+            outputs.append(_tsv(contents, images, f"mscoco_imgfeat/{split.coco_name}_obj36.tsv"))
+        for part, members in parts.items() if split in asked else ():
+            records = partial(_records, contents, split, members, vocabulary)
+            outputs.append(json_list_file(f"vqa/{part}.json", records))
+    if vocabulary is not None:
+        labels = {answer: label for label, answer in enumerate(vocabulary)}
+        outputs.append(json_file("vqa/trainval_ans2label.json", labels))
+        outputs.append(json_file("vqa/trainval_label2ans.json", vocabulary))
+    return outputs
+
+
+def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
+    features.require_regions(contents, "a TSV")
+    _prepare(contents, options)
+    return _tsv(contents, contents.images, name)
+
+
+def _prepare(contents: Contents, options: ExportOptions) -> None:
+    features.check_features(contents, options, "LXMERT", features.FIXED)
+    if contents.has_regions:
+        if not features.is_fixed(contents.images):
+            raise VqaPrepError(
+                f"LXMERT expects {features.FIXED} boxes an image, and most images of "
+                f"{contents.folder} have fewer. Extract with --boxes {features.FIXED}."
+            )
+        features.report_padding(contents.images)
+        if contents.read(contents.images[0]).object_ids is None:
+            say("Note: these regions have no labels, so LXMERT's label columns hold zeros.")
+    # The loader is Python's csv reader, to which quotes, tabs and line ends are syntax.
+    contents.name_images(lambda stem: re.sub(r'["\x00-\x1f]', "_", stem))
+
+
+def _minival(split: Split, listing: str | None) -> set[Image]:
+    if listing is None:
+        if len(split.images) > MINIVAL_ROWS:
+            say(
+                f"Note: minival is the first {MINIVAL_ROWS:,} images of val. LXMERT's published "
+                "weights were trained on all but their own: to match, give --minival."
+            )
+        return set(split.images[:MINIVAL_ROWS])
+    with open_binary(listing) as stream:
+        try:
+            keys = {record["img_id"] for record in json.load(stream)}
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise VqaPrepError(f"{listing} is not a JSON list of records with img_id.") from None
+    numbers = {str(key).rpartition("_")[2].lstrip("0") for key in keys}
+    chosen = {image for image in split.images if image.key in keys or str(image.id) in numbers}
+    if not 0 < len(chosen) <= MINIVAL_ROWS:
+        raise VqaPrepError(
+            f"{listing} names {len(chosen):,} images of val, but minival needs 1 to "
+            f"{MINIVAL_ROWS:,}."
+        )
+    return chosen
+
+
+def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
+    def lines() -> Iterator[bytes]:
+        for image in images:
+            yield tsv_line(image.key, _complete(contents.read(image)), LXMERT)
+
+    return lines_file(name, lines, len(images))
+
+
+def _complete(regions: Regions) -> Regions:
+    zeros = np.zeros(len(regions.boxes))
+    regions = replace(regions, **{k: zeros for k in LABEL_TYPES if getattr(regions, k) is None})
+    size = np.array([regions.width, regions.height] * 2, np.float32)
+    # The loader stops at a box more than 1e-5 outside its image. Others keep their exact bits.
+    outside = np.abs(regions.boxes / size - 0.5) > 0.5 + 9e-6
+    regions.boxes = np.where(outside, np.clip(regions.boxes, 0, size), regions.boxes)
+    return features.padded(regions)
+
+
+def _records(
+    contents: Contents, split: Split, images: set[Image], vocabulary: list[str] | None
+) -> Iterator[dict[str, Any]]:
+    types = ("answer_type", "question_type")
+    for row in contents.questions(split, "labels", "scores", *types):
+        if row["image"] not in images:
+            continue
+        record = {"question_id": row["number"], "img_id": row["image"].key, "sent": row["question"]}
+        if split.answered and vocabulary is not None:
+            scored = zip(row["labels"] or (), row["scores"] or (), strict=True)
+            record["label"] = {vocabulary[label]: score for label, score in scored}
+            record |= {name: row.get(name) or "other" for name in types}
+        yield record

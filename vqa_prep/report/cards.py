@@ -1,0 +1,51 @@
+"""The text of an example's card."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from vqa_prep.report import limits
+from vqa_prep.report.pictures import Picture
+from vqa_prep.report.trees import Tree, draw_tree
+
+_UNKNOWN_ID = 1
+_TOKENS, _ANSWERS = 48, 10
+
+
+@dataclass(frozen=True)
+class Card:
+    row: dict[str, Any]
+    picture: Picture | None
+    tokens: list[tuple[str, str]]  # each with its state: "", "unknown", "no-vector" or "cut"
+    tree: Tree | None
+    targets: list[tuple[str, float]]  # the best first
+    given: list[tuple[str, int]]  # raw answers and their votes
+
+    @property
+    def flags(self) -> list[str]:
+        """What the page's filter offers."""
+        flags = {state for _, state in self.tokens if state}
+        return sorted(flags | ({"no-target"} if self.row.get("labels") == [] else set()))
+
+
+def make_card(row: dict[str, Any], vocabulary: list[str], without_vector: set[str]) -> Card:
+    ids = row.get("token_ids") or []
+
+    def state(position: int, token: str) -> str:
+        if position >= len(ids):
+            return "cut"
+        if ids[position] == _UNKNOWN_ID:
+            return "unknown"
+        return "no-vector" if token in without_vector else ""
+
+    tokens = (row.get("tokens") or [])[:_TOKENS]
+    scored = zip(row.get("labels") or (), row.get("scores") or (), strict=True)
+    targets = sorted(((vocabulary[label], score) for label, score in scored), key=lambda t: -t[1])
+    return Card(
+        row,
+        row["picture"],
+        [(limits.clip(token, 30), state(i, token)) for i, token in enumerate(tokens)],
+        draw_tree(row.get("layout")),
+        targets[:_ANSWERS],
+        Counter(row.get("answers") or ()).most_common(_ANSWERS),
+    )

@@ -1,0 +1,128 @@
+"""`vqa-prep report`: one HTML file that needs nothing beside it."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from vqa_prep import __version__
+from vqa_prep.core import files
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.progress import format_bytes
+from vqa_prep.report import charts, limits
+from vqa_prep.report.cards import make_card
+from vqa_prep.report.findings import Finding, find
+from vqa_prep.report.pictures import FRAME, LEADING, add_pictures
+from vqa_prep.report.survey import survey_folder
+from vqa_prep.report.trees import NODE_HEIGHT
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import ANSWERS, Manifest, read_manifest
+
+NAME = "report.html"
+_MARK = b'<meta name="generator" content="vqa-prep'
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    bytes: int
+    findings: list[Finding]
+
+
+def write_report(
+    folder: files.Location,
+    target: files.Location | None = None,
+    *,
+    images: files.Location | None = None,
+    examples: int = limits.EXAMPLES,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Written:
+    """Write the page to `target`; by default into the folder, or here if that is a URL."""
+    prepared = Folder(folder)
+    manifest = read_manifest(prepared)
+    path = _choose_path(prepared, target, overwrite)
+    context = _gather(
+        prepared, manifest, files.absolute(images) if images else None, examples, seed
+    )
+    content = _render(context).encode(errors="replace")
+    with files.atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+    return Written(path, len(content), context["findings"])
+
+
+def _choose_path(folder: Folder, target: files.Location | None, overwrite: bool) -> Path:
+    location = files.absolute(target or (folder.root if folder.is_local else "."))
+    if files.is_url(location):
+        raise UsageError(f"-o {target}: give a local file, which a browser can open.")
+    path = Path(location) / NAME if Path(location).is_dir() else Path(location)
+    if path.exists() and not overwrite:
+        with path.open("rb") as stream:
+            if _MARK not in stream.read(1000):
+                raise VqaPrepError(
+                    f"{path} exists and is not a report. Give -o another name, or add --overwrite."
+                )
+    return path
+
+
+def _gather(
+    folder: Folder, manifest: Manifest, images: str | None, examples: int, seed: int
+) -> dict[str, Any]:
+    survey = survey_folder(folder, manifest, examples, seed)
+    pictures, unreachable = add_pictures(folder, manifest, survey.examples, images)
+    vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
+    missing = {word for word, _ in manifest.stages.get("tokens", {}).get("missing_words", ())}
+    # Reasons differ in their ids and names; their wording tells the kinds apart.
+    reasons = Counter(re.sub(r"\S*[\d/]\S*|\S+\.\w\S*", "…", r.reason) for r in manifest.set_aside)
+    return {
+        "name": folder.root.rpartition("/")[2],
+        "root": folder.root,
+        "manifest": manifest,
+        "splits": dict(list(manifest.splits.items())[: limits.SPLITS]),
+        "questions": sum(split["rows"] for split in manifest.splits.values()),
+        "survey": survey,
+        "vocabulary": vocabulary,
+        "pictures": pictures,
+        "unreachable": unreachable,
+        "cards": [make_card(row, vocabulary, missing) for row in survey.examples],
+        "findings": find(manifest, survey, pictures, vocabulary),
+        "reasons": reasons.most_common(8),
+    }
+
+
+def _render(context: dict[str, Any]) -> str:
+    assets = resources.files("vqa_prep.report")
+    script = assets.joinpath("search.js").read_text("utf-8")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vqa_prep.report", ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "clip": limits.clip,
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "size": format_bytes,
+    }
+    environment.globals |= {
+        "histogram": charts.histogram,
+        "median": charts.median,
+        "limits": limits,
+        "FRAME": FRAME,
+        "LEADING": LEADING,
+        "NODE_HEIGHT": NODE_HEIGHT,
+    }
+    return environment.get_template("page.html").render(
+        context,
+        version=__version__,
+        style=assets.joinpath("style.css").read_text("utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,115 @@
+"""Find the photographs behind the examples, and shrink them to fit the page's budget."""
+
+import base64
+import hashlib
+import io
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from PIL import Image
+
+from vqa_prep.core.decode import decode_image
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.image_names import ImageFinder
+from vqa_prep.core.images import ImageSource, open_images
+from vqa_prep.core.records import Id
+from vqa_prep.report import limits
+
+_LONG_SIDE = 560
+
+
+@dataclass(frozen=True)
+class Photo:
+    url: str = ""  # a data: URL, or empty
+    size: tuple[int, int] = (4, 3)
+    problem: str = ""
+
+
+class Photos:
+    """Safe to call from threads."""
+
+    def __init__(self, given: str | None, count: int) -> None:
+        self._given = given
+        self._most_bytes = limits.PHOTO_BYTES // max(count, 1)
+        self._deadline = time.monotonic() + limits.PHOTO_SECONDS
+        self._lock = threading.Lock()
+        self._sources: dict[str, ImageSource | None] = {}
+        self._finder: ImageFinder | None = None
+        if given:  # a wrong --images is an error, where a recorded place may simply be gone
+            self._sources[given] = open_images(given)
+
+    @property
+    def unreachable(self) -> list[str]:
+        return [location for location, source in self._sources.items() if source is None]
+
+    def close(self) -> None:
+        for source in filter(None, self._sources.values()):
+            source.close()
+
+    def load(self, places: list[str], name: str | None, image_id: Id, sha256: str) -> Photo:
+        """Look in `places`, or with --images there alone."""
+        if time.monotonic() > self._deadline:
+            return Photo(problem="Photograph left out: reading the others took too long.")
+        try:
+            copies = [self._search(name, image_id)] if self._given else self._read(places, name)
+            if not copies:
+                return Photo(problem="Photograph not reachable." if places else "")
+            same = [data for data in copies if hashlib.sha256(data).hexdigest() == sha256]
+            image = Image.fromarray(decode_image((same or copies)[0]))
+        except BadRecord as error:
+            return Photo(problem=f"No photograph: {error}.")
+        changed = "This file is not the one that the regions came from." * bool(sha256 and not same)
+        size = image.size
+        return Photo(_data_url(image, self._most_bytes), size, changed)
+
+    def _read(self, places: list[str], name: str | None) -> list[bytes]:
+        copies = []
+        for source in filter(None, map(self._open, places if name else [])):
+            with suppress(VqaPrepError, OSError, ValueError, IndexError):
+                copies.append(source.read(name or ""))
+        return copies
+
+    def _open(self, location: str) -> ImageSource | None:
+        with self._lock:
+            if location not in self._sources:
+                try:
+                    self._sources[location] = open_images(location)
+                except (VqaPrepError, OSError):
+                    self._sources[location] = None
+            return self._sources[location]
+
+    def _search(self, name: str | None, image_id: Id) -> bytes:
+        """Imported features know only an id or a stem, so this needs the source's listing."""
+        given = self._given or ""
+        if copies := self._read([given], name):
+            return copies[0]
+        source = self._sources[given]
+        assert source is not None
+        with self._lock:
+            self._finder = self._finder or ImageFinder(source.stamps(), given)
+            try:
+                found = self._finder.by_id(name or image_id)
+            except BadRecord:
+                found = self._finder.by_id(image_id)
+        return source.read(found)
+
+
+def _data_url(image: Image.Image, most_bytes: int) -> str:
+    if max(image.size) <= 96:  # SHAPES: JPEG would smear 30 pixels, and the page enlarges them
+        kind, data = "png", _encode(image, "PNG")
+    else:
+        kind, side = "jpeg", _LONG_SIDE
+        while True:
+            image.thumbnail((side, side))
+            if len(data := _encode(image, "JPEG")) <= most_bytes:
+                break
+            side = max(image.size) * 3 // 4
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _encode(image: Image.Image, format: str) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, quality=78)
+    return buffer.getvalue()

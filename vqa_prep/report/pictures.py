@@ -1,0 +1,133 @@
+"""An example's picture: its photograph, and its boxes in the page's own coordinates."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from vqa_prep.core.records import Id
+from vqa_prep.report import limits
+from vqa_prep.report.photos import Photo, Photos
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.region_files import RegionIndex, read_index
+from vqa_prep.store.region_reader import RegionReader
+
+FRAME = (400, 300)  # every picture is fitted into this, so that labels have one size
+LEADING = 6  # boxes that are drawn in colour
+_LETTER, _TAG_HEIGHT = 6.3, 16
+
+
+@dataclass
+class Box:
+    rect: tuple[float, ...]  # x, y, width, height
+    label: str
+    score: float | None
+    tag: tuple[float, ...] | None = None  # where its label is drawn
+
+
+@dataclass
+class Picture:
+    number: int
+    name: str | None
+    image_id: Id
+    places: list[str]  # where its photograph may be
+    sha256: str = ""
+    size: tuple[int, int] | None = None
+    regions: int = 0
+    boxes: list[Box] = field(default_factory=list)  # the best first
+    faults: set[str] = field(default_factory=set)  # "blank" features, boxes "outside"
+    photo: Photo = field(default_factory=Photo)
+
+    @property
+    def rect(self) -> tuple[float, ...]:
+        width, height = self.size or self.photo.size
+        scale = min(FRAME[0] / width, FRAME[1] / height)
+        width, height = round(width * scale), round(height * scale)
+        return (FRAME[0] - width) / 2, (FRAME[1] - height) / 2, width, height
+
+
+def add_pictures(
+    folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None
+) -> tuple[list[Picture], list[str]]:
+    """Set each example's `picture`. Return the distinct pictures, and the unreachable places."""
+    reader, index_of = RegionReader(folder), lru_cache(1)(read_index)
+    pictures: dict[tuple[Any, Any], Picture] = {}
+    for example in sorted(examples, key=lambda row: row.get("region_file") or ""):
+        file, row = example.get("region_file"), example.get("region_row", 0)
+        key = (file, row) if file else (example.get("split"), example.get("image_id"))
+        if key not in pictures and file:
+            index = index_of(folder.location(file))
+            picture = pictures[key] = Picture(
+                len(pictures),
+                index.image_names[row],
+                index.image_ids[row],
+                _places(manifest, example.get("split")),
+                index.image_sha256[row],
+            )
+            _add_boxes(picture, reader.read(file, row), index)
+        elif key not in pictures and images and key[1] is not None:
+            pictures[key] = Picture(len(pictures), None, key[1], [])
+        example["picture"] = pictures.get(key)
+
+    found = list(pictures.values())
+    with closing(Photos(images, len(found))) as photos, ThreadPoolExecutor(4) as pool:
+        loaded = pool.map(lambda p: photos.load(p.places, p.name, p.image_id, p.sha256), found)
+        for picture, photo in zip(found, loaded, strict=True):
+            picture.photo = photo
+    return found, photos.unreachable
+
+
+def _places(manifest: Manifest, split: str | None) -> list[str]:
+    own = manifest.splits.get(split or "", {}).get("sources", {}).get("images")
+    return [own["location"]] if own else manifest.image_sources[: limits.SPLITS]
+
+
+def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], index: RegionIndex) -> None:
+    corners, scores = arrays["boxes"].astype(float), arrays.get("object_scores")
+    width, height = picture.size = tuple(arrays["image_size"].tolist())
+    picture.regions = len(corners)
+    if not arrays["features"].any():
+        picture.faults.add("blank")
+    if (corners < -1).any() or (corners > np.array([width, height] * 2) + 1).any():
+        picture.faults.add("outside")
+    left, top, shown_width, shown_height = picture.rect
+    corners = corners * ([shown_width / width, shown_height / height] * 2) + [left, top] * 2
+    order = range(len(corners)) if scores is None else np.argsort(-scores, kind="stable")
+    for i in order[: limits.BOXES]:
+        x1, y1, x2, y2 = corners[i].tolist()
+        rect = tuple(round(value, 1) for value in (x1, y1, max(x2 - x1, 0), max(y2 - y1, 0)))
+        score = None if scores is None else float(scores[i])
+        picture.boxes.append(Box(rect, _label(arrays, i, index), score))
+    _place_tags(picture.boxes)
+
+
+def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
+    if "object_ids" not in arrays:
+        return ""
+
+    def name(kind: str, names: list[str] | None) -> str:
+        number = int(arrays[f"{kind}_ids"][i])
+        return names[number] if names and 0 <= number < len(names) else f"{kind} {number}"
+
+    words = [name("object", index.object_names)]
+    if index.attribute_names and "attribute_ids" in arrays and arrays["attribute_scores"][i] > 0.2:
+        words.insert(0, name("attribute", index.attribute_names))
+    return limits.clip(" ".join(words), 28)
+
+
+def _place_tags(boxes: list[Box]) -> None:
+    """Put each leading box's label in its top corner, or lower where another label is there."""
+    placed: list[tuple[float, ...]] = []
+    for box in boxes[:LEADING]:
+        width = round(len(box.label) * _LETTER + 10, 1)
+        x, y = max(min(box.rect[0], FRAME[0] - width), 0), max(box.rect[1], 0)
+        y = min(y, FRAME[1] - _TAG_HEIGHT)
+        while any(x < a + w and a < x + width and abs(y - b) < h for a, b, w, h in placed):
+            y += _TAG_HEIGHT / 4
+        if box.label and y <= FRAME[1] - _TAG_HEIGHT:
+            box.tag = (x, y, width, _TAG_HEIGHT)
+            placed.append(box.tag)

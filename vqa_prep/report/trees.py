@@ -1,0 +1,63 @@
+"""Place a layout's modules for drawing: the answer at the top, the image's attention below."""
+
+from dataclasses import dataclass, field
+
+from vqa_prep.core.query import Layout, QueryError, parse_layout
+from vqa_prep.report import limits
+
+NODE_HEIGHT = 34
+_LEVEL, _GAP, _LETTER = 50, 10, 7.4
+
+
+@dataclass(frozen=True)
+class Node:
+    type: str
+    name: str
+    x: float  # of its centre
+    y: float  # of its top
+    width: float
+
+
+@dataclass
+class Tree:
+    width: float = 0
+    height: float = 0
+    nodes: list[Node] = field(default_factory=list)
+    edges: list[tuple[Node, Node]] = field(default_factory=list)
+
+
+def draw_tree(text: str | None) -> Tree | None:
+    """Return None for a layout that is better shown as text."""
+    try:
+        layout = parse_layout(text or "")
+    except QueryError:
+        return None
+    if sum(1 for _ in layout.walk()) > limits.TREE_NODES:
+        return None
+    tree = Tree(width=_span(layout))
+    _place(layout, 0, 0, tree)
+    tree.height = max(node.y for node in tree.nodes) + NODE_HEIGHT
+    return tree
+
+
+def _name(layout: Layout) -> str:
+    return limits.clip(layout.name, 24)
+
+
+def _width(layout: Layout) -> float:
+    return round(max(len(_name(layout)), 0.8 * len(layout.type)) * _LETTER + 20)
+
+
+def _span(layout: Layout) -> float:
+    return max(_width(layout) + _GAP, sum(map(_span, layout.children)))
+
+
+def _place(layout: Layout, left: float, depth: int, tree: Tree) -> Node:
+    span, spans = _span(layout), [_span(child) for child in layout.children]
+    node = Node(layout.type, _name(layout), left + span / 2, depth * _LEVEL, _width(layout))
+    tree.nodes.append(node)
+    left += (span - sum(spans)) / 2
+    for child, width in zip(layout.children, spans, strict=True):
+        tree.edges.append((node, _place(child, left, depth + 1, tree)))
+        left += width
+    return node
