@@ -1,0 +1,1 @@
+"""Parsers: each turns questions into the one tree type."""

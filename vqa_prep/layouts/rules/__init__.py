@@ -1,0 +1,1 @@
+"""Rules: from a dependency tree to a query."""

@@ -1,0 +1,246 @@
+"""The kinds of question. Each finds the root of the query and the concepts below it."""
+
+from dataclasses import dataclass, field
+
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.rules.concepts import Clause, Concept, describe, is_clause, read_clause
+from vqa_prep.layouts.rules.filler import SUBJECTS, is_the_picture
+from vqa_prep.layouts.rules.opening import Opening
+from vqa_prep.layouts.tree import Word
+
+_DETERMINING = ("det", "poss", "amod", "nummod", "advmod", "compound", "nmod", "predet")
+
+
+@dataclass(slots=True)
+class Reading:
+    """A question as a root and what it asks about."""
+
+    root: str
+    asked: list[Concept]  # the rest of the wh-phrase: which "animal"
+    subject: list[Concept]
+    predicate: list[Concept]
+    context: list[Concept] = field(default_factory=list)  # statements around the question
+    negated: bool = False  # the yes/no answer is swapped
+    is_attribute: bool = False
+
+
+def read_question(words: list[Word], opening: Opening) -> Reading:
+    head, statements = _split_off_statement(words, opening)
+    words, position = words[opening.start :], opening.word - opening.start
+    if opening.form == "wh":
+        reading = _wh_question(words, position, head)
+    elif opening.form == "yes/no" or (opening.form == "statement" and _is_claim(words, head)):
+        reading = _choice(words, head) or _yes_no(head)
+    else:
+        reading = _fragment(words, position, head)
+    reading.context = [concept for word in statements for concept in describe(word)]
+    return reading
+
+
+def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, list[Word]]:
+    """ "The man is skiing, what is he wearing?": return the question's head, and the rest."""
+    head = root = words[opening.word].root()
+    if not opening.start:
+        return head, []
+    first, statements = words[opening.start].index, []
+    if root.index < first:
+        head = words[opening.word]
+        while head.head and head.head.index >= first:
+            head = head.head
+        head.detach()
+        statements.append(root)
+    for child in [child for child in head.children if child.index < first]:
+        child.detach()
+        statements.append(child)
+    return head, statements
+
+
+def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
+    wh, following = words[position], words[position + 1 :]
+    root, phrase = "who" if wh.text == "whom" else wh.text, _wh_phrase(wh, following)
+    attribute = None
+    if wh.text == "how" and following and following[0].text in ("many", "come"):
+        root = "count" if following[0].text == "many" else "why"
+        following[0].spent = True
+    elif wh.text in ("what", "which"):
+        attribute = _attribute_after(following) or _attribute_as_subject(wh)
+        if not attribute and _spend_number_of(following):
+            root = "count"
+    is_made_of = _spend_made_of(head, phrase, attribute)
+    if attribute:
+        root = _spend_attribute(attribute)
+    elif is_made_of:
+        root = "material"
+
+    asked = []
+    if phrase is not head and head not in phrase.children and phrase.head:
+        _lift_out(phrase)
+        asked = describe(phrase)
+    reading = _reading(root, head, asked)
+    reading.is_attribute = bool(attribute) or is_made_of
+    if attribute and not (asked or reading.subject or reading.predicate or _has_pointer(head)):
+        # "What shape is shown?" looks for a shape, where "what shape is this?" describes a thing.
+        return Reading(wh.text, [Concept(root, "thing")], [], [])
+    return reading
+
+
+def _wh_phrase(wh: Word, following: list[Word]) -> Word:
+    """Return the head of "which red car" or "how many dogs", or else the wh-word."""
+    phrase = wh
+    while (
+        phrase.dep in _DETERMINING
+        and phrase.head in following
+        and phrase.head
+        and not is_clause(phrase.head)
+        and wh.text not in ("where", "when", "why")
+    ):
+        phrase = phrase.head
+    return phrase
+
+
+def _lift_out(phrase: Word) -> None:
+    """Take the wh-phrase out of its clause. "In which room" then needs no "in"."""
+    above = phrase.head
+    phrase.detach()
+    if above and above.dep == "prep" and above.text in lexicon.WEAK_PREPOSITIONS:
+        is_stranded = above.index > phrase.index and above.head and above.head.lemma == "be"
+        above.spent = not is_stranded  # but "what is the cat on" asks with it
+
+
+def _attribute_after(following: list[Word]) -> Word | None:
+    """ "What color is", "what two colors are", "what kind of"."""
+    for word in following[:3]:
+        if _is_attribute(word):
+            return word
+        if word.tag not in ("CD", "JJ"):
+            break
+    return None
+
+
+def _attribute_as_subject(wh: Word) -> Word | None:
+    """ "What is the color of X", "what is X's color"."""
+    if wh.head and wh.head.lemma == "be":
+        for noun in wh.head.children:
+            if noun.dep in ("nsubj", "attr") and _is_attribute(noun):
+                has_bearer = any(c.text == "of" or c.dep == "poss" for c in noun.children)
+                # "The red shape" is a thing; "the shape of the table" is an attribute.
+                return noun if has_bearer or noun.lemma not in ("shape", "model") else None
+    return None
+
+
+def _is_attribute(word: Word) -> bool:
+    name = lexicon.SPELLINGS.get(word.lemma, word.lemma)
+    return name in lexicon.ATTRIBUTES and not word.tag.startswith("VB")
+
+
+def _spend_attribute(noun: Word) -> str:
+    """Return the root that an attribute noun gives; "make and model" gives one for both."""
+    nouns = [noun, *(c for c in noun.children if c.dep == "conj" and _is_attribute(c))]
+    for word in nouns:
+        word.spent = True
+    return "-and-".join(lexicon.SPELLINGS.get(word.lemma, word.lemma) for word in nouns)
+
+
+def _spend_number_of(following: list[Word]) -> bool:
+    """ "What (is the) number of dogs" counts them; "the number of the bus" does not."""
+    words = [word for word in following[:7] if word.text not in ("is", "'s", "the", "total")]
+    if [word.text for word in words[:2]] != ["number", "of"]:
+        return False
+    counted = words[1].child("pobj")
+    if not counted or counted.tag != "NNS" or counted.child("det"):
+        return False
+    words[0].spent = True
+    return True
+
+
+def _spend_made_of(verb: Word, phrase: Word, attribute: Word | None) -> bool:
+    """ "What (material) is X made (out) of"."""
+    if verb.text != "made" or not (attribute or phrase.text == "what"):
+        return False
+    for child in verb.children:
+        if child.text in ("of", "from", "out-of") and child.children in ([], [phrase]):
+            verb.spent = child.spent = True
+            return True
+    return False
+
+
+def _has_pointer(head: Word) -> bool:
+    return any(
+        child.tag in ("PRP", "DT") and child.text not in ("you", "we", "i")
+        for child in head.children
+    ) or any(is_the_picture(child) and head.lemma == "be" for child in head.children)
+
+
+def _clause(head: Word) -> Clause:
+    return read_clause(head) if is_clause(head) else Clause(describe(head), [], False)
+
+
+def _reading(root: str, head: Word, asked: list[Concept]) -> Reading:
+    clause = _clause(head)
+    if clause.negated and (negated := clause.predicate or clause.subject or asked):
+        negated[0].negated = True
+    return Reading(root, asked, clause.subject, clause.predicate)
+
+
+def _choice(words: list[Word], head: Word) -> Reading | None:
+    """ "Is it red or blue" wants one of the two. "Is there a cat or a dog" wants yes or no."""
+    texts = [word.text for word in words if not word.spent]
+    if "or" not in texts:
+        return None
+    before, after = texts[: texts.index("or")], texts[texts.index("or") + 1 :]
+    compares = not {"more", "fewer", "less"}.isdisjoint(before)
+    exists = "there" in before[:3] or "any" in before or "see" in before[:3] or "no" in before
+    if (exists and not compares) or "either" in before or after[:1] in (["more"], ["fewer"]):
+        return None
+    return _reading("which", head, [])
+
+
+def _yes_no(head: Word) -> Reading:
+    """A negation of the whole question swaps its answer; any other stays on its word."""
+    clause = _clause(head)
+    reading = Reading("is", [], clause.subject, clause.predicate)
+    if clause.negated and clause.predicate and _negation_follows_indefinite(head):
+        clause.predicate[0].negated = True  # "is anyone not smiling"
+    elif clause.negated:
+        reading.negated = True
+    else:
+        main = clause.subject[:1] + clause.predicate[:1]
+        objects = [c.target[0] for c in main if c.kind == "action" and c.target]
+        if denied := next((c for c in main + objects if c.negated), None):  # "is there no dog"
+            denied.negated, reading.negated = False, True
+    return reading
+
+
+def _negation_follows_indefinite(head: Word) -> bool:
+    subject = head.child(*SUBJECTS)
+    return (
+        subject is not None
+        and any(word.text in lexicon.INDEFINITE for word in (subject, *subject.children))
+        and any(c.text in lexicon.NEGATIONS and c.index > subject.index for c in head.children)
+    )
+
+
+def _is_claim(words: list[Word], head: Word) -> bool:
+    """A statement or fragment that wants a yes or a no: "the dog is brown?", "any cats?"."""
+    return not _fragment_attribute(words, head) and words[0].text != "number"
+
+
+def _fragment_attribute(words: list[Word], head: Word) -> Word | None:
+    nouns = [head, *(c for c in head.children if c.dep in ("dobj", "nsubj") and head.spent)]
+    if head.lemma == "be" and not head.child("attr", "acomp", "prep"):  # "the cat's color is?"
+        nouns += head.children
+    if len(words) > 1 and words[1].text == "of":
+        nouns.append(words[0])
+    return next((noun for noun in nouns if _is_attribute(noun) and not noun.spent), None)
+
+
+def _fragment(words: list[Word], position: int, head: Word) -> Reading:
+    """ "Color of the cat's eyes?", "number of dogs?", "tell me the brand", "name this animal"."""
+    attribute = _fragment_attribute(words, head)
+    root = _spend_attribute(attribute) if attribute else "what"
+    is_number_of = [word.text for word in words[:2]] == ["number", "of"]
+    if is_number_of or words[position].text == "count":
+        root, words[0].spent = "count", True
+    reading = _reading(root, head, [])
+    reading.is_attribute = attribute is not None
+    return reading

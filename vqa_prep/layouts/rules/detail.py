@@ -1,0 +1,132 @@
+"""Cut a question's concepts to the arguments of its query, at either detail."""
+
+from dataclasses import replace
+
+from vqa_prep.core.query import Query
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.rules.concepts import Concept
+from vqa_prep.layouts.rules.constructions import Reading
+
+# With an argument these would be roots, so the verb "count" takes another name.
+_RESERVED = {"count": "counting", "is": "be"}
+
+
+def full_arguments(reading: Reading) -> list[Query]:
+    """Every concept, nested."""
+    concepts = reading.asked + reading.subject + reading.predicate + reading.context
+    if not concepts:
+        return []
+    if reading.is_attribute:
+        return [_whole(concepts)]
+    if len(concepts) == 1 and not concepts[0].negated:
+        # Parsers disagree on whether "on the mat" hangs on the noun or on the copula.
+        concepts = [replace(concepts[0], links=[]), *concepts[0].links]
+    return [_whole([concept]) for concept in concepts]
+
+
+def _whole(concepts: list[Concept]) -> Query:
+    parts = [part for concept in concepts for part in _parts(concept)]
+    return parts[0] if len(parts) == 1 else Query("and", tuple(parts))
+
+
+def _parts(concept: Concept) -> list[Query]:
+    """Return the attentions whose intersection is the concept."""
+    if concept.kind == "group":
+        members = [_whole([member]) for member in concept.target]
+        parts = members if concept.name == "and" else [Query("or", tuple(members))]
+    else:
+        parts = [part for modifier in concept.modifiers for part in _parts(modifier)]
+        name = concept.name
+        parts.append(_apply(name, _whole(concept.target)) if concept.target else Query(name))
+        parts += [part for link in concept.links for part in _parts(link)]
+    if concept.negated:
+        return [Query("not", (parts[0] if len(parts) == 1 else Query("and", tuple(parts)),))]
+    return parts
+
+
+def _apply(name: str, argument: Query) -> Query:
+    return Query(_RESERVED.get(name, name), (argument,))
+
+
+def paper_arguments(reading: Reading) -> list[Query]:
+    """The heads of the phrases nearest the wh-word or copula, and every negation and choice."""
+    everything = reading.asked + reading.subject + reading.predicate
+    chosen = reading.asked[:1] + reading.subject[:1]
+    chosen += [concept for concept in reading.predicate if not _is_weak(concept)][:1]
+    if not chosen:  # "This is a can of soup. What flavor is it?"
+        everything = everything or reading.context
+        chosen = everything[:1]
+    if reading.is_attribute:
+        del chosen[1:]
+    kept: set[Concept] = set()
+    arguments = [_brief(concept, kept) for concept in chosen]
+    if len(chosen) == 1 and not reading.is_attribute:
+        second = _second_concept(chosen[0], everything, kept, reading.root)
+        if second:
+            arguments.insert(int(second not in chosen[0].modifiers), _brief(second, kept))
+    for concept in everything:
+        for part in concept.walk():
+            is_needed = part.negated or part.name in ("or", "without")
+            if is_needed and part not in kept:
+                arguments.append(_brief(part, kept))
+    return arguments
+
+
+def _second_concept(
+    first: Concept, everything: list[Concept], kept: set[Concept], root: str
+) -> Concept | None:
+    """A lone word is joined by what narrows it most: is(circle, next-to(square))."""
+    if first.kind == "action" and (first.target or root not in ("is", "count")):
+        return None  # what(stand), as published
+    if first.negated:
+        return None
+    links = [link for link in first.links if link.name != "of"] + everything
+    owners = [c for c in first.links if c.name == "of" and kept.isdisjoint(c.target)]
+    for concept in links + first.modifiers[::-1] + owners:
+        if concept not in kept and not _is_weak(concept) and concept.name != "different":
+            return concept
+    return None
+
+
+def _is_weak(concept: Concept) -> bool:
+    """Whether a word adds too little to earn a place: "different", "usually", a bare "have"."""
+    if concept.target or concept.links:
+        return False
+    return concept.name in lexicon.WEAK_WORDS
+
+
+def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
+    """One word, or one relation to one word."""
+    kept.add(concept)
+    if concept.kind == "group":
+        members = concept.target
+        if len({member.name for member in members}) == 1 and not members[0].target:
+            members = [(m.modifiers or m.links or [m])[-1] for m in members]  # "big or small" pool
+            kept.update(concept.target)
+        query = Query(concept.name, tuple(_brief(m, kept, with_object) for m in members))
+    elif stand_in := _stand_in(concept):
+        query = _brief(stand_in, kept, with_object)
+    elif concept.target and (with_object or concept.kind == "relation"):
+        query = _apply(concept.name, _brief(concept.target[0], kept, with_object=False))
+    else:
+        query = Query(concept.name)
+        if concept.modifiers and concept.modifiers[-1].bound:
+            query = Query("and", (_brief(concept.modifiers[-1], kept), query))
+    return Query("not", (query,)) if concept.negated else query
+
+
+def _stand_in(concept: Concept) -> Concept | None:
+    """Return the word that says more than this one does, if it is a vague one."""
+    name = concept.name
+    if concept.kind == "action":
+        if name in lexicon.INTRODUCING and concept.target and concept.target[0].kind == "action":
+            return concept.target[0]
+        return concept.links[0] if name == "have" and concept.links and not concept.target else None
+    if name in lexicon.PARTS or name in lexicon.VAGUE_NOUNS:
+        for link in concept.links:
+            if link.name == "of" and link.target and name != "shape":
+                return link.target[0]
+    if name in lexicon.VAGUE_NOUNS:
+        telling = concept.modifiers[::-1] + concept.links
+        return next((c for c in telling if not _is_weak(c) and c.kind != "number"), None)
+    return None

@@ -1,0 +1,79 @@
+"""Which words name nothing in the image. Whole words are tested, never their beginnings."""
+
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.tree import Word
+
+SUBJECTS = ("nsubj", "nsubjpass", "csubj", "csubjpass")
+
+
+def names_nothing(word: Word) -> bool:
+    if word.spent or word.text in lexicon.FUNCTION_WORDS or word.text in lexicon.FILLER:
+        return True
+    if word.tag.startswith("NN"):
+        return word.text == "none" or is_the_picture(word)
+    if word.tag.startswith("VB"):
+        return _is_auxiliary(word) or _is_light_verb(word)
+    if word.tag in lexicon.FUNCTION_TAGS:
+        return word.dep != "prep"
+    if word.text in ("most", "more", "right") and word.head:  # "most likely", "right now"
+        return word.head.text in lexicon.FILLER
+    if word.text == "about":  # "about to jump"
+        return word.child("xcomp") is not None
+    return word.dep == "mark" or word.text == "present"
+
+
+def is_the_picture(word: Word) -> bool:
+    """Whether the word is the image itself, and not a picture to be seen in it."""
+    if word.text not in lexicon.PICTURES or word.dep not in ("pobj", "nsubj", "nsubjpass"):
+        return False
+    if word.dep != "pobj" and word.head and word.head.child("expl"):
+        return False
+    if word.head and word.head.text == "of" and not word.children:  # "what kind of photo"
+        return word.head.head is None or word.head.head.lemma not in lexicon.ATTRIBUTES
+    return not any(
+        child.text in ("a", "an", "any", "which", "what", "on", "above", "behind")
+        or child.dep == "poss"
+        for child in word.children
+    )
+
+
+def _is_auxiliary(verb: Word) -> bool:
+    if verb.lemma == "be":
+        return True
+    if verb.lemma == "do" and verb.tag in ("VBZ", "VBP", "VBD") and verb.opens_clause:
+        return True
+    return verb.dep in ("aux", "auxpass") and verb.lemma in ("do", "have", "get", "'ve", "'d")
+
+
+def _is_light_verb(verb: Word) -> bool:
+    """A verb that links like a copula: "is shown", "looks happy", "do you see", "going to"."""
+    lemma = verb.lemma
+    if verb.tag == "VBN" and lemma in lexicon.SHOWING:
+        return True
+    if lemma in lexicon.SEEMING:
+        if lemma != "look" or verb.child("acomp", "oprd", "xcomp"):
+            return True
+        # "What does the sky look like?" has nothing else to ask with.
+        return any(c.text in ("like", "as") and c.children for c in verb.children) or any(
+            grandchild.dep == "mark" and grandchild.text in ("like", "as")
+            for child in verb.children
+            for grandchild in child.children
+        )
+    if verb.text in ("going", "supposed") and verb.child("xcomp"):
+        return True
+    if lemma not in lexicon.FRAMING and lemma not in lexicon.CONTAINING:
+        return False
+    subject = verb.child(*SUBJECTS)
+    if subject is None:
+        return False
+    if subject.text in ("you", "we", "i"):
+        return lemma in lexicon.FRAMING
+    return lemma in lexicon.CONTAINING and is_the_picture(subject) and _says_more(verb)
+
+
+def _says_more(verb: Word) -> bool:
+    """ "Where was this photo taken?" keeps its verb; "was it taken at night" need not."""
+    return verb.tag != "VBN" or any(
+        child.dep in ("advmod", "npadvmod") or (child.dep == "prep" and child.children)
+        for child in verb.children
+    )

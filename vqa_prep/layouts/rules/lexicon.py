@@ -1,0 +1,117 @@
+"""The closed classes of words that the rules know. Every other word is content."""
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+WH_WORDS = _words("what which who whom whose where when why how")
+BE = _words("be is are was were am been being 's 're 'm")
+AUXILIARIES = _words(
+    "is are was were am do does did has have had can ca could will wo would shall should may "
+    "might must"
+)
+NEGATIONS = _words("not n't nt never no neither")
+NEGATIVE_PRONOUNS = _words("nobody nothing none")
+INDEFINITE = _words("a an any some anyone anybody anything someone somebody something")
+
+FUNCTION_TAGS = _words("DT PDT PRP PRP$ WP WP$ WDT WRB EX MD TO POS CC UH")
+FUNCTION_WORDS = (
+    WH_WORDS
+    | BE
+    | NEGATIONS
+    | _words(
+        "the an this that these those there it its he she they them his her their him you your me "
+        "my we our itself himself herself themselves each any some all both either and or nor but "
+        "if whether than whatever"
+    )
+)
+
+# Words that change nothing about where to look.
+FILLER = _words(
+    "here please likely probably possibly maybe perhaps really very quite actually currently now "
+    "exactly approximately roughly also so just else visible such ever yet then clearly"
+)
+# Filler in "in the picture" and "does this image show"; content in "a picture on the wall".
+PICTURES = _words("picture photo photograph image pic scene shot snapshot")
+# As participles these only say that something is in the picture.
+SHOWING = _words("show picture see depict display feature locate represent situate call portray")
+# With the picture as their subject these do the same.
+CONTAINING = _words("show depict contain have include feature display take portray capture")
+# With "you" as their subject these only frame the question.
+FRAMING = _words("see think say believe suppose guess know tell call consider spot find")
+SEEMING = _words("seem appear look")
+
+# Nouns that name the kind of answer, and so the root: color(truck).
+ATTRIBUTES = _words(
+    "color type kind sort material brand shape size breed species pattern style flavor gender "
+    "make model name texture shade age height"
+)
+SPELLINGS = {
+    "colour": "color",
+    "flavour": "flavor",
+    "grey": "gray",
+    "centre": "center",
+    "specie": "species",
+}
+
+# In a brief query these give way to what describes them: "a red shape" is `red`.
+VAGUE_NOUNS = _words("thing object item shape one stuff something anything side")
+# These give way to the noun after "of": "a slice of pizza" is `pizza`.
+PARTS = PICTURES | _words(
+    "type kind sort piece slice pair group bunch lot set part side bit couple number amount most "
+    "many few several majority rest half pile stack row herd flock portion front back top bottom"
+)
+# These give way to the verb that they introduce: "trying to catch" is `catch`.
+INTRODUCING = _words("try want attempt begin start get have need able prepare")
+# Words that a brief query spends no place on.
+WEAK_WORDS = _words(
+    "various other total own many much more most only still today have usually typically "
+    "normally generally commonly often mostly already always even"
+)
+# Verbs whose object comes after a preposition: "made of wood", "looking at the camera".
+GOVERNED = {
+    "make": _words("of from out-of with"),
+    "use": _words("for as"),
+    "look": _words("at for"),
+    "point": _words("at to"),
+    "wait": _words("for"),
+    "listen": _words("to"),
+    "belong": _words("to"),
+    "dress": _words("for as in like"),
+    "cover": _words("in with by"),
+    "fill": _words("with"),
+    "come": _words("from"),
+    "go": _words("to"),
+}
+# Compounds that mean something else without their first word.
+IDIOMS = frozenset(
+    [
+        ("hot", "dog"),
+        ("teddy", "bear"),
+        ("ice", "cream"),
+        ("living", "room"),
+        ("dining", "room"),
+        ("stuffed", "animal"),
+        ("home", "plate"),
+        ("home", "run"),
+        ("toilet", "paper"),
+        ("remote", "control"),
+        ("fire", "engine"),
+    ]
+)
+
+# Prepositions that say nothing once their object has gone, as in "in the picture".
+WEAK_PREPOSITIONS = _words(
+    "in on at of to for with from by about as into onto like within during throughout per "
+    "according-to"
+)
+PAIRED_PREPOSITIONS = {
+    "to": _words("next close closest closer near nearest adjacent according due prior"),
+    "of": _words("out inside outside off ahead because instead behind"),
+    "from": _words("away across far apart aside"),
+    "than": _words("other rather"),
+    "with": _words("along"),
+    "between": _words("in"),
+}
+PLACES = _words("front back top bottom middle center centre side edge corner end")

@@ -1,0 +1,109 @@
+"""Find where the question starts and what sort it is, from its words more than its tree.
+
+Parsers err most on short questions, and the opening words are seldom in doubt.
+"""
+
+import re
+from dataclasses import dataclass
+
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.rules.filler import SUBJECTS
+from vqa_prep.layouts.tree import Word
+
+_REQUEST = re.compile(
+    r"(?:(?:can|could|would|will) (?:you|someone|anyone) )?(?:please )?"
+    r"(?:tell me|let me know)(?: please)?\b"
+    r"|(?:(?:can|could) you (?:please )?(?:tell|see|read|say|guess|identify|describe)|do you know"
+    r"|i (?:just )?(?:want|need|would like|'d like) to know|i wonder|i (?:am|'m|was) wondering)"
+    r"(?= (?:what|which|who|where|when|why|how|if|whether)\b)"
+    r"|(?:please )?(?:name|identify|describe|find|count)"
+    r"(?= (?:the|this|that|these|those|all|an?|one|two|three)\b)"
+)
+_LEAD_INS = frozenset(["and", "but", "so", "now", "also", "then", "please"])
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    form: str  # wh, yes/no, request ("tell me the color") or statement (also any fragment)
+    start: int = 0  # the position of the question's first word; a statement may come before it
+    word: int = 0  # the position of the wh-word or auxiliary
+
+
+def find_opening(words: list[Word]) -> Opening:
+    first = words[0].text
+    if first in ("what", "how", "where", "why", "who", "which"):
+        return Opening("wh")
+    starts = [
+        position
+        for position, word in enumerate(words)
+        if not word.spent and (word.opens_clause or words[position - 1].spent)
+    ]
+    for start in starts:
+        if opening := _opening_at(words, start, is_last=start == starts[-1]):
+            return opening
+    for position, word in enumerate(words):
+        if word.text in lexicon.WH_WORDS and not _is_subordinate(word):  # "the man holds what"
+            return Opening("wh", 0, position)
+    for position, word in enumerate(words):
+        if word.text in lexicon.AUXILIARIES and not word.spent and _precedes_subject(word):
+            return Opening("yes/no", position, position)
+    return Opening("statement")
+
+
+def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
+    position = start
+    while position + 1 < len(words) and words[position].text in _LEAD_INS:
+        position += 1
+    if request := _request(words, start, position):
+        return request
+    word, following = words[position], [w.text for w in words[position + 1 : position + 3]]
+    if word.text in lexicon.AUXILIARIES and not word.tag.startswith("NN"):
+        if following[:1] == ["what"] and word.text in ("is", "are") and not _has_clause(words):
+            return Opening("wh", start, position + 1)  # "are what on the table"
+        # After a comma, "is" may only go on with a statement: "the man, on the left, is who".
+        if start == 0 or words[start - 1].spent or _precedes_subject(word):
+            return Opening("yes/no", start, position)
+    if word.text in lexicon.WH_WORDS:
+        # "When the light is green, can cars go?" asks no when.
+        is_condition = word.text == "when" and lexicon.AUXILIARIES.isdisjoint(following[:1])
+        if (is_last or not is_condition) and not (start and _is_relative(word)):
+            return Opening("wh", start, position)
+    elif word.tag in ("IN", "TO", "RB") and lexicon.WH_WORDS.intersection(following[:1]):
+        return Opening("wh", start, position + 1)  # "in which", "about how many"
+    return None
+
+
+def _request(words: list[Word], start: int, position: int) -> Opening | None:
+    """ "Can you tell me what this is" is no yes/no question."""
+    match = _REQUEST.match(" ".join([word.text for word in words[position : position + 9]]))
+    if not match:
+        return None
+    end = position + match[0].count(" ") + 1
+    following = words[end].text if end < len(words) else ""
+    for word in words[position:end]:
+        word.spent = True
+    if following in lexicon.WH_WORDS:
+        return Opening("wh", start, end)
+    if following in ("if", "whether") or following in lexicon.AUXILIARIES:
+        return Opening("yes/no", start, end)
+    return Opening("request", start, end - 1)
+
+
+def _precedes_subject(auxiliary: Word) -> bool:
+    verb = auxiliary.head if auxiliary.dep in ("aux", "auxpass") else auxiliary
+    subject = verb.child("expl", *SUBJECTS) if verb else None
+    return subject is not None and subject.index > auxiliary.index
+
+
+def _has_clause(words: list[Word]) -> bool:
+    return any(word.dep in ("csubj", "ccomp") for word in words)
+
+
+def _is_relative(wh: Word) -> bool:
+    return wh.text != "what" and wh.head is not None and wh.head.dep == "relcl"
+
+
+def _is_subordinate(wh: Word) -> bool:
+    return _is_relative(wh) or (
+        wh.text == "when" and wh.head is not None and wh.head.dep == "advcl"
+    )

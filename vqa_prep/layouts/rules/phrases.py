@@ -1,0 +1,105 @@
+"""Tidy a sentence's tree: no punctuation, and one node for each fixed phrase."""
+
+import re
+
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.tree import Word, merge
+
+_HAS_LETTER = re.compile(r"[^\W_]")
+_BREAKS = frozenset([",", ";", ":", "-", "--", "–", "—", ".", "?", "!", "..."])
+_PLACING = ("in", "on", "at", "to")
+# Words that ask nothing, at either end of a sentence. Breaks are written as " ,".
+_COURTESY = re.compile(
+    r"^(?:(?:hi|hello|hey|ok|okay|um|uh|sorry|yes or no|true or false)(?: ,)?(?: |$))+"
+    r"|(?:^| )(?:thanks|thank you)(?: very much| so much)?$"
+    r"| (?:or not|yes or no|true or false)$"
+    r"|(?<=,) (?:right|correct|\w+ (?:n't )?(?:it|he|she|they|there))$"
+)
+
+
+def tidy_sentence(words: list[Word]) -> list[Word]:
+    """Return the words that remain, which are still one tree."""
+    if any(word.text == "-" for word in words):
+        _join_hyphenated(words)
+    words = _drop_punctuation(words)
+    _spend_courtesy(words)
+    position = 1
+    while position < len(words):
+        if words[position].text in lexicon.PAIRED_PREPOSITIONS:
+            position = _join_preposition(words, position)
+        position += 1
+    return words
+
+
+def _join_hyphenated(words: list[Word]) -> None:
+    for position in range(len(words) - 2, 0, -1):
+        if position + 1 < len(words) and (words[position].text, words[position].tag) == (
+            "-",
+            "HYPH",
+        ):
+            first, last = words[position - 1], words[position + 1]
+            if first.text.isalnum() and last.text[:1].isalnum() and last.text not in ("or", "and"):
+                ending = last.lemma if last.tag == "NNS" else last.text
+                word = merge(words, position - 1, position + 2, f"{first.text}-{ending}")
+                word.tag = word.tag if word.tag.startswith(("NN", "VB")) else "JJ"
+
+
+def _drop_punctuation(words: list[Word]) -> list[Word]:
+    kept, opens_clause = [], True
+    for word in words:
+        if word.text.isalnum() or (_HAS_LETTER.search(word.text) and word.text != "(s)"):
+            word.opens_clause, opens_clause = opens_clause, False
+            kept.append(word)
+            continue
+        opens_clause = opens_clause or word.text in _BREAKS
+        word.spent = True  # it stays in the tree if a parser hung words on it
+        if not word.children:
+            word.detach()
+    return kept
+
+
+def _spend_courtesy(words: list[Word]) -> None:
+    text = " ".join([f", {w.text}" if w.opens_clause else w.text for w in words])[2:]
+    for match in _COURTESY.finditer(text):
+        start, end = (len(text[:edge].replace(", ", " ").split()) for edge in match.span())
+        for word in words[start:end]:
+            word.spent = True
+
+
+def _join_preposition(words: list[Word], last: int) -> int:
+    """Join the preposition of several words that ends at `last`, and return its new position."""
+    before, ending = words[last - 1], words[last].text
+    if ending == "of" and (place := _place_phrase(words, last)):
+        start, name = place
+    elif before.text in lexicon.PAIRED_PREPOSITIONS[ending] or (
+        ending == "than" and before.tag in ("JJR", "RBR")
+    ):
+        start, name = last - 1, f"{before.text}-{ending}"
+    else:
+        return last
+    if ending == "than" and last + 1 < len(words) and words[last + 1].tag == "CD":
+        merge(words, start, last + 2, f"{name}-{words[last + 1].text}").tag = "CD"
+        return start
+    word = merge(words, start, last + 1, name)
+    word.tag = "IN"
+    word.dep = word.dep if word.dep == "conj" else "prep"
+    return start
+
+
+def _place_phrase(words: list[Word], last: int) -> tuple[int, str] | None:
+    """Find "in front of" or "(on the) left (hand side) of"; return its start and its name."""
+    texts = [word.text for word in words[:last]]
+    start = last - 1
+    while start and texts[start] in ("side", "hand"):
+        start -= 1
+    if texts[start] not in ("left", "right"):
+        start = last - 1
+    place, is_bare = texts[start], start == last - 1
+    if start and texts[start - 1] == "the":
+        start, is_bare = start - 1, False
+    preposition = texts[start - 1] if start and texts[start - 1] in _PLACING else None
+    if place in ("left", "right") and (preposition or is_bare):
+        return start - bool(preposition), f"{place}-of"
+    if place in lexicon.PLACES and preposition:
+        return start - 1, f"{preposition}-{place}-of"
+    return None

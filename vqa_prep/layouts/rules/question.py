@@ -1,0 +1,58 @@
+"""From a parsed question to its query."""
+
+from dataclasses import replace
+
+from vqa_prep.core.query import Query
+from vqa_prep.layouts import universal
+from vqa_prep.layouts.rules.concepts import describe
+from vqa_prep.layouts.rules.constructions import Reading, read_question
+from vqa_prep.layouts.rules.detail import full_arguments, paper_arguments
+from vqa_prep.layouts.rules.opening import find_opening
+from vqa_prep.layouts.rules.phrases import tidy_sentence
+from vqa_prep.layouts.tree import Parse, build_sentences
+
+# A root needs something to attend to, even in "what is this?".
+ANYTHING = Query("thing")
+
+
+def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
+    """Return the query, and whether the question gave it any word to attend to."""
+    reading = _read(parse)
+    cut = paper_arguments if detail == "paper" else full_arguments
+    queries, has_content = [], False
+    for part in _separate_denials(reading):
+        arguments = cut(part)
+        has_content = has_content or bool(arguments)
+        query = Query(part.root, tuple(arguments) or (ANYTHING,))
+        queries.append(Query("not", (query,)) if part.negated else query)
+    return queries[0] if len(queries) == 1 else Query("and", tuple(queries)), has_content
+
+
+def _read(parse: Parse) -> Reading:
+    """Read the first sentence that asks something; the others are its context."""
+    sentences = build_sentences(parse)
+    if not universal.LABELS.isdisjoint(parse.deps):
+        for words in sentences:
+            universal.convert(words)
+    sentences = [words for words in map(tidy_sentence, sentences) if words]
+    if not sentences:
+        return Reading("what", [], [], [])
+    openings = [find_opening(words) for words in sentences]
+    asking = next((i for i, o in enumerate(openings) if o.form != "statement"), 0)
+    reading = read_question(sentences.pop(asking), openings[asking])
+    reading.context += [concept for words in sentences for concept in describe(words[0].root())]
+    return reading
+
+
+def _separate_denials(reading: Reading) -> list[Reading]:
+    """ "A cat and no dog" is two questions: no place in an image is both a cat and not a dog."""
+    if reading.root != "is" or reading.negated:
+        return [reading]
+    role = "predicate" if reading.predicate else "subject"
+    group, *rest = getattr(reading, role) or [None]
+    if not group or group.name != "and" or not any(member.negated for member in group.target):
+        return [reading]
+    return [
+        replace(reading, negated=member.negated, **{role: [replace(member, negated=False), *rest]})
+        for member in group.target
+    ]

@@ -1,0 +1,36 @@
+"""The figures of the NMN paper's table of layouts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vqa_prep.core.query import MODULE_TYPES, parse_layout
+
+
+@dataclass(frozen=True)
+class Statistics:
+    questions: int
+    module_types: list[str]
+    instances: int
+    layouts: int
+    max_depth: int
+    max_size: int
+    no_content: int  # questions
+
+
+def summarize(layouts: Sequence[str], has_content: Sequence[bool]) -> Statistics:
+    distinct = set(layouts)
+    instances, depth, size = set(), 0, 0
+    for layout in map(parse_layout, distinct):
+        modules = [(node.type, node.name) for node in layout.walk() if node.type in MODULE_TYPES]
+        instances.update(modules)
+        depth, size = max(depth, layout.depth), max(size, len(modules))
+    used = {kind for kind, _ in instances}
+    return Statistics(
+        questions=len(layouts),
+        module_types=[kind for kind in MODULE_TYPES if kind in used],
+        instances=len(instances),
+        layouts=len(distinct),
+        max_depth=depth,
+        max_size=size,
+        no_content=len(has_content) - sum(has_content),
+    )

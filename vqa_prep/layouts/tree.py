@@ -1,0 +1,97 @@
+"""The one tree type that the rules read, whichever parser made it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Parse:
+    """A question as a parser gave it. Each of its sentences has one root."""
+
+    words: list[str]
+    lemmas: list[str]
+    tags: list[str]  # Penn Treebank
+    heads: list[int]  # from 1; 0 is the root
+    deps: list[str]  # ClearNLP or Universal Dependencies
+
+
+@dataclass(eq=False, slots=True)
+class Word:
+    """A node of a sentence's tree. The rules rearrange these freely."""
+
+    index: int
+    text: str  # lower case
+    lemma: str
+    tag: str
+    dep: str  # ClearNLP, once `universal.convert` has run
+    head: Word | None = field(default=None, repr=False)
+    children: list[Word] = field(default_factory=list, repr=False)  # in sentence order
+    opens_clause: bool = False  # it starts the sentence, or follows a comma or the like
+    spent: bool = False  # a construction has accounted for it, so it names nothing
+
+    def child(self, *deps: str) -> Word | None:
+        for child in self.children:
+            if child.dep in deps:
+                return child
+        return None
+
+    def detach(self) -> None:
+        if self.head:
+            self.head.children.remove(self)
+        self.head = None
+
+    def attach(self, head: Word | None, dep: str | None = None) -> None:
+        self.detach()
+        self.head, self.dep = head, dep or self.dep
+        if head:
+            head.children.append(self)
+            head.children.sort(key=lambda child: child.index)
+
+    def ancestors(self) -> list[Word]:
+        found, word = [], self.head
+        while word:
+            found.append(word)
+            word = word.head
+        return found
+
+    def root(self) -> Word:
+        word = self
+        while word.head:
+            word = word.head
+        return word
+
+
+def build_sentences(parse: Parse) -> list[list[Word]]:
+    """Return the words of each tree, in order."""
+    rows = zip(parse.words, parse.lemmas, parse.tags, parse.deps, strict=True)
+    words = [
+        Word(index, text.casefold(), lemma.casefold(), tag, dep)
+        for index, (text, lemma, tag, dep) in enumerate(rows)
+    ]
+    for word, head in zip(words, parse.heads, strict=True):
+        if head:
+            word.head = words[head - 1]
+            words[head - 1].children.append(word)
+    if parse.heads.count(0) == 1:
+        return [words]
+    sentences: dict[Word, list[Word]] = {}
+    for word in words:
+        sentences.setdefault(word.root(), []).append(word)
+    return list(sentences.values())
+
+
+def merge(words: list[Word], start: int, end: int, name: str) -> Word:
+    """Replace `words[start:end]` by one word, which takes the place of the highest of them."""
+    span = words[start:end]
+    top = min(span, key=lambda word: len(word.ancestors()))
+    for word in span:
+        if word is not top:
+            word.detach()
+    for word in span:
+        for child in [] if word is top else list(word.children):
+            child.attach(top)
+    top.text = top.lemma = name
+    top.opens_clause = span[0].opens_clause
+    words[start:end] = [top]
+    return top
