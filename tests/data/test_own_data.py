@@ -124,9 +124,10 @@ def test_several_answers_in_one_cell(write, cell, separator, expected):
         ('image,question\na,"Why?\nb,How?\n', "line 2: unexpected end of data"),
         ('image,question\na.png,"Why?\nb.png,Is it 5"\n', "line 2: a quoted cell runs over"),
         ("image,question\n", "holds no questions"),
+        ("question" + ",x" * 20_000, "limit of 20,000 columns"),
         (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "is a workbook"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_ambiguous_table_gets_a_message(write, content, message):
     with pytest.raises(VqaPrepError, match=message):

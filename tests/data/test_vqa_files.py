@@ -156,6 +156,7 @@ def test_swapped_files_are_noticed(write):
         (TEXT + TEXT, "not valid JSON"),
         (gzip.compress(TEXT.encode())[:-20], "damaged or cut short"),
         (zipped({"q.json": TEXT})[:-30], "damaged or cut short"),
+        (TEXT.replace("10", "1" * 5000, 1), "limit of 4,000 digits"),
         ("", "is empty"),
         ("[]", "holds no questions"),
         ('{"questions": []}', "no JSON records"),
@@ -163,7 +164,7 @@ def test_swapped_files_are_noticed(write):
         ("[" * 1_000_000, "deeper than the limit of 64"),
         (TEXT.replace('"2.0"', '{"a":' * 99 + "1" + "}" * 99), "deeper than the limit of 64"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_broken_file_gets_one_message(write, content, message):
     with pytest.raises(VqaPrepError, match=message):

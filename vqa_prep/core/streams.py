@@ -106,6 +106,8 @@ class Source:
                 f"{outer} holds {listed or 'no files'}. Name one of its files, as {outer}/NAME."
             )
         member = archive.getinfo(chosen[0])
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile("bytes are missing")
         if member.flag_bits & 1 or member.compress_type == 9:  # zipfile opens neither
             raise VqaPrepError(f"{outer} is encrypted or packed with Deflate64. Unpack it first.")
         return member

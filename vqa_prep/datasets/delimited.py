@@ -15,6 +15,7 @@ from vqa_prep.datasets.rows import Unreadable
 from vqa_prep.datasets.settings import InputSettings
 
 SEARCH_LINES = 100  # how far down the header may lie
+MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
 
 _DELIMITERS = ",\t;|"
 _SIGN_OF_A_ROW = re.compile(r"\.(?:jpe?g|png|tiff?|bmp|webp)[,\t;|]", re.IGNORECASE)
@@ -42,6 +43,11 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             except csv.Error:
                 continue
+            if len(cells) > MAX_COLUMNS:
+                raise VqaPrepError(
+                    f"{source.location}, line {number}: more than the limit of {MAX_COLUMNS:,} "
+                    "columns. Check that this is the right file."
+                )
             names = [cell.strip() for cell in cells]
             header = Header(number, delimiter, names, len(known.intersection(map(fold, names))))
             if names and (best is None or _rank(header) > _rank(best)):

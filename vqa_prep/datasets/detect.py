@@ -107,7 +107,7 @@ def _parquet_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
             batches = file.iter_batches(batch_size=4096, columns=paths)
             records = (record for batch in batches for record in batch.to_pylist())
             yield from own.rows(records, names, settings, source.location)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise VqaPrepError(f"{source.location} cannot be read as Parquet: {error}") from None
 
 

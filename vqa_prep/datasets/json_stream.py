@@ -15,11 +15,13 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
 from vqa_prep.datasets.rows import Unreadable
 
-MAX_DEPTH = 64  # the published datasets reach 7
+MAX_DEPTH = 64  # the published datasets need fewer than 10 levels
+MAX_DIGITS = 4000  # in a row; past Python's own limit of 4,300, ijson's C code crashes
 
 _BLOCK = 1 << 16
 _SEARCH_EVENTS = 5_000_000  # how far into a file its first record may lie
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -141,8 +143,12 @@ class _Limits:
         self.source = source
         self.depth = self.run = 0
         self.in_string = self.escaped = False
+        self.tail = b""
 
     def check(self, block: bytes) -> None:
+        self.tail = self.tail[-MAX_DIGITS:] + block.translate(_DIGITS_TO_ZERO)
+        if b"0" * (MAX_DIGITS + 1) in self.tail:
+            self._refuse(f"a number longer than the limit of {MAX_DIGITS:,} digits")
         block = block[self.escaped :]
         self.escaped = False
         if b"\\" in block:

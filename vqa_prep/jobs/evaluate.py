@@ -11,7 +11,7 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.predictions import Predictions, read_predictions
-from vqa_prep.datasets.read import divide, guess_split, read_questions
+from vqa_prep.datasets.read import divide, read_questions
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MANIFEST, read_manifest
@@ -96,7 +96,7 @@ def _from_file(location: str, settings: InputSettings, split: str | None) -> _Re
         )
     table = read.table
     if split is not None or settings.val_fraction is not None:
-        parts = divide(table, settings, guess_split(location))
+        parts = divide(table, settings, split or "train")
         ids = parts[_choose(list(parts), split, location)]["question_id"]
         table = table.filter(pc.is_in(table["question_id"], ids))
         table = table.select([name for name in table.column_names if name != "split"])
