@@ -1,0 +1,121 @@
+"""From `vqa_prep.load` to batches: which splits, in which order, as which tensors."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+from torch.utils.data import ConcatDataset, DataLoader
+
+from vqa_prep import load
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import Location
+from vqa_prep.models.inputs import PAD, UNKNOWN, Batch, DataShape
+from vqa_prep.models.settings import TrainSettings
+from vqa_prep.store.batching import Collate, ShardSampler
+from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.reader import Examples
+
+_COLUMN_OF = {"regions": "region_file", "tokens": "token_ids", "layouts": "layout"}
+_MODEL_INPUTS = ("token_ids", "layout", "features", "boxes", "image_size", "labels", "scores")
+_SHARDS_AT_ONCE = 64
+
+
+def choose_splits(
+    manifest: Manifest, train: Sequence[str], val: str | None
+) -> tuple[list[str], str | None]:
+    """Default to train (or the only split), and to val if it exists and is not trained on."""
+    if not train:
+        train = list(manifest.splits) if len(manifest.splits) == 1 else ["train"]
+    if val in train:
+        raise UsageError(f"{val} cannot be both trained on and the --val-split.")
+    if val is None and "val" in manifest.splits and "val" not in train:
+        val = "val"
+    return list(dict.fromkeys(train)), val
+
+
+def open_split(folder: Location, split: str, settings: TrainSettings) -> Examples:
+    """Open a split that has all that the model reads."""
+    examples = load(folder, split, regions="regions" in settings.stages)
+    if not len(examples):
+        raise VqaPrepError(f"{folder}: the split {split} has no questions.")
+    for stage in settings.stages:
+        column = _COLUMN_OF.get(stage)
+        lacks = column and (column not in examples.columns or examples.column(column).null_count)
+        if lacks or stage not in examples.manifest.stages:
+            raise VqaPrepError(
+                f"{folder} has no {stage} for {split}, and this model needs them. "
+                "Make the folder with `vqa-prep prepare`, from questions, answers and images."
+            )
+    return examples
+
+
+def answered_rows(examples: Examples) -> np.ndarray:
+    if "answers" not in examples.columns:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(pc.list_value_length(examples.column("answers")).fill_null(0).to_numpy())
+
+
+@dataclass(frozen=True)
+class MakeBatch:
+    """Collate items into the model's input and its targets [B, answers]."""
+
+    shape: DataShape
+
+    def __call__(self, items: Sequence[dict[str, Any]]) -> tuple[Batch, Tensor | None]:
+        keys = [key for key in _MODEL_INPUTS if key in items[0]]
+        columns = Collate(len(self.shape.answers))([{k: item[k] for k in keys} for item in items])
+        tokens = columns["token_ids"]
+        tokens = tokens[:, : max(int((tokens != PAD).sum(1).max()), 1)]
+        tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN)  # added after training
+        if "features" in columns:
+            features, mask = columns["features"], columns["region_mask"]
+            boxes = columns["boxes"].float() / columns["image_size"].repeat(1, 2)[:, None]
+        else:
+            features = boxes = torch.empty(len(items), 0, 4)
+            mask = torch.empty(len(items), 0, dtype=torch.bool)
+        batch = Batch(tokens, features, boxes, mask, tuple(columns.get("layout", ())))
+        return batch, columns.get("targets")
+
+
+def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray:
+    """Return the rows of the concatenated splits: each shuffled by shard, then interleaved."""
+    sizes = [len(split) for split in splits]
+    turns = np.random.default_rng([seed, epoch, 1]).permutation(np.repeat(range(len(sizes)), sizes))
+    order = np.empty(len(turns), np.int64)
+    window = max(_SHARDS_AT_ONCE // len(splits), 1)
+    for number, split in enumerate(splits):
+        # The whole order, whatever the rank: a step's batch must not depend on the process count.
+        sampler = ShardSampler(split, seed=seed, window=window, rank=0, world_size=1)
+        sampler.set_epoch(epoch)
+        order[turns == number] = np.fromiter(sampler, np.int64) + sum(sizes[:number])
+    return order
+
+
+def cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def load_batches(
+    splits: Sequence[Examples],
+    rows: Iterable[np.ndarray],
+    shape: DataShape,
+    device: torch.device,
+    workers: int | None,
+) -> Iterator[tuple[Batch, Tensor | None]]:
+    """Yield one batch, on the device, for each array of rows."""
+    on_gpu = device.type == "cuda"
+    datasets: list[Any] = list(splits)
+    loader: DataLoader[Any] = DataLoader(
+        ConcatDataset(datasets),
+        batch_sampler=[batch.tolist() for batch in rows],
+        collate_fn=MakeBatch(shape),
+        num_workers=(4 if on_gpu else 0) if workers is None else workers,
+        pin_memory=on_gpu,
+        generator=torch.Generator(),  # or starting a loader would draw from dropout's numbers
+    )
+    for batch, targets in loader:
+        yield batch.to(device), None if targets is None else targets.to(device)

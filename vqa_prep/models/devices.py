@@ -1,0 +1,89 @@
+"""Where a model runs: its device, its precision, and the other processes under torchrun."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+
+from vqa_prep.core.errors import UsageError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = name.partition(":")
+    if name == "cpu":
+        return torch.device(name)
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
+    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise UsageError(
+            f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
+            "Start one process for each GPU, or choose the device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    if device.type == "cpu":
+        if name not in ("auto", "float32"):
+            raise UsageError(f"precision={name} needs a GPU. Use auto or float32 on the CPU.")
+        return torch.float32
+    if name == "auto":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return getattr(torch, name)
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process among those that train together."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes files and reports progress."""
+        return self.rank == 0
+
+    def total(self, value: float) -> float:
+        """Sum over the processes."""
+        if self.size == 1:
+            return value
+        tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
+        dist.all_reduce(tensor)
+        return tensor.item()
+
+    def wait(self) -> None:
+        self.total(0.0)
+
+    def share_buffers(self, model: torch.nn.Module) -> None:
+        """Give every process the leader's batch-norm statistics, which the checkpoint will hold."""
+        for buffer in model.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, 0)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def join_team(device: torch.device) -> Iterator[Team]:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # A cluster may set WORLD_SIZE for every job; only a launcher sets LOCAL_RANK too.
+    if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Team(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(device, dist.get_rank(), dist.get_world_size())
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,43 @@
+"""What a model is told about its data, and the batch that it is called with."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+PAD, UNKNOWN = 0, 1
+
+# A model that is given a trace leaves its attention weights in it, by name.
+Trace = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """The facts about a folder that decide the shapes of a model's weights."""
+
+    words: int
+    answers: tuple[str, ...]
+    feature_width: int = 0
+    grid: int = 0  # cells along one side, or 0 for detected regions
+    pixels: bool = False  # the features are each cell's pixels
+    instances: tuple[str, ...] = ()  # the modules with weights of their own: "attend[truck]"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B questions of up to T tokens, on images of up to N regions."""
+
+    tokens: Tensor  # [B, T] int64, padded on the right
+    features: Tensor  # [B, N, D]
+    boxes: Tensor  # [B, N, 4] x1, y1, x2, y2 as fractions of the image
+    region_mask: Tensor  # [B, N] bool, true for a real region
+    layouts: tuple[str, ...] = ()
+
+    def to(self, device: torch.device) -> "Batch":
+        names = ("tokens", "features", "boxes", "region_mask")
+        moved = {name: getattr(self, name).to(device, non_blocking=True) for name in names}
+        return replace(self, **moved)
+
+    def pin_memory(self) -> "Batch":
+        """Called by DataLoader. Only the features are large enough to gain from it."""
+        return replace(self, features=self.features.pin_memory())

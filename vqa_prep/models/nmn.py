@@ -1,0 +1,163 @@
+"""Neural module networks (Andreas et al., arXiv 1511.02799, the early version)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from vqa_prep.core.query import MODULE_TYPES
+from vqa_prep.models import nmn_modules as modules
+from vqa_prep.models.answer_logic import AnswerLogic
+from vqa_prep.models.inputs import Batch, DataShape, Trace
+from vqa_prep.models.layers import RegionInput, Regions, Words, masked_mean
+from vqa_prep.models.programs import Step, program_of
+from vqa_prep.models.settings import NmnSettings
+
+ATTENTION_TYPES = ("attend", "re-attend", "combine")
+
+
+class ModuleNetwork(nn.Module):
+    """Runs each question's layout. Weights belong to the pair type[instance]."""
+
+    def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
+        super().__init__()
+        self.fixed = settings.modules == "fixed"
+        self.logic = AnswerLogic(shape.answers)
+        # Each type numbers its instances from 1. Row 0 is shared by the rare and the unseen.
+        rows = dict.fromkeys(MODULE_TYPES, 1)
+        self.ids = {}
+        for instance in shape.instances:
+            if not (self.fixed and instance in modules.FIXED_LOGIC):
+                kind = instance.partition("[")[0]
+                self.ids[instance] = rows[kind]
+                rows[kind] += 1
+
+        width, hidden = settings.width, settings.module_width
+        cells, answers = shape.grid**2, len(shape.answers)
+        self.types = nn.ModuleDict()
+        self.types["attend"] = modules.Attend(rows["attend"], width, self.fixed)
+        self.types["classify"] = modules.Classify(
+            rows["classify"], width, settings.classify_width, answers, self.fixed
+        )
+        if self.fixed:
+            self.types["re-attend"] = modules.GeometricReAttend(rows["re-attend"], hidden)
+            self.types["measure"] = measure = modules.MassMeasure(rows["measure"], hidden, answers)
+            if self.logic.yes_no and "measure[is]" in self.ids:
+                measure.yes[self.ids["measure[is]"], self.logic.yes_no[0]] = 1
+        else:
+            self.types["re-attend"] = modules.DenseReAttend(rows["re-attend"], cells, hidden)
+            self.types["combine"] = modules.DenseCombine(rows["combine"])
+            self.types["measure"] = modules.DenseMeasure(rows["measure"], cells, hidden, answers)
+
+    def knows(self, instance: str) -> bool:
+        return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)
+
+    def forward(self, regions: Regions, layouts: Sequence[str], trace: Trace | None) -> Tensor:
+        """Run the batch's trees from the leaves up: one call for each height and operation.
+
+        So layouts of one shape run as one batch, and other layouts share what calls they can.
+        A trace gets the outputs of the first question's steps, by position.
+        """
+        programs = [program_of(layout) for layout in layouts]
+        groups: dict[tuple[int, str], list[tuple[int, int, Step]]] = defaultdict(list)
+        for question, program in enumerate(programs):
+            for position, step in enumerate(program):
+                groups[step.height, self._operation(step)].append((question, position, step))
+
+        attentions: list[Tensor] = []  # [n, N] each
+        answers: list[Tensor] = []  # [n, A] each
+        row_of = [[0] * len(program) for program in programs]  # in those, once concatenated
+        for (_, operation), nodes in sorted(groups.items()):
+            table = [
+                (
+                    question,
+                    self.ids.get(step.instance, 0),
+                    *(row_of[question][i] for i in step.inputs),
+                )
+                for question, _, step in nodes
+            ]
+            questions, ids, *input_rows = torch.tensor(table, device=regions.mask.device).T
+            node, scene = nodes[0][2].node, modules.Scene(regions, questions)
+            source = attentions if node.type in MODULE_TYPES else answers
+            inputs = [torch.cat(source).index_select(0, rows) for rows in input_rows]
+
+            if operation in self.types:
+                output = self.types[operation](ids, scene, *inputs)
+            elif node.type in MODULE_TYPES:
+                output = modules.FIXED_LOGIC[operation](*inputs)
+            else:
+                output = self.logic(node, *inputs)
+
+            results = answers
+            if node.type in ATTENTION_TYPES:
+                results, output = attentions, output * scene.mask
+            start = sum(len(result) for result in results)
+            for row, (question, position, _) in enumerate(nodes):
+                row_of[question][position] = start + row
+                if trace is not None and question == 0:
+                    trace[str(position)] = output[row]
+            results.append(output)
+        return torch.cat(answers)[[rows[-1] for rows in row_of]]
+
+    def _operation(self, step: Step) -> str:
+        kind = step.node.type
+        if kind not in MODULE_TYPES or (self.fixed and step.instance in modules.FIXED_LOGIC):
+            return step.instance
+        # Fixed logic has no weights for combine[on] and its like: both arguments must hold.
+        return "combine[and]" if self.fixed and kind == "combine" else kind
+
+
+class QuestionReader(nn.Module):
+    """The LSTM. It supplies priors, and whatever of the question the query drops."""
+
+    def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
+        super().__init__()
+        self.words = Words(shape.words, settings.word_width)
+        self.lstm = nn.LSTM(settings.word_width, settings.lstm_width, batch_first=True)
+        self.answer = nn.Linear(settings.lstm_width, len(shape.answers))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Return the state after the last real token; zeros for an empty question."""
+        vectors, mask = self.words(tokens)
+        is_last = mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
+        return masked_mean(self.lstm(vectors)[0], is_last)
+
+
+class Nmn(nn.Module):
+    def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
+        super().__init__()
+        self.use, self.module_weight = settings.use, settings.module_weight
+        self.drop = nn.Dropout(settings.dropout)
+        if self.use != "lstm":
+            self.regions = RegionInput(shape, settings.stem_width)
+            self.project = nn.Linear(self.regions.width, settings.width)
+            self.network = ModuleNetwork(settings, shape)
+        if self.use != "modules":
+            self.reader = QuestionReader(settings, shape)
+        learned = self.use == "both" and settings.mix == "learned"
+        self.mix = nn.Linear(settings.lstm_width + settings.width, 1) if learned else None
+
+    def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
+        if self.use != "lstm":
+            z_modules, regions = self.run_layouts(batch, trace)
+            if self.use == "modules":
+                return z_modules
+        h = self.drop(self.reader(batch.tokens))
+        z_lstm = self.reader.answer(h)
+        if self.use == "lstm":
+            return z_lstm
+
+        # A weighted mean of the logits is a geometric mean of the two distributions.
+        L: Tensor | float = self.module_weight
+        if self.mix is not None:
+            L = self.mix(torch.cat([h, masked_mean(regions.features, regions.mask)], 1)).sigmoid()
+        return L * z_modules + (1 - L) * z_lstm
+
+    def run_layouts(self, batch: Batch, trace: Trace | None = None) -> tuple[Tensor, Regions]:
+        """Return the logits of the modules alone, and the regions as they saw them."""
+        features, boxes, mask = self.regions(batch)
+        regions = Regions(self.drop(self.project(features).relu()).float(), boxes, mask)
+        # The modules are cheap, and products of many numbers near 1 need full precision.
+        with torch.autocast(mask.device.type, enabled=False):
+            return self.network(regions, batch.layouts, trace), regions

@@ -1,0 +1,121 @@
+"""A run folder: run.json says what was trained and on what, and the checkpoints lie beside it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from vqa_prep import __version__
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import atomic_path
+from vqa_prep.core.settings import as_dict, build
+from vqa_prep.models.checkpoints import load_weights, read_checkpoint
+from vqa_prep.models.dfaf import Dfaf
+from vqa_prep.models.hiecoatt import HieCoAtt
+from vqa_prep.models.inputs import DataShape
+from vqa_prep.models.nmn import Nmn
+from vqa_prep.models.settings import SETTINGS, TrainSettings
+from vqa_prep.store.reader import Examples
+
+FORMAT = 1
+RUN, METRICS = "run.json", "metrics.jsonl"
+BEST, LAST = "best.safetensors", "last.safetensors"
+_ANY_SPLITS = {"splits": None}
+
+MODELS: dict[str, type[nn.Module]] = {"nmn": Nmn, "hiecoatt": HieCoAtt, "dfaf": Dfaf}
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    preset: str
+    settings: TrainSettings
+    data: dict[str, Any]  # train_splits, val_split and a hash of their rows
+    stages: dict[str, dict[str, Any]]  # the manifest's settings and identity of each stage read
+    shape: DataShape
+    words: list[str]
+
+    def build_model(self) -> nn.Module:
+        return MODELS[self.model](self.settings, self.shape)
+
+
+def write_run(folder: Path, run: Run) -> None:
+    content = {"format": FORMAT, "tool": "vqa-prep", "version": __version__, **asdict(run)}
+    content["settings"] = as_dict(run.settings)
+    with atomic_path(folder / RUN) as temporary:
+        temporary.write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / RUN
+    try:
+        content = json.loads(path.read_bytes())
+        if content["tool"] != "vqa-prep":
+            raise ValueError("another program wrote it")
+        if content["format"] > FORMAT:
+            raise VqaPrepError(
+                f"{path} has format {content['format']}, and this vqa-prep reads up to {FORMAT}. "
+                "Upgrade it."
+            )
+        return Run(
+            **{key: content[key] for key in ("model", "preset", "data", "stages", "words")},
+            settings=build(SETTINGS[content["model"]], content["settings"]),
+            shape=build(DataShape, content["shape"]),
+        )
+    except (FileNotFoundError, NotADirectoryError):
+        raise VqaPrepError(
+            f"{folder} is not a run: it has no {RUN}. "
+            "Give the folder that you passed to `vqa-prep train -o`."
+        ) from None
+    except (ValueError, KeyError, TypeError, RecursionError, UsageError) as error:
+        raise VqaPrepError(f"{path} is damaged or is not a vqa-prep run ({error}).") from None
+
+
+def load_model(folder: Path, run: Run, checkpoint: str = "best") -> nn.Module:
+    """Return the trained model, on the CPU and in evaluation mode."""
+    if checkpoint not in ("best", "last"):
+        raise UsageError(f"--checkpoint is {checkpoint!r}, but must be best or last.")
+    path = folder / (BEST if checkpoint == "best" else LAST)
+    if not path.exists():
+        raise VqaPrepError(f"{path} is not there yet. Let `vqa-prep train` finish an epoch.")
+    model = run.build_model()
+    load_weights(model, read_checkpoint(path)[0], path)
+    return model.eval()
+
+
+def differences(trained: Mapping[str, Any], found: Mapping[str, Any], prefix: str = "") -> str:
+    """Name each value that is not the run's. Empty if there is none."""
+    return "; ".join(
+        f"{prefix}{key} is {found.get(key)!r}, but the run has {trained.get(key)!r}"
+        for key in sorted({*trained, *found})
+        if json.dumps(found.get(key)) != json.dumps(trained.get(key))
+    )
+
+
+def check_folder(run: Run, examples: Examples) -> None:
+    """Refuse a folder whose ids or features would mean something else to the run's model."""
+    stages = examples.manifest.stages
+    problems = [
+        # Which splits built a vocabulary does not matter, as long as its entries agree.
+        differences(
+            stage["identity"] | _ANY_SPLITS, stages[name]["identity"] | _ANY_SPLITS, f"{name}."
+        )
+        for name, stage in run.stages.items()
+    ]
+    # Adding a split only appends to a vocabulary, which leaves the run's ids as they were.
+    for name, trained, found in (
+        ("word", run.words, examples.words),
+        ("answer", list(run.shape.answers), examples.answers),
+    ):
+        if found[: len(trained)] != trained:
+            problems.append(f"its {name} vocabulary is another")
+    if "regions" in run.stages and stages["regions"]["feature_size"] != run.shape.feature_width:
+        problems.append(f"its features are not {run.shape.feature_width} wide")
+    if any(problems):
+        raise VqaPrepError(
+            f"{examples.folder} does not match the run: {'; '.join(filter(None, problems))}. "
+            "Use the folder that the run was trained on; `vqa-prep prepare` can add a split to it."
+        )

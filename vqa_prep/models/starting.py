@@ -1,0 +1,107 @@
+"""Start a run: describe the training data, and set the weights that depend on it."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import nn
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.models.inputs import PAD, UNKNOWN, DataShape
+from vqa_prep.models.layers import RegionInput, Words
+from vqa_prep.models.programs import count_instances
+from vqa_prep.models.settings import DfafSettings, NmnSettings, TrainSettings
+from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.reader import Examples
+
+_SAMPLED_IMAGES = 256
+
+
+def detector_of(manifest: Manifest) -> str | None:
+    return manifest.stages.get("regions", {}).get("identity", {}).get("detector")
+
+
+def fingerprint_rows(splits: Sequence[Examples]) -> str:
+    """Hash the questions and answers, so that a run is never resumed on other ones."""
+    digest = hashlib.sha256()
+    for split in splits:
+        for name in ("image_id", "question", "answers"):
+            for chunk in split.column(name).chunks if name in split.columns else ():
+                digest.update("".join(map(json.dumps, chunk.to_pylist())).encode())
+    return digest.hexdigest()[:16]
+
+
+def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataShape:
+    first = splits[0]
+    for split in splits:
+        if "labels" not in split.columns or not len(pc.list_flatten(split.column("labels"))):
+            raise VqaPrepError(
+                f"{split.folder}: no question of {split.split} has an answer in the vocabulary, so "
+                "there is nothing to learn. Prepare it with annotations and, if the dataset is "
+                "small, --set answers.min_count=1; or name other --train-splits."
+            )
+    shape = DataShape(len(first.words), tuple(first.answers))
+    if "regions" in settings.stages:
+        regions, detector = first.manifest.stages["regions"], detector_of(first.manifest)
+        grid = math.isqrt(regions["max_regions"]) if detector in ("grid", "pixels") else 0
+        width = regions["feature_size"]
+        shape = replace(shape, feature_width=width, grid=grid, pixels=detector == "pixels")
+    if isinstance(settings, NmnSettings) and settings.use != "lstm":
+        layouts = Counter(text for split in splits for text in split.column("layout").to_pylist())
+        counts = count_instances(layouts)
+        common = [name for name, count in counts.items() if count >= settings.min_instance_count]
+        shape = replace(shape, instances=tuple(sorted(common)))
+    return shape
+
+
+def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) -> TrainSettings:
+    """Settle the settings that depend on the folder, so that the run records what was used."""
+    if isinstance(settings, NmnSettings) and settings.use != "lstm":
+        if settings.modules == "auto":
+            return replace(settings, modules="learned" if shape.grid else "fixed")
+        if settings.modules == "learned" and not shape.grid:
+            raise UsageError(
+                "modules=learned ties weights to the cells of a grid, but "
+                f"{examples.folder} holds detected regions. Use --set modules=fixed."
+            )
+    if isinstance(settings, DfafSettings) and settings.glove:
+        if examples.embeddings is None:
+            return replace(settings, glove=False)
+        return replace(settings, word_width=examples.embeddings.shape[1])
+    return settings
+
+
+@torch.no_grad()
+def fit_inputs(model: nn.Module, splits: Sequence[Examples], settings: TrainSettings) -> None:
+    for module in model.modules():
+        if isinstance(module, Words):
+            _fit_words(module, splits, settings)
+        elif isinstance(module, RegionInput):
+            _fit_standardization(module, splits[0])
+
+
+def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings) -> None:
+    size = len(words.rows)
+    ids = np.concatenate([pc.list_flatten(s.column("token_ids")).to_numpy() for s in splits])
+    rare = torch.from_numpy(np.bincount(ids, minlength=size)[:size] < settings.min_word_count)
+    rare[PAD] = False
+    words.rows[rare] = UNKNOWN
+    if isinstance(settings, DfafSettings) and settings.glove:
+        words.vectors.weight.copy_(torch.tensor(splits[0].embeddings)[:size])
+
+
+def _fit_standardization(regions: RegionInput, examples: Examples) -> None:
+    """Centre each channel, but scale all by one deviation: a rare channel must not blow up."""
+    rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLED_IMAGES).astype(int))
+    sample = torch.from_numpy(np.concatenate([examples[row]["features"] for row in rows])).float()
+    if isinstance(regions.stem, nn.Identity):
+        regions.mean.copy_(sample.mean(0))
+    else:  # one value for every pixel, so that a shape looks the same wherever it lies
+        regions.mean.fill_(sample.mean())
+    regions.deviation.fill_(float(sample.sub_(regions.mean).std().nan_to_num()) or 1)
