@@ -1,7 +1,7 @@
 """Receipts: the record that we wrote a file, from what, and with which content."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -40,7 +40,7 @@ def read_receipt(folder: Folder, path: str) -> Receipt | None:
 
 
 def write_receipt(folder: Folder, receipt: Receipt) -> Receipt:
-    folder.write_json(_name(receipt.path), asdict(receipt))
+    folder.write_json(_name(receipt.path), vars(receipt))
     return receipt
 
 
