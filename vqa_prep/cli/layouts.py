@@ -116,7 +116,8 @@ def _write_folder(
     if stats and (running.task or running.slurm or running.dry_run):
         raise UsageError("--stats needs a finished folder. Add it to the run that finishes it.")
     is_conllu = location.lower().removesuffix(".gz").endswith(".conllu")
-    if (is_conllu or reading.input_format == "conllu") and "layouts.parser" not in changes(running, layouts=settings):
+    names_parser = "layouts.parser" in changes(running, layouts=settings)
+    if (is_conllu or reading.input_format == "conllu") and not names_parser:
         settings = settings | {"parser": "conllu", "parses": location}
     run_stage("layouts", location, output, settings, running, reading)
     if stats:
@@ -153,7 +154,7 @@ def _lay_out(
 
 def _print_json_lines(laid_out: "LaidOut") -> None:
     for question_id, question, result in laid_out.rows:
-        row = {
+        row: dict[str, Any] = {
             "question_id": question_id,
             "question": question,
             "query": result.query,

@@ -1,4 +1,4 @@
-"""The grammar of SHAPES, whose questions ("is a square below below a circle") are barely English."""
+"""The grammar of SHAPES, which is barely English: "is a square below below a circle"."""
 
 import re
 

@@ -45,7 +45,8 @@ def lay_out(
         return [_result(shapes_query(question), True, None, settings) for question in questions]
     if settings.parser == "conllu":  # a treebank may give one text two trees
         return _lay_out_all(questions, settings, with_parse)
-    distinct, results = list(dict.fromkeys(questions)), {}
+    distinct = list(dict.fromkeys(questions))
+    results: dict[str, Result] = {}
     for start in range(0, len(distinct), _BATCH):
         batch = distinct[start : start + _BATCH]
         results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))

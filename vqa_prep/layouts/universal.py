@@ -84,4 +84,6 @@ def _is_preposition(child: Word, word: Word) -> bool:
 
 def _raise_preposition(word: Word, preposition: Word) -> None:
     preposition.attach(word.head, word.dep if word.dep in ("conj", "root") else "prep")
+    if conjunction := word.child("cc"):
+        conjunction.attach(preposition)
     word.attach(preposition, "pcomp" if word.tag == "VBG" else "pobj")

@@ -1,7 +1,8 @@
 """Penn tags and lemmas for parsers that give only universal tags, or no lemmas."""
 
+import re
+
 from vqa_prep.layouts.parsers.builtin import lemmatize
-from vqa_prep.layouts.rules.lexicon import AUXILIARIES
 
 _UNIVERSAL = {
     "ADP": "IN",
@@ -17,13 +18,13 @@ _UNIVERSAL = {
     "ADJ": "JJ",
     "ADV": "RB",
 }
-_PENN_STARTS = tuple(["NN", "VB", "JJ", "RB", "W", "PRP", "PDT", "POS", "DT", "IN", "CC", "CD", "EX", "MD", "TO", "RP", "UH", "HYPH"])
-_MODALS = AUXILIARIES - set(["is", "are", "was", "were", "am", "do", "does", "did", "has", "have", "had"])
+_PENN = re.compile(r"(NN|VB|JJ|RB|W|PRP|PDT|POS|DT|IN|CC|CD|EX|MD|TO|RP|UH|HYPH)")
+_MODALS = ("can", "ca", "could", "will", "wo", "would", "shall", "should", "may", "might", "must")
 
 
 def penn_tag(word: str, xpos: str, upos: str, features: str) -> str:
     """Return `xpos` if it is a Penn tag, or else the nearest one to the universal tag."""
-    if xpos.startswith(_PENN_STARTS) and xpos not in _UNIVERSAL:
+    if _PENN.match(xpos) and xpos not in _UNIVERSAL:
         return xpos
     word = word.casefold()
     if word == "-":

@@ -1,6 +1,7 @@
 """The kinds of question. Each finds the root of the query and the concepts below it."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from vqa_prep.layouts.rules import lexicon
 from vqa_prep.layouts.rules.concepts import Clause, Concept, describe, is_clause, read_clause
@@ -9,6 +10,7 @@ from vqa_prep.layouts.rules.opening import Opening
 from vqa_prep.layouts.tree import Word
 
 _DETERMINING = ("det", "poss", "amod", "nummod", "advmod", "compound", "nmod", "predet")
+_ALSO_THINGS = ("shape", "model")
 
 
 @dataclass(slots=True)
@@ -57,31 +59,39 @@ def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, lis
 
 def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
     wh, following = words[position], words[position + 1 :]
-    root, phrase = "who" if wh.text == "whom" else wh.text, _wh_phrase(wh, following)
-    attribute = None
-    if wh.text == "how" and following and following[0].text in ("many", "come"):
-        root = "count" if following[0].text == "many" else "why"
-        following[0].spent = True
-    elif wh.text in ("what", "which"):
-        attribute = _attribute_after(following) or _attribute_as_subject(wh)
-        if not attribute and _spend_number_of(following):
-            root = "count"
-    is_made_of = _spend_made_of(head, phrase, attribute)
-    if attribute:
-        root = _spend_attribute(attribute)
-    elif is_made_of:
-        root = "material"
-
+    phrase = _wh_phrase(wh, following)
+    root, is_attribute = _wh_root(wh, following)
     asked = []
     if phrase is not head and head not in phrase.children and phrase.head:
         _lift_out(phrase)
         asked = describe(phrase)
+    if phrase is not wh and words[-1].dep == "prep" and not words[-1].children:
+        words[-1].spent = words[-1].text in lexicon.WEAK_PREPOSITIONS  # "which room is he in"
     reading = _reading(root, head, asked)
-    reading.is_attribute = bool(attribute) or is_made_of
-    if attribute and not (asked or reading.subject or reading.predicate or _has_pointer(head)):
+    reading.is_attribute = is_attribute
+    has_bearer = asked or reading.subject or reading.predicate or _has_pointer(head)
+    if is_attribute and not has_bearer and following[0].spent:
         # "What shape is shown?" looks for a shape, where "what shape is this?" describes a thing.
         return Reading(wh.text, [Concept(root, "thing")], [], [])
     return reading
+
+
+def _wh_root(wh: Word, following: list[Word]) -> tuple[str, bool]:
+    """Return the root and whether it is an attribute, and spend the words that name it."""
+    if wh.text == "how" and following and following[0].text in ("many", "come"):
+        following[0].spent = True
+        return "count" if following[0].text == "many" else "why", False
+    if wh.text in ("what", "which") and following:
+        attribute = _attribute_after(following) or _attribute_as_subject(wh)
+        is_bare = following[0].text in lexicon.BE or following[0].text in lexicon.AUXILIARIES
+        is_made_of = bool(attribute or is_bare) and _spend_made_of(following)
+        if attribute:
+            return _spend_attribute(attribute), True
+        if is_made_of:
+            return "material", True
+        if _spend_number_of(following):
+            return "count", False
+    return "who" if wh.text == "whom" else wh.text, False
 
 
 def _wh_phrase(wh: Word, following: list[Word]) -> Word:
@@ -110,8 +120,8 @@ def _lift_out(phrase: Word) -> None:
 def _attribute_after(following: list[Word]) -> Word | None:
     """ "What color is", "what two colors are", "what kind of"."""
     for word in following[:3]:
-        if _is_attribute(word):
-            return word
+        if _is_attribute(word):  # but "which red shape" asks for a thing
+            return word if word is following[0] or word.lemma not in _ALSO_THINGS else None
         if word.tag not in ("CD", "JJ"):
             break
     return None
@@ -124,7 +134,7 @@ def _attribute_as_subject(wh: Word) -> Word | None:
             if noun.dep in ("nsubj", "attr") and _is_attribute(noun):
                 has_bearer = any(c.text == "of" or c.dep == "poss" for c in noun.children)
                 # "The red shape" is a thing; "the shape of the table" is an attribute.
-                return noun if has_bearer or noun.lemma not in ("shape", "model") else None
+                return noun if has_bearer or noun.lemma not in _ALSO_THINGS else None
     return None
 
 
@@ -153,22 +163,23 @@ def _spend_number_of(following: list[Word]) -> bool:
     return True
 
 
-def _spend_made_of(verb: Word, phrase: Word, attribute: Word | None) -> bool:
+def _spend_made_of(following: list[Word]) -> bool:
     """ "What (material) is X made (out) of"."""
-    if verb.text != "made" or not (attribute or phrase.text == "what"):
-        return False
-    for child in verb.children:
-        if child.text in ("of", "from", "out-of") and child.children in ([], [phrase]):
-            verb.spent = child.spent = True
-            return True
+    for verb, preposition in pairwise(following):
+        if verb.text == "made" and preposition.text in ("of", "from", "out-of"):
+            is_stranded = all(child.index < verb.index for child in preposition.children)
+            verb.spent = preposition.spent = is_stranded
+            return is_stranded
     return False
 
 
 def _has_pointer(head: Word) -> bool:
+    """Whether the subject is "this", "it" or the picture."""
     return any(
-        child.tag in ("PRP", "DT") and child.text not in ("you", "we", "i")
+        (child.tag in ("PRP", "DT") and child.text not in ("you", "we", "i"))
+        or (is_the_picture(child) and head.lemma == "be")
         for child in head.children
-    ) or any(is_the_picture(child) and head.lemma == "be" for child in head.children)
+    )
 
 
 def _clause(head: Word) -> Clause:

@@ -69,7 +69,7 @@ def paper_arguments(reading: Reading) -> list[Query]:
             is_needed = part.negated or part.name in ("or", "without")
             if is_needed and part not in kept:
                 arguments.append(_brief(part, kept))
-    return arguments
+    return list(dict.fromkeys(arguments))
 
 
 def _second_concept(
@@ -99,10 +99,8 @@ def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Qu
     """One word, or one relation to one word."""
     kept.add(concept)
     if concept.kind == "group":
-        members = concept.target
-        if len({member.name for member in members}) == 1 and not members[0].target:
-            members = [(m.modifiers or m.links or [m])[-1] for m in members]  # "big or small" pool
-            kept.update(concept.target)
+        kept.update(concept.target)
+        members = _differences(concept.target)
         query = Query(concept.name, tuple(_brief(m, kept, with_object) for m in members))
     elif stand_in := _stand_in(concept):
         query = _brief(stand_in, kept, with_object)
@@ -113,6 +111,17 @@ def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Qu
         if concept.modifiers and concept.modifiers[-1].bound:
             query = Query("and", (_brief(concept.modifiers[-1], kept), query))
     return Query("not", (query,)) if concept.negated else query
+
+
+def _differences(members: list[Concept]) -> list[Concept]:
+    """ "A big pool or a small pool" is a choice between "big" and "small"."""
+    if any(member.name != members[0].name or member.target for member in members):
+        return members
+    shared = set.intersection(*({c.name for c in member.modifiers} for member in members))
+    return [
+        next((c for c in member.modifiers + member.links if c.name not in shared), member)
+        for member in members
+    ]
 
 
 def _stand_in(concept: Concept) -> Concept | None:

@@ -10,11 +10,12 @@ from vqa_prep.layouts.rules import lexicon
 from vqa_prep.layouts.rules.filler import SUBJECTS
 from vqa_prep.layouts.tree import Word
 
+_CAN_YOU = r"(?:(?:can|could|would|will) (?:you|someone|somebody|anyone|anybody) |are you able to )"
 _REQUEST = re.compile(
-    r"(?:(?:can|could|would|will) (?:you|someone|anyone) )?(?:please )?"
-    r"(?:tell me|let me know)(?: please)?\b"
-    r"|(?:(?:can|could) you (?:please )?(?:tell|see|read|say|guess|identify|describe)|do you know"
-    r"|i (?:just )?(?:want|need|would like|'d like) to know|i wonder|i (?:am|'m|was) wondering)"
+    rf"{_CAN_YOU}?(?:please )?(?:tell me|let me know)(?: please)?\b"
+    rf"|(?:{_CAN_YOU}(?:please )?(?:tell|see|read|say|guess|identify|describe)|do you know"
+    r"|i (?:would |'d )?(?:just )?(?:want|wanted|need|like) to know"
+    r"|i (?:am |'m |was )?(?:just )?wonder(?:ing)?)"
     r"(?= (?:what|which|who|where|when|why|how|if|whether)\b)"
     r"|(?:please )?(?:name|identify|describe|find|count)"
     r"(?= (?:the|this|that|these|those|all|an?|one|two|three)\b)"
@@ -41,6 +42,9 @@ def find_opening(words: list[Word]) -> Opening:
     for start in starts:
         if opening := _opening_at(words, start, is_last=start == starts[-1]):
             return opening
+    for position, word in enumerate(words):  # dictated questions have few commas
+        if word.text in ("can", "could", "i") and (request := _request(words, position, position)):
+            return request
     for position, word in enumerate(words):
         if word.text in lexicon.WH_WORDS and not _is_subordinate(word):  # "the man holds what"
             return Opening("wh", 0, position)
@@ -75,7 +79,7 @@ def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
 
 def _request(words: list[Word], start: int, position: int) -> Opening | None:
     """ "Can you tell me what this is" is no yes/no question."""
-    match = _REQUEST.match(" ".join([word.text for word in words[position : position + 9]]))
+    match = _REQUEST.match(" ".join([word.text for word in words[position : position + 10]]))
     if not match:
         return None
     end = position + match[0].count(" ") + 1

@@ -10,7 +10,8 @@ _BREAKS = frozenset([",", ";", ":", "-", "--", "–", "—", ".", "?", "!", "...
 _PLACING = ("in", "on", "at", "to")
 # Words that ask nothing, at either end of a sentence. Breaks are written as " ,".
 _COURTESY = re.compile(
-    r"^(?:(?:hi|hello|hey|ok|okay|um|uh|sorry|yes or no|true or false)(?: ,)?(?: |$))+"
+    r"^(?:(?:hi there|hi|hello|hey|ok|okay|um|uh|sorry|yes or no|true or false|yes)"
+    r"(?: ,)?(?: |$))+"
     r"|(?:^| )(?:thanks|thank you)(?: very much| so much)?$"
     r"| (?:or not|yes or no|true or false)$"
     r"|(?<=,) (?:right|correct|\w+ (?:n't )?(?:it|he|she|they|there))$"
@@ -23,25 +24,41 @@ def tidy_sentence(words: list[Word]) -> list[Word]:
         _join_hyphenated(words)
     words = _drop_punctuation(words)
     _spend_courtesy(words)
+    for word in words:
+        if word.tag == "MD" and (word.dep in ("pobj", "dobj") or word.child("det")):
+            word.tag = "NN"  # "what is in this can"
     position = 1
     while position < len(words):
         if words[position].text in lexicon.PAIRED_PREPOSITIONS:
             position = _join_preposition(words, position)
         position += 1
+    for position in range(1, len(words) - 1):
+        if words[position].text == "or" and not words[position].spent:
+            _mend_choice(*words[position - 1 : position + 2])
     return words
+
+
+def _mend_choice(before: Word, conjunction: Word, after: Word) -> None:
+    """Where a parser saw no conjuncts round "or", join the phrases on either side of it."""
+    while after.head and after.head.index > conjunction.index:
+        after = after.head
+    head = conjunction.head
+    if head and (head.dep == "conj" or head.child("conj")):
+        conjunction.dep = "cc"
+    elif after.head and not conjunction.children and after not in before.ancestors():
+        after.attach(before, "conj")
+        conjunction.attach(before, "cc")
 
 
 def _join_hyphenated(words: list[Word]) -> None:
     for position in range(len(words) - 2, 0, -1):
-        if position + 1 < len(words) and (words[position].text, words[position].tag) == (
-            "-",
-            "HYPH",
-        ):
-            first, last = words[position - 1], words[position + 1]
-            if first.text.isalnum() and last.text[:1].isalnum() and last.text not in ("or", "and"):
-                ending = last.lemma if last.tag == "NNS" else last.text
-                word = merge(words, position - 1, position + 2, f"{first.text}-{ending}")
-                word.tag = word.tag if word.tag.startswith(("NN", "VB")) else "JJ"
+        if words[position].text != "-" or words[position].tag in (":", ","):  # a dash
+            continue
+        first, last = words[position - 1], words[position + 1]
+        if first.text.isalnum() and last.text[:1].isalnum() and last.text not in ("or", "and"):
+            ending = last.lemma if last.tag == "NNS" else last.text
+            word = merge(words, position - 1, position + 2, f"{first.text}-{ending}")
+            word.tag = word.tag if word.tag.startswith(("NN", "VB")) else "JJ"
 
 
 def _drop_punctuation(words: list[Word]) -> list[Word]:

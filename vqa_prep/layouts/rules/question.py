@@ -48,11 +48,15 @@ def _separate_denials(reading: Reading) -> list[Reading]:
     """ "A cat and no dog" is two questions: no place in an image is both a cat and not a dog."""
     if reading.root != "is" or reading.negated:
         return [reading]
-    role = "predicate" if reading.predicate else "subject"
-    group, *rest = getattr(reading, role) or [None]
-    if not group or group.name != "and" or not any(member.negated for member in group.target):
+    concepts = reading.subject + reading.predicate
+    position = len(reading.subject) if reading.predicate else 0
+    members = concepts[position].target if concepts and concepts[position].name == "and" else []
+    if not any(member.negated for member in members):
         return [reading]
-    return [
-        replace(reading, negated=member.negated, **{role: [replace(member, negated=False), *rest]})
-        for member in group.target
-    ]
+    parts = []
+    for member in members:
+        said = [replace(member, negated=False), *concepts[position + 1 :]]
+        parts.append(
+            replace(reading, subject=concepts[:position], predicate=said, negated=member.negated)
+        )
+    return parts
