@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -194,5 +194,5 @@ def _choose(splits: list[Split], chosen: Sequence[str], folder: Folder) -> list[
             name = source if name in known or name in names else name
         if not re.fullmatch(r"[a-z0-9_]+", name) or name in names:
             raise UsageError(f"--splits {choice}: each split needs its own name of a-z, 0-9 and _.")
-        names[name] = Split(**vars(known[source]) | {"name": name})
+        names[name] = replace(known[source], name=name)
     return list(names.values())

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -21,7 +21,8 @@ def read_npz(opener: Callable[[], IO[bytes]]) -> Regions:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
                 if missing := [key for key in _KEYS if key not in file]:
                     raise BadRecord(f"it has no {', '.join(missing)}")
-                if any(file.zip.getinfo(f"{key}.npy").file_size > MAX_IMAGE_BYTES for key in _KEYS):
+                members = cast(zipfile.ZipFile, file.zip).infolist()
+                if any(member.file_size > MAX_IMAGE_BYTES for member in members):
                     raise BadRecord(f"an array exceeds {MAX_IMAGE_BYTES >> 20} MiB")
                 features, boxes = file["x"], np.atleast_2d(file["bbox"]).astype(np.float32)
                 width, height = int(file["image_w"].item()), int(file["image_h"].item())

@@ -90,7 +90,8 @@ def _split(line: bytes) -> list[memoryview]:
     end = len(line)
     while end and line[end - 1] in b"\r\n\t ":
         end -= 1
-    view, fields, start = memoryview(line), [], 0
+    view, start = memoryview(line), 0
+    fields: list[memoryview] = []
     while len(fields) <= len(LXMERT) and (tab := line.find(b"\t", start, end)) >= 0:
         fields.append(view[start:tab])
         start = tab + 1

@@ -12,7 +12,8 @@ from vqa_prep.interop.tsv import ANDERSON, tsv_line
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     require_regions(contents, "anderson-tsv")
-    tested, trained = set(), set()
+    tested: set[Image] = set()
+    trained: set[Image] = set()
     for split in contents.splits:
         (tested if split.name in ("test", "test_dev") else trained).update(split.images)
     groups = {

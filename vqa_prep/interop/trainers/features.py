@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def report_padding(images: Sequence[Image]) -> None:
 
 def padded(regions: Regions) -> Regions:
     missing = FIXED - len(regions.boxes)
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
         for name, values in vars(regions).items()
         if missing and isinstance(values, np.ndarray)

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,11 +77,12 @@ def _minival(split: Split, listing: str | None) -> set[Image]:
         return set(split.images[:MINIVAL_ROWS])
     with open_binary(listing) as stream:
         try:
-            keys = {record["img_id"] for record in json.load(stream)}
+            keys = {str(record["img_id"]) for record in json.load(stream)}
         except (ValueError, TypeError, KeyError, RecursionError):
             raise VqaPrepError(f"{listing} is not a JSON list of records with img_id.") from None
-    numbers = {str(key).rpartition("_")[2].lstrip("0") for key in keys}
-    chosen = {image for image in split.images if image.key in keys or str(image.id) in numbers}
+    # Anderson's files know an image by its COCO id alone.
+    keys |= {re.sub(r"^COCO_[a-z]+\d{4}_0*(?=\d)", "", key) for key in keys}
+    chosen = {image for image in split.images if {image.key, str(image.id)} & keys}
     if not 0 < len(chosen) <= MINIVAL_ROWS:
         raise VqaPrepError(
             f"{listing} names {len(chosen):,} images of val, but minival needs 1 to "
@@ -100,8 +100,9 @@ def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
 
 
 def _complete(regions: Regions) -> Regions:
-    zeros = np.zeros(len(regions.boxes))
-    regions = replace(regions, **{k: zeros for k in LABEL_TYPES if getattr(regions, k) is None})
+    for name in LABEL_TYPES:
+        if getattr(regions, name) is None:
+            setattr(regions, name, np.zeros(len(regions.boxes)))
     size = np.array([regions.width, regions.height] * 2, np.float32)
     # The loader stops at a box more than 1e-5 outside its image. Others keep their exact bits.
     outside = np.abs(regions.boxes / size - 0.5) > 0.5 + 9e-6
