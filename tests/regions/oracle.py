@@ -5,12 +5,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from vqa_prep.core.boxes import match_boxes
+from vqa_prep.core.decode import decode_image
 from vqa_prep.core.records import ImageInput
 
 CASES = ("000000000086", "000000000307", "000000000597", "COCO_train2014_000000132417")
 MODES = {"36": "fixed36", "10-100": "adaptive"}
 ALLOWED_MISSES = 2
+KEPT_IOU = 0.9
 
 
 def seeded_checkpoint(shared, layout, folder):
@@ -40,6 +44,11 @@ def box_misses(found, expected):
     return _misses(_same_box(found, expected))
 
 
+def boxes_kept(regions, case):
+    """Count the original's 36 boxes that are found again. Half precision moves each a little."""
+    return len(match_boxes(regions.boxes, case["fixed36_boxes"], KEPT_IOU)[0])
+
+
 def row_misses(regions, case, mode):
     """Return the larger row count less the rows that agree in box, feature and labels."""
 
@@ -53,6 +62,16 @@ def row_misses(regions, case, mode):
     agree &= abs(regions.object_scores[:, None] - expected("object_conf")) <= 2e-3
     agree &= abs(regions.attribute_scores[:, None] - expected("attr_conf")) <= 2e-3
     return _misses(agree)
+
+
+@torch.inference_mode()
+def head_errors(detector, image, case):
+    """Return the feature error of each of the original's 36 RoIs, given exactly those."""
+    network, prepared = detector.network, detector.prepare(image, decode_image(image.read()))
+    scans = network.scan([prepared.pixels], [prepared.scale])
+    rois = torch.tensor(case["rois"][case["fixed36_index"]], device=network.device)
+    features = network.res5(*network.locate(scans, [rois])).mean(dim=1).cpu().numpy()
+    return relative_error(features, case["fixed36_features"], axis=1)
 
 
 def _same_box(found, expected):

@@ -37,7 +37,7 @@ def decode_threads(device: torch.device) -> int:
 
 
 def staged(tensor: Tensor, device: torch.device) -> Tensor:
-    """Pin a tensor that is bound for a GPU, so that its copy overlaps the compute."""
+    """Pin a tensor that is bound for a GPU, so that the host need not wait for its copy."""
     if device.type != "cuda":
         return tensor
     with torch.cuda.device(device):  # a decoding thread would otherwise start GPU 0

@@ -31,7 +31,7 @@ class GivenBoxes:
         outside = (boxes[:, :2] > (width, height)).any(axis=1) | (boxes[:, 2:] < 0).any(axis=1)
         if outside.any():
             raise BadRecord(
-                f"the given box {boxes[outside][0].tolist()} lies outside the {width}x{height} image"
+                f"the given box {boxes[outside][0].tolist()} is outside the {width}x{height} image"
             )
         return boxes.clip(0, np.array([width, height, width, height], np.float32))
 
@@ -48,7 +48,7 @@ def read_given_boxes(location: str) -> GivenBoxes:
     largest = max((boxes.max(initial=0) for boxes in by_image.values()), default=0)
     if largest <= 1:
         raise VqaPrepError(
-            f"{location}: no coordinate is above 1. Boxes are in pixels, not fractions of the image."
+            f"{location}: no coordinate is above 1. Give pixels, not fractions of the image."
         )
     return GivenBoxes(by_image)
 

@@ -26,12 +26,9 @@ class Conv:
         self.bias = layer.bias.to(device, dtype)
         self.stride, self.padding = stride, self.weight.shape[-1] // 2
         self.fused = can_fuse(device, dtype)
-        if self.fused:
-            self.geometry = ([self.padding] * 2, [stride] * 2, [1, 1], 1)  # ..., dilation, groups
-            typical_input = [1, self.weight.shape[1], 38, 50]
-            self.weight = torch.ops.mkldnn._reorder_convolution_weight(
-                self.weight, *self.geometry, typical_input
-            )
+        # The weights are not prepacked: oneDNN's best layout depends on the input's shape, and
+        # going from one packed layout to another is fifty times slower than packing anew.
+        self.geometry = ([self.padding] * 2, [stride] * 2, [1, 1], 1)  # ..., dilation, groups
 
     def __call__(self, x: Tensor, relu: bool = True) -> Tensor:
         if self.fused:

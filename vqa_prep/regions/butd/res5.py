@@ -63,10 +63,10 @@ class DenseRes5:
 
 
 class WinogradRes5:
-    """Float32 on a CPU: Winograd's 3x3, and fused 1x1s on pieces that stay in the cache."""
+    """Float32 on a CPU: Winograd's 3x3, and 1x1s fused with their sums and ReLUs."""
 
     multiple = 1
-    _BATCH = 240  # grids: enough to repay reading a 3x3's 85 MB of transformed weights
+    _BATCH = 300  # grids: enough to repay reading a 3x3's 85 MB of transformed weights
     _WINDOW_BATCH = 1024
 
     def __init__(self, weights: Weights) -> None:
@@ -90,7 +90,7 @@ class WinogradRes5:
         shortcut = large_empty(len(windows), self.outer)
         for start in range(0, len(windows), self._WINDOW_BATCH):
             part = slice(start, start + self._WINDOW_BATCH)
-            pooled = as_map(pool_windows(cells, windows[part]))
+            pooled = as_map(pool_windows(cells, windows[part]).float())
             hidden[part] = as_rows(self.conv1[0](pooled))
             shortcut[part] = as_rows(self.shortcut(pooled, relu=False))
         batches = places.tensor_split(-(-len(places) // self._BATCH))
@@ -101,18 +101,10 @@ class WinogradRes5:
         places = places.T.flatten()  # rows run position first, as WinogradConv wants
         hidden, total = self.hidden[: len(places)], self.total[: len(places)]
         torch.index_select(window_hidden, 0, places, out=hidden)
-        sums = torch.zeros(count, self.outer)
+        torch.index_select(window_shortcut, 0, places, out=total)
         for block in range(len(BLOCKS)):
+            if block:
+                hidden = as_rows(self.conv1[block](as_map(total)))
             self.conv2[block].apply_(hidden.view(GRID * GRID, count, -1), self.scratch)
-            # From one 3x3 to the next, positions are independent: take a row of the grids at a time.
-            for start in range(0, len(places), GRID * count):
-                part = slice(start, start + GRID * count)
-                if block == 0:
-                    torch.index_select(window_shortcut, 0, places[part], out=total[part])
-                inner = hidden[part].add_(self.bias2[block]).relu_()
-                self.conv3[block].add_to(as_map(total[part]), as_map(inner))
-                if block + 1 < len(BLOCKS):
-                    hidden[part] = as_rows(self.conv1[block + 1](as_map(total[part])))
-                else:
-                    sums += total[part].view(GRID, count, -1).sum(dim=0)
-        return sums / (GRID * GRID)
+            self.conv3[block].add_to(as_map(total), as_map(hidden.add_(self.bias2[block]).relu_()))
+        return total.view(GRID * GRID, count, -1).mean(dim=0)
