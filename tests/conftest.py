@@ -1,3 +1,5 @@
+import logging
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,3 +16,26 @@ def shared():
     if not (path / "data").is_dir():
         pytest.skip("needs the sample data in ../shared")
     return path
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command in this process, which spares each call Beam's start-up."""
+    from vqa_prep.cli.main import main
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr("sys.argv", ["vqa-prep", *map(str, arguments)])
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            with pytest.raises(SystemExit) as ended:
+                main()
+        finally:
+            logging.disable(logging.NOTSET)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        out, err = capsys.readouterr()
+        assert status in (None, ended.value.code or 0), out + err
+        assert "VQA_PREP_DEBUG" not in err, err  # an error that nothing explained
+        return out + err
+
+    return run

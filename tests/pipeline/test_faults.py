@@ -1,0 +1,122 @@
+"""Kill a job at any moment, and the same command still ends with a clean run's content."""
+
+import itertools
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import pytest
+
+import vqa_prep
+from tests.support import content, draw, make_data, run, start, wait_until, written
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.store.folder import Folder
+
+KILLS = int(os.environ.get("VQA_PREP_KILLS", "3"))
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """A job, its content, and how many receipts it writes."""
+    directory = tmp_path_factory.mktemp("faults")
+    job, out = [*make_data(directory, 60), "--shard-size", "10"], directory / "clean"
+    assert run(*job, "-o", out).returncode == 0
+    return job, content(out), len(list(out.glob(".work/receipts/*")))
+
+
+def check_recovery(cli, job, out, expected):
+    try:
+        assert len(list(vqa_prep.load(out, "train"))) == len(expected["splits"]["train"])
+        cli("verify", out)  # whatever opens as finished is whole
+    except VqaPrepError as error:
+        assert "manifest.json" in str(error)
+    finished = written(out, "regions/*")
+    cli(*job, "-o", out)
+    assert content(out) == expected
+    cli("verify", out)
+    assert not any(out.glob(".work/tmp/*"))
+    return finished
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_kill_9_at_a_random_moment(cli, clean, out, seed):
+    job, expected, steps = clean
+    chance = random.Random(seed)
+    # Progress sets the moment, so that the kill lands inside the job on a machine of any speed.
+    step = chance.randrange(steps)
+    process = start(*job, "-o", out)
+    wait_until(lambda: out.exists() and len(list(out.glob(".work/receipts/*"))) >= step, process)
+    time.sleep(chance.uniform(0, 0.01))
+    process.kill()
+    process.communicate()
+    finished = check_recovery(cli, job, out, expected)
+    assert written(out, "regions/*").items() >= finished.items()  # no shard was done twice
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_gives_one_message(cli, clean, out, number):
+    job, expected, *_ = clean
+    process = start(*job, "-o", out)
+    wait_until(lambda: any(out.glob("regions/*")), process)
+    process.send_signal(number)
+    _, err = process.communicate(timeout=60)
+    assert process.returncode == 128 + number
+    assert "Stopped." in err
+    assert "Traceback" not in err
+    check_recovery(cli, job, out, expected)
+
+
+def test_a_disk_that_takes_no_more(cli, clean, out):
+    job, expected, *_ = clean
+
+    def limit():  # the text stages fit under it, and a region file does not
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+
+    done = run(*job, "-o", out, preexec_fn=limit, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert done.returncode == 1
+    assert "Free some space" in done.stderr
+    assert "Traceback" not in done.stderr
+    check_recovery(cli, job, out, expected)
+
+
+def test_death_between_any_two_steps_of_an_update(cli, tmp_path, out, monkeypatch):
+    """Updating a finished folder moves and deletes files, in windows too short for a timed kill."""
+    job = [*make_data(tmp_path, 3), "--stages=regions,answers"]
+    cli(*job, "-o", tmp_path / "before")
+    make_data(tmp_path, 4)
+    draw(tmp_path / "photos/1.png", 77)
+    cli(*job, "-o", tmp_path / "after")
+    expected = content(tmp_path / "after")
+    every = max(50 // KILLS // 4, 1)
+
+    for fatal in itertools.count(0, every):
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(tmp_path / "before", out)
+        steps = itertools.count()
+
+        def mortal(method, steps=steps, fatal=fatal):
+            def step(*arguments, **options):
+                if "heartbeats" not in str(arguments) and next(steps) >= fatal:
+                    raise VqaPrepError("died")
+                return method(*arguments, **options)
+
+            return step
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Folder, "publish", mortal(Folder.publish))
+            patch.setattr(Folder, "remove", mortal(Folder.remove))
+            if "died" not in cli(*job, "-o", out, status=None):
+                break
+        if (out / "manifest.json").exists():
+            cli("verify", out)
+        assert "regions 4" not in cli(*job, "-o", out).partition("Computed")[2]
+        assert content(out) == expected
+        listed = {
+            entry["path"] for entry in json.loads((out / "manifest.json").read_text())["files"]
+        }
+        assert set(written(out)) == listed - {"README.md"}
+    assert fatal > 30

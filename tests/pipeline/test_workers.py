@@ -1,0 +1,124 @@
+"""Every way of running gives the same content."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+import vqa_prep
+from tests.support import ENVIRONMENT, content, make_data, run, start, wait_until
+from vqa_prep.core.errors import VqaPrepError
+
+
+@pytest.fixture(scope="module")
+def big(tmp_path_factory):
+    """A job of many shards, and what one process makes of it."""
+    directory = tmp_path_factory.mktemp("big")
+    job = [*make_data(directory, 120), "--shard-size", "8"]
+    assert run(*job, "-o", directory / "clean").returncode == 0
+    return job, content(directory / "clean")
+
+
+def test_two_workers_listen_only_on_loopback_and_survive_a_death(big, out):
+    job, expected = big
+    process = start(*job, "-o", out, "--workers", "2")
+    wait_until(lambda: any(out.glob(".work/tokens/*")), process)
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    listening = {p: [c for c in p.net_connections() if c.status == "LISTEN"] for p in family}
+    assert {c.laddr.ip for found in listening.values() for c in found} == {"127.0.0.1"}
+    workers = [p for p in family[1:] if listening[p]]
+    assert len(workers) == 2
+    workers[0].kill()
+    _, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    assert "Traceback" not in err
+    assert content(out) == expected
+
+
+def test_three_shares_at_once_and_then_a_finish(big, out, cli):
+    job, expected = big
+    shares = [start(*job, "-o", out, "--task", f"{task}/3") for task in range(3)]
+    said = [share.communicate(timeout=300) for share in shares]
+    assert [share.returncode for share in shares] == [0, 0, 0], said
+    assert all("regions 40 images" in stdout for stdout, _ in said)
+    with pytest.raises(VqaPrepError, match="unfinished"):
+        vqa_prep.load(out, "train")
+    assert "Computed: examples 240 questions." in cli(*job, "-o", out)
+    assert content(out) == expected
+
+
+def test_status_and_finish_tell_what_is_missing(cli, job, out):
+    cli(*job, "--task", "0/2")
+    stages = {s["stage"]: s for s in json.loads(cli("status", out, "--json"))["stages"]}
+    assert (stages["regions"]["rows_done"], stages["regions"]["rows"]) == (4, 6)
+    assert "regions 1." in cli(*job, "--finish", status=1)
+    cli(*job, "--task", "1/2")
+    cli(*job, "--finish")
+    assert "is finished" in cli("status", out)
+
+
+def test_two_jobs_on_one_folder_take_turns(big, out, cli):
+    job, expected = big
+    jobs = [start(*job, "-o", out) for _ in range(2)]
+    said = "".join(process.communicate(timeout=300)[0] for process in jobs)
+    assert [process.returncode for process in jobs] == [0, 0]
+    assert said.count("nothing to do") == 1
+    assert content(out) == expected
+    cli("verify", out)
+
+
+@contextmanager
+def dask(tmp_path, *arguments):
+    file = ["--scheduler-file", tmp_path / "scheduler.json"]
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "dask", *arguments, *file, *loopback],
+        env=ENVIRONMENT | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path)},
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_an_existing_cluster_and_its_loss(big, out, tmp_path):
+    job, expected = big
+    patience = {"DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT": "3s"}
+    with dask(tmp_path, "scheduler", "--port", "0") as scheduler:
+        wait_until((tmp_path / "scheduler.json").exists, scheduler)
+        time.sleep(0.2)
+        address = json.loads((tmp_path / "scheduler.json").read_text())["address"]
+        job = [*job, "--scheduler", address]
+
+        with dask(tmp_path, "worker", "--nthreads", "2", "--no-nanny"):
+            assert run(*job, "-o", out).returncode == 0
+            assert content(out) == expected
+            second = start(*job, "-o", tmp_path / "second", env=patience)
+            wait_until(lambda: any(tmp_path.glob("second/.work/tokens/*")), second)
+        _, err = second.communicate(timeout=120)
+        assert second.returncode == 1
+        assert "has no worker" in err
+
+        with dask(tmp_path, "worker", "--nthreads", "1", "--no-nanny"):
+            third = start(*job, "-o", tmp_path / "third")
+            wait_until(lambda: any(tmp_path.glob("third/.work/tokens/*")), third)
+            scheduler.kill()
+            _, err = third.communicate(timeout=180)
+        assert third.returncode == 1
+        assert "was lost" in err
+        assert "Traceback" not in err
+
+
+def test_beam_options_pass_through(cli, job):
+    assert "no option --direct_wrkers" in cli(*job, "--", "--direct_wrkers=2", status=2)
+    assert "--workers" in cli(*job, "--", "--direct_running_mode=multi_processing", status=2)
+    cli(*job, "--", "--job_name=mine", "--direct_num_workers=2")

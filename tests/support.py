@@ -1,0 +1,118 @@
+"""Tiny datasets whose right answers can be seen at a glance, and ways to run the command."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMAND = [sys.executable, "-m", "vqa_prep"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+PIXELS = ["--set=regions.detector=pixels", "--set=regions.size=4", "--set=regions.cells=2"]
+LIGHT = [*PIXELS, "--set=tokens.glove=none"]
+NOUNS = ["truck", "cat", "dog", "bus", "kite", "horse", "vase"]
+
+
+def colour(number):
+    """Image `number` is filled with this colour, so its features say which image they are of."""
+    return number % 256, number // 256, 7
+
+
+def draw(path, number):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (8, 6), colour(number)).save(path)
+
+
+def number_of(features):
+    red, green, _ = np.rint(np.asarray(features[0][:3], float) * 255)
+    return int(red + 256 * green)
+
+
+def write_csv(path, rows, header=("image", "question", "answer")):
+    with open(path, "w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([header, *rows])
+
+
+def make_data(directory, count=6):
+    """Write `count` images with two questions each; return the arguments that prepare them."""
+    rows = []
+    for number in range(count):
+        draw(directory / "photos" / f"{number}.png", number)
+        noun = NOUNS[number % len(NOUNS)]
+        rows.append((f"{number}.png", f"What color is the {noun}?", f"shade {number % 3}"))
+        rows.append((f"{number}.png", f"Is there a {noun}{number}?", "yes"))
+    write_csv(directory / "qa.csv", rows)
+    return ["prepare", directory / "qa.csv", "--images", directory / "photos", *LIGHT]
+
+
+def start(*arguments, env=None, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, env=ENVIRONMENT | (env or {}), **options)
+
+
+def run(*arguments, timeout=300, **options):
+    process = start(*arguments, **options)
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+
+def manifest(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+def rows(folder, split="train"):
+    """Read a split with pyarrow and h5py alone, putting each row's regions in for its pointer."""
+    files = sorted((folder / "examples").glob(f"{split}-*.parquet"))
+    result = [row for file in files for row in pq.read_table(file).to_pylist()]
+    for row in result:
+        if row.get("region_file"):
+            with h5py.File(folder / row.pop("region_file")) as file:
+                number = row.pop("region_row")
+                first, end = file["offsets"][number : number + 2]
+                row["features"] = file["features"][first:end].tolist()
+                row["boxes"] = file["boxes"][first:end].tolist()
+                row["image_name"] = file["image_names"][number].decode()
+    return result
+
+
+def image_names(folder):
+    names = []
+    for path in (folder / "regions").iterdir():
+        with h5py.File(path) as file:
+            names += file["image_names"].asstr()[:].tolist()
+    return sorted(names)
+
+
+def content(folder):
+    """All that a trainer sees of a folder, however it is sharded."""
+    return {
+        "splits": {split: rows(folder, split) for split in manifest(folder)["splits"]},
+        "vocab": {path.name: path.read_bytes() for path in (folder / "vocab").iterdir()},
+        "images": image_names(folder),
+    }
+
+
+def written(folder, pattern="*/*"):
+    """Tell a rewritten file from one that was left alone."""
+    paths = [path for path in folder.glob(pattern) if ".work" not in path.parts]
+    return {str(p.relative_to(folder)): (p.stat().st_ino, p.stat().st_mtime_ns) for p in paths}
+
+
+def wait_until(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
