@@ -10,6 +10,8 @@ dependencies:
   - detectron2=0.6=cpu*
   - pytorch=*=cpu*
   - torchvision
+  # From PyPI it would load the system's libstdc++, which is too old for conda-forge's libraries.
+  - pyarrow
   - hypothesis
   - pytest
   - pip
