@@ -19,9 +19,10 @@ from vqa_prep.store.manifest import FileEntry, Manifest
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 
 
-def run(*arguments, cwd=None):
+def run(*arguments):
     command = [sys.executable, "-m", "vqa_prep", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+    checkout = Path(__file__).parents[2]
+    return subprocess.run(command, capture_output=True, text=True, cwd=checkout, check=False)
 
 
 def make_regions(seed, count=36, width=2048, labels=False):

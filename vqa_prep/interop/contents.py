@@ -44,6 +44,7 @@ class Split:
     images: list[Image] = field(default_factory=list)  # in the folder's order
     rows: int = 0
     answered: bool = False
+    text_ids: bool = False  # even "007" cannot be told from the integer that it becomes
     start: int | None = None  # the first question's new id; None keeps the dataset's ids
 
     @property
@@ -147,9 +148,11 @@ class Contents:
         splits, identities = [], {}
         for name, about in self.manifest.splits.items():
             ids, hashes, used = array("q"), array("q"), set()
+            text_ids = False
             for row in self._rows(name):
                 if image := row["image"]:
                     number = as_number(row["question_id"], id_limit)
+                    text_ids = isinstance(row["question_id"], str)
                     ids.append(-1 if number is None else number)
                     hashes.append(hash((id(image), row.get("question"))))
                     if image not in used and row.get("image_id") is not None:
@@ -162,7 +165,7 @@ class Contents:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]
                 answered = bool(about.get("answers", {}).get("answered"))
-                splits.append(Split(name, name, images, len(ids), answered))
+                splits.append(Split(name, name, images, len(ids), answered, text_ids))
         for split, start in zip(splits, question_starts(identities).values(), strict=True):
             split.start = start
         return splits

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ from vqa_prep import __version__
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import progress, say
-from vqa_prep.interop.contents import COCO_NAMES, Contents
+from vqa_prep.interop.contents import COCO_NAMES, Contents, Split
 from vqa_prep.interop.encoding import json_lines_file
 from vqa_prep.interop.formats import ExportOptions
-from vqa_prep.interop.target import Output, Target
+from vqa_prep.interop.target import Output, Target, one_at_a_time
 from vqa_prep.interop.trainers import anderson, ban, lxmert, mmf, openvqa, oscar, webdataset
 
 _Plan = Callable[[Contents, ExportOptions], list[Output]]
@@ -62,18 +63,20 @@ def export_folder(
     else:
         outputs = _PLANS[format](contents, options)
         if format != "webdataset":
-            outputs += _id_tables(contents, with_questions=format != "anderson-tsv")
+            outputs += _id_tables(contents, format)
             _report_odd_splits(contents, format)
 
-    hashes = [entry.sha256 for entry in contents.manifest.files]
-    place = Target(root, format, files.fingerprint(__version__, hashes, asdict(options)))
-    written = place.check(outputs, overwrite)
-    pending = place.pending(written)
-    total = sum(output.images for output in written)
-    done = total - sum(output.images for output in pending)
-    with progress("export", total, "images", done) as contents.on_read:
-        place.stage(pending)
-    size = place.publish(written)
+    inputs = [entry.sha256 for entry in contents.manifest.files]
+    inputs += [files.sha256(options.minival)] if options.minival else []
+    with one_at_a_time(root):
+        place = Target(root, format, files.fingerprint(__version__, inputs, asdict(options)))
+        written = place.check(outputs, overwrite)
+        pending = place.pending(written)
+        total = sum(output.images for output in written)
+        done = total - sum(output.images for output in pending)
+        with progress("export", total, "images", done) as contents.on_read:
+            place.stage(pending)
+        size = place.publish(written)
     if not one_file:
         place.report_leftovers(outputs)
     with_text = not one_file and format != "anderson-tsv"
@@ -112,20 +115,21 @@ def _image_ids(contents: Contents) -> Output:
     return json_lines_file("image_ids.jsonl", records)
 
 
-def _id_tables(contents: Contents, with_questions: bool) -> list[Output]:
+def _question_ids(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
+    for row in contents.questions(split):
+        yield {"exported_id": row["number"], "question_id": row["question_id"]}
+
+
+def _id_tables(contents: Contents, format: str) -> list[Output]:
     outputs = [_image_ids(contents)]
-    if changed := sum(str(image.id) != str(image.number) for image in contents.images):
+    changed = sum(str(image.id) != str(image.number) for image in contents.images)
+    if changed and format != "lxmert":  # which goes by names
         say(f"Note: {changed:,} images needed a new integer id; image_ids.jsonl maps them back.")
-    renumbered = [split for split in contents.splits if split.start is not None and with_questions]
-    for split in renumbered:
-        name = f"question_ids_{split.name}.jsonl"
-        say(f"Note: the questions of {split.name} needed new integer ids; {name} maps them back.")
-
-        def records(split: Any = split) -> Iterator[dict[str, Any]]:
-            for row in contents.questions(split):
-                yield {"exported_id": row["number"], "question_id": row["question_id"]}
-
-        outputs.append(json_lines_file(name, records))
+    for split in contents.splits if format != "anderson-tsv" else ():
+        if split.start is not None or split.text_ids:
+            name = f"question_ids_{split.name}.jsonl"
+            say(f"Note: the questions of {split.name} needed new ids; {name} maps them back.")
+            outputs.append(json_lines_file(name, partial(_question_ids, contents, split)))
     return outputs
 
 

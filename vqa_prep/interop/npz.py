@@ -12,6 +12,7 @@ from vqa_prep.core.records import Regions
 from vqa_prep.interop.rows import MAX_IMAGE_BYTES, checked
 
 _KEYS = ("x", "bbox", "image_w", "image_h")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OverflowError, ValueError)
 
 
 def read_npz(opener: Callable[[], IO[bytes]]) -> Regions:
@@ -24,11 +25,16 @@ def read_npz(opener: Callable[[], IO[bytes]]) -> Regions:
                 members = cast(zipfile.ZipFile, file.zip).infolist()
                 if any(member.file_size > MAX_IMAGE_BYTES for member in members):
                     raise BadRecord(f"an array exceeds {MAX_IMAGE_BYTES >> 20} MiB")
-                features, boxes = file["x"], np.atleast_2d(file["bbox"]).astype(np.float32)
-                width, height = int(file["image_w"].item()), int(file["image_h"].item())
+                features, boxes = (
+                    np.asarray(file["x"]),
+                    np.atleast_2d(file["bbox"]).astype(np.float32),
+                )
+                width, height = (
+                    int(np.asarray(file[key]).item()) for key in ("image_w", "image_h")
+                )
                 has_info = "info" in file
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError) as e:
-            raise BadRecord(f"not a whole npz file of plain arrays ({e})") from None
+        except _DAMAGE as error:
+            raise BadRecord(f"not a whole npz file of plain arrays ({error})") from None
     # openvqa's x is (D, N). The other project's is (N, D), and only its files have `info`.
     upright = features.shape[:1] == (len(boxes),) and (has_info or features.shape[-1] != len(boxes))
     features = features if upright else np.ascontiguousarray(features.T)

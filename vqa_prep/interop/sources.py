@@ -58,14 +58,14 @@ def _list(location: str, ending: str) -> dict[str, dict[str, Any]]:
     fs, path = files.filesystem(location)
     prefix = location.removesuffix(path)  # a URL's scheme
     if fs.isfile(path):
-        names = [path]
-    elif fs.isdir(path):
-        names = [n for n in fs.find(path) if _is_feature_file(n[len(path) :], ending)]
+        return {location: fs.info(path)}
+    if fs.isdir(path):
+        found = fs.find(path, detail=True)
+        names = [name for name in found if _is_feature_file(name[len(path) :], ending)]
     else:
-        parent = path.rpartition("/")[0]
-        beside = fs.ls(parent, detail=False) if fs.isdir(parent) else []
-        names = [n for n in beside if re.fullmatch(rf"{re.escape(path)}\.\d+", n)]
-    return {prefix + name: fs.info(name) for name in names}
+        found = fs.find(path.rpartition("/")[0] or "/", maxdepth=1, detail=True)
+        names = [name for name in found if re.fullmatch(rf"{re.escape(path)}\.\d+", name)]
+    return {prefix + name: found[name] for name in names}
 
 
 def _is_feature_file(name: str, ending: str) -> bool:

@@ -3,11 +3,13 @@
 Everything is written in a hidden folder first, where a rerun finds what a killed job finished.
 """
 
+import fcntl
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +27,23 @@ class Output:
     write: Callable[[Path], object]
     images: int = 0  # that `write` reads, for progress
     filler: bool = False  # an empty stand-in, which never replaces a real file
+
+
+@contextmanager
+def one_at_a_time(root: Path) -> Iterator[None]:
+    """Exports into one folder share its record, so they take turns."""
+    root.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network mounts cannot lock a folder
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say(f"Waiting for another export into {root}.")
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Target:

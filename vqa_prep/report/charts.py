@@ -43,3 +43,10 @@ def median(counts: Counter[int]) -> int:
         if (left := left - counts[value]) <= 0:
             break
     return value
+
+
+def percent(share: float) -> str:
+    """Never round to none or all, which would hide the few."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

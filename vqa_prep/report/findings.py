@@ -45,7 +45,7 @@ def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
         if "regions" in manifest.stages:
             yield Finding(
                 f"Images are shared between train and {name}: {count.lower()} in {name}",
-                f"Scores on {name} will be too high. Split by image, as --val-fraction does, "
+                f"Scores on {name} will be too high. Split by image, "
                 "and remove copies of one photograph under several names.",
                 serious=True,
             )

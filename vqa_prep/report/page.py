@@ -18,7 +18,7 @@ from vqa_prep.core.progress import format_bytes
 from vqa_prep.report import charts, limits
 from vqa_prep.report.cards import make_card
 from vqa_prep.report.findings import Finding, find
-from vqa_prep.report.pictures import FRAME, LEADING, add_pictures
+from vqa_prep.report.pictures import FRAME, add_pictures
 from vqa_prep.report.survey import survey_folder
 from vqa_prep.report.trees import NODE_HEIGHT
 from vqa_prep.store.folder import Folder
@@ -108,7 +108,7 @@ def _render(context: dict[str, Any]) -> str:
     environment.filters |= {
         "clip": limits.clip,
         "count": "{:,}".format,
-        "percent": "{:.1%}".format,
+        "percent": charts.percent,
         "size": format_bytes,
     }
     environment.globals |= {
@@ -116,7 +116,6 @@ def _render(context: dict[str, Any]) -> str:
         "median": charts.median,
         "limits": limits,
         "FRAME": FRAME,
-        "LEADING": LEADING,
         "NODE_HEIGHT": NODE_HEIGHT,
     }
     return environment.get_template("page.html").render(

@@ -18,6 +18,7 @@ from vqa_prep.core.records import Id
 from vqa_prep.report import limits
 
 _LONG_SIDE = 560
+_ABSENT = (VqaPrepError, OSError, ValueError, IndexError)  # the last two from an array of images
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Photos:
         self._deadline = time.monotonic() + limits.PHOTO_SECONDS
         self._lock = threading.Lock()
         self._sources: dict[str, ImageSource | None] = {}
-        self._finder: ImageFinder | None = None
+        self._finders: dict[str, ImageFinder] = {}
         if given:  # a wrong --images is an error, where a recorded place may simply be gone
             self._sources[given] = open_images(given)
 
@@ -52,10 +53,13 @@ class Photos:
         """Look in `places`, or with --images there alone."""
         if time.monotonic() > self._deadline:
             return Photo(problem="Photograph left out: reading the others took too long.")
+        places = [self._given] if self._given else places
+        # A recorded place holds an extracted image under its own name, or no longer at all.
+        search = bool(self._given or not sha256)
         try:
-            copies = [self._search(name, image_id)] if self._given else self._read(places, name)
-            if not copies:
-                return Photo(problem="Photograph not reachable." if places else "")
+            found = (self._read(place, name, image_id, search) for place in places)
+            if not (copies := list(filter(None, found))):
+                return Photo(problem="Photograph not found." if places else "")
             same = [data for data in copies if hashlib.sha256(data).hexdigest() == sha256]
             image = Image.fromarray(decode_image((same or copies)[0]))
         except BadRecord as error:
@@ -64,36 +68,33 @@ class Photos:
         size = image.size
         return Photo(_data_url(image, self._most_bytes), size, changed)
 
-    def _read(self, places: list[str], name: str | None) -> list[bytes]:
-        copies = []
-        for source in filter(None, map(self._open, places if name else [])):
-            with suppress(VqaPrepError, OSError, ValueError, IndexError):
-                copies.append(source.read(name or ""))
-        return copies
+    def _read(self, place: str, name: str | None, image_id: Id, search: bool) -> bytes | None:
+        if (source := self._open(place)) is None:
+            return None
+        with suppress(*_ABSENT):
+            return source.read(name or str(image_id))
+        # Imported features know only an id or a stem, so finding them needs a listing.
+        for key in (name, image_id) if search else ():
+            with suppress(*_ABSENT):
+                return source.read(self._find(place, source, image_id if key is None else key))
+        return None
 
-    def _open(self, location: str) -> ImageSource | None:
+    def _open(self, place: str) -> ImageSource | None:
         with self._lock:
-            if location not in self._sources:
+            if place not in self._sources:
                 try:
-                    self._sources[location] = open_images(location)
-                except (VqaPrepError, OSError):
-                    self._sources[location] = None
-            return self._sources[location]
+                    self._sources[place] = open_images(place)
+                except (
+                    Exception
+                ):  # each storage client has its own errors; the page names the place
+                    self._sources[place] = None
+            return self._sources[place]
 
-    def _search(self, name: str | None, image_id: Id) -> bytes:
-        """Imported features know only an id or a stem, so this needs the source's listing."""
-        given = self._given or ""
-        if copies := self._read([given], name):
-            return copies[0]
-        source = self._sources[given]
-        assert source is not None
+    def _find(self, place: str, source: ImageSource, key: Id) -> str:
         with self._lock:
-            self._finder = self._finder or ImageFinder(source.stamps(), given)
-            try:
-                found = self._finder.by_id(name or image_id)
-            except BadRecord:
-                found = self._finder.by_id(image_id)
-        return source.read(found)
+            if place not in self._finders:
+                self._finders[place] = ImageFinder(source.stamps(), place)
+            return self._finders[place].by_id(key)
 
 
 def _data_url(image: Image.Image, most_bytes: int) -> str:

@@ -17,7 +17,8 @@ from vqa_prep.store.region_files import RegionIndex, read_index
 from vqa_prep.store.region_reader import RegionReader
 
 FRAME = (400, 300)  # every picture is fitted into this, so that labels have one size
-LEADING = 6  # boxes that are drawn in colour
+_LEADING = 6  # boxes that are drawn in colour, with their labels
+_SURE = 0.2  # a label with a lower score is a guess, and shows only under the pointer
 _LETTER, _TAG_HEIGHT = 6.3, 16
 
 
@@ -114,7 +115,11 @@ def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
         return names[number] if names and 0 <= number < len(names) else f"{kind} {number}"
 
     words = [name("object", index.object_names)]
-    if index.attribute_names and "attribute_ids" in arrays and arrays["attribute_scores"][i] > 0.2:
+    if (
+        index.attribute_names
+        and "attribute_ids" in arrays
+        and arrays["attribute_scores"][i] > _SURE
+    ):
         words.insert(0, name("attribute", index.attribute_names))
     return limits.clip(" ".join(words), 28)
 
@@ -122,7 +127,8 @@ def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
 def _place_tags(boxes: list[Box]) -> None:
     """Put each leading box's label in its top corner, or lower where another label is there."""
     placed: list[tuple[float, ...]] = []
-    for box in boxes[:LEADING]:
+    sure = [box for box in boxes[1:_LEADING] if (box.score or 0) > _SURE]
+    for box in boxes[:1] + sure:
         width = round(len(box.label) * _LETTER + 10, 1)
         x, y = max(min(box.rect[0], FRAME[0] - width), 0), max(box.rect[1], 0)
         y = min(y, FRAME[1] - _TAG_HEIGHT)
