@@ -1,7 +1,5 @@
 import base64
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -41,20 +39,19 @@ def test_iou_and_one_to_one_matching():
     assert [rows.tolist() for rows in match_boxes(first, second, 0.5)] == [[1], [0]]
 
 
-def test_boxes_are_matched_by_place_not_by_row(tmp_path):
+def test_boxes_are_matched_by_place_not_by_row(cli, tmp_path):
     ours = folder_of(
         tmp_path / "ours", (7, "COCO_val2014_000000000007.jpg", OURS), (8, "other.jpg", OURS)
     )
     # Two are the same, one only overlaps, and one is absent. The first's feature is 1/4 off.
     boxes = [[52, 0, 60, 10], [20, 20, 40, 40.2], [0, 0, 10, 10]]
     reference = tsv_of(tmp_path / "r.tsv", 7, boxes, [[9, 9], [0, 1], [2.4, 3.2]])
-    command = [sys.executable, "-m", "vqa_prep", "compare", ours, reference]
-    result = json.loads(subprocess.check_output([*command, "--json"]))
+    result = json.loads(cli("compare", ours, reference, "--json"))
     assert (result["images"], result["images_not_in_reference"]) == (1, 1)
     assert (result["box_agreement"], result["overlap_agreement"]) == (0.5, 0.75)
     assert result["feature_error"]["max"] == pytest.approx(0.25)
     assert result["object_agreement"] is None
-    assert "50.0% within 0.25 px" in subprocess.check_output(command, text=True)
+    assert "50.0% within 0.25 px" in cli("compare", ours, reference)
 
 
 def test_images_of_one_name_are_told_apart_by_content_and_never_guessed(tmp_path):

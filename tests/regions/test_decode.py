@@ -65,6 +65,19 @@ def test_exif_orientation_is_applied(kind, orientation, turns):
     )
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_opencv_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encode(RGB, "JPEG", exif=exif)
+    theirs = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+    np.testing.assert_allclose(decode_image(data), theirs, atol=3)
+
+
+def test_unreadable_exif_does_not_spoil_an_image():
+    np.testing.assert_array_equal(decode_image(encode(RGB, exif=b"Exif\0\0nonsense")), RGB)
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "GIF"])
 def test_truncated_image_is_never_filled_in(kind):
     data = encode(picture(200, 200), kind)

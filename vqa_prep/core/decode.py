@@ -5,15 +5,27 @@ import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vqa_prep.core.errors import BadRecord
 
 MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise also accept EPS, which it hands to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
-_TIFF_BITS_PER_SAMPLE = 258
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error)
+# What Pillow's readers raise on damaged files.
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, EOFError, struct.error),
+    *(TypeError, LookupError, ArithmeticError, RuntimeError),
+)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # MAX_PIXELS replaces Pillow's warning, and its remarks on odd metadata do not affect the pixels.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -31,7 +43,9 @@ def decode_image(data: bytes) -> np.ndarray:
     Image.init()
     try:
         stream = io.BytesIO(data)
-        image = Image.open(stream, formats=[name for name in FORMATS if name in Image.OPEN])
+        image: Image.Image = Image.open(
+            stream, formats=[name for name in FORMATS if name in Image.OPEN]
+        )
         if image.width * image.height > MAX_PIXELS:
             raise BadRecord(too_large)
         # An interrupted download is often padded with zeros, which libjpeg would decode.
@@ -41,7 +55,7 @@ def decode_image(data: bytes) -> np.ndarray:
         image.load()
         if deep_colour:
             return _stretch(_read_16_bit_colour(data))
-        ImageOps.exif_transpose(image, in_place=True)
+        image = _upright(image)
         if image.mode.startswith(("I", "F")):
             return np.repeat(_stretch(np.asarray(image))[..., None], 3, axis=2)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
@@ -53,13 +67,24 @@ def decode_image(data: bytes) -> np.ndarray:
         raise BadRecord(f"the image is damaged or truncated: {error}") from None
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """ImageOps.exif_transpose also rewrites the metadata, and so fails on a camera's odd tags."""
+    try:
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return image  # as a viewer shows it: unreadable metadata does not spoil the pixels
+    return image if turn is None else image.transpose(turn)
+
+
 def _has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
     """Pillow keeps only the high byte of these, which leaves 12-bit data nearly black."""
     if image.mode not in ("RGB", "RGBA", "LA"):
         return False
     if image.format == "PNG":
         return data[24] == 16  # the bit depth in IHDR, which is always the first chunk
-    return image.format == "TIFF" and np.max(image.getexif().get(_TIFF_BITS_PER_SAMPLE, 8)) == 16
+    if image.format == "TIFF":
+        return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
+    return False
 
 
 def _read_16_bit_colour(data: bytes) -> np.ndarray:
