@@ -21,6 +21,8 @@ FORMATS = {
     "vqa1": _VQA,
     "vqa2": _VQA,
     "okvqa": _VQA,
+    # Another dataset in VQA's layout. Few of its main answers would be seen nine times.
+    "converted": Format("vqa", "vqa", "vqa", 1),
     "cocoqa": Format("cocoqa", "exact", "vqa", 1),
     "shapes": Format("shapes", "exact", "plain", 1, grammar="shapes"),
     "gqa": Format("gqa", "exact", "plain", 1),

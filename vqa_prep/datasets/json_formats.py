@@ -70,7 +70,7 @@ def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
         key = shape.key and shape.key.lower()
         for name, reader in _DATASETS.items():
             if 2 * sum(reader.recognises(record, key) for record in objects) >= len(objects) > 0:
-                return name
+                return "converted" if name == "vqa" and vqa.is_converted(objects) else name
     return "jsonl" if shape.kind == "lines" else "json"
 
 

@@ -15,6 +15,12 @@ def recognises(record: dict[str, Any], key: str | None) -> bool:
     return "answers" in record and (key == "annotations" or "multiple_choice_answer" in record)
 
 
+def is_converted(records: list[dict[str, Any]]) -> bool:
+    """VQA and OK-VQA know their images by COCO's numbers; other datasets use names."""
+    ids = [record.get("image_id") for record in records]
+    return 2 * sum(isinstance(each, str) and not each.isdigit() for each in ids) > len(ids)
+
+
 def question_row(record: dict[str, Any], position: int) -> Row:
     image_id = record.get("image_id")
     row = {
