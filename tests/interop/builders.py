@@ -5,8 +5,6 @@ import csv
 import hashlib
 import io
 import json
-import subprocess
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,12 +15,6 @@ import pyarrow.parquet as pq
 from vqa_prep.core.records import Regions
 from vqa_prep.store.manifest import FileEntry, Manifest
 from vqa_prep.store.region_files import RegionWriter, StoredImage
-
-
-def run(*arguments):
-    command = [sys.executable, "-m", "vqa_prep", *map(str, arguments)]
-    checkout = Path(__file__).parents[2]
-    return subprocess.run(command, capture_output=True, text=True, cwd=checkout, check=False)
 
 
 def make_regions(seed, count=36, width=2048, labels=False):

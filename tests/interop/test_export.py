@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.interop.builders import anderson_bytes, make_folder, make_regions, run, stored
+from tests.interop.builders import anderson_bytes, make_folder, make_regions, stored
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.interop.contents import Contents
 from vqa_prep.interop.exporting import export_folder
@@ -122,7 +122,7 @@ def test_only_the_split_that_must_is_renumbered_and_mapped(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("ids", [["a", "b"], ["07", "7"], [2**31, 5]])
+@pytest.mark.parametrize("ids", [["a", "b"], ["07", "7"], ["01", "02"], [2**31, 5]])
 def test_ids_that_mmf_cannot_hold_are_replaced(tmp_path, ids):
     folder = asked(tmp_path, {"val": ids})
     export_folder("mmf", folder, tmp_path / "t", ExportOptions(any_width=True))
@@ -171,13 +171,12 @@ def test_names_are_distinct_on_any_disk_and_unique_ones_stay(names):
         assert given_name == name or [n.lower() for n in names].count(name.lower()) > 1
 
 
-def test_only_files_as_an_export_left_them_are_replaced(tmp_path):
+def test_only_files_as_an_export_left_them_are_replaced(cli, tmp_path):
     folder, target = features_only(tmp_path), tmp_path / "t"
     export_folder("ban", folder, target)
     export_folder("ban", folder, target)
     (target / "train36_imgid2idx.pkl").write_bytes(b"mine")
-    result = run("export", "ban", folder, "-o", target)
-    assert result.returncode == 1 and "--overwrite" in result.stderr
+    assert "--overwrite" in cli("export", "ban", folder, "-o", target, status=1)
     assert (target / "train36_imgid2idx.pkl").read_bytes() == b"mine"
     export_folder("ban", folder, target, overwrite=True)
     assert pickle.loads((target / "train36_imgid2idx.pkl").read_bytes()) == {0: 0, 1: 1}
@@ -217,3 +216,20 @@ def test_the_folder_may_be_a_url(tmp_path):
     export_folder("anderson-tsv", "memory://exported", tmp_path / "f.tsv")
     rows = [(i, make_regions(i)) for i in range(2)]
     assert (tmp_path / "f.tsv").read_bytes() == anderson_bytes(rows)
+
+
+def test_imported_features_reach_a_trainer_through_prepare(cli, tmp_path):
+    rows = [(key, make_regions(key)) for key in (7, 8, 9)]
+    (tmp_path / "f.tsv").write_bytes(anderson_bytes(rows))
+    (tmp_path / "qa.csv").write_text(
+        "image,question,answer,split\n9.jpg,Is it red?,Yes,train\n7.jpg,Is it?,yes,val\n"
+    )
+    cli("import", "anderson-tsv", tmp_path / "f.tsv", "-o", tmp_path / "features")
+    settings = ["--set", f"regions.from={tmp_path / 'features'}", "--set", "tokens.glove=none"]
+    cli("prepare", tmp_path / "qa.csv", "-o", tmp_path / "out", *settings)
+    cli("export", "lxmert", tmp_path / "out", "-o", tmp_path / "t")
+    for split, name, (_, source) in (("train", "train", rows[2]), ("valid", "val", rows[0])):
+        [datum] = json.loads((tmp_path / f"t/vqa/{split}.json").read_text())
+        [(key, regions)] = read_tsv(tmp_path / f"t/mscoco_imgfeat/{name}2014_obj36.tsv")
+        assert (datum["img_id"], datum["label"]) == (key, {"yes": 1})
+        assert regions.features.tobytes() == source.features.tobytes()

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.interop.builders import anderson_bytes, make_folder, make_regions, run, stored
+from tests.interop.builders import anderson_bytes, make_folder, make_regions, stored
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.interop.exporting import export_folder
 from vqa_prep.interop.tsv import read_tsv
@@ -54,10 +54,10 @@ def load(tmp_path):
         ("train2014_obj36.tsv", "lxmert-tsv", "lxmert"),
     ],
 )
-def test_real_files_come_back_byte_for_byte(shared, tmp_path, name, into, back):
+def test_real_files_come_back_byte_for_byte(cli, shared, tmp_path, name, into, back):
     source = shared / "data/bottom_up" / name
-    assert run("import", into, source, "-o", tmp_path / "f", "--shard-size", 3).returncode == 0
-    assert run("export", back, tmp_path / "f", "-o", tmp_path / "t").returncode == 0
+    cli("import", into, source, "-o", tmp_path / "f", "--shard-size", 3)
+    cli("export", back, tmp_path / "f", "-o", tmp_path / "t")
     [written] = (tmp_path / "t").rglob("*.tsv")
     assert (written.name, written.read_bytes()) == (name, source.read_bytes())
     export_folder(back, tmp_path / "f", tmp_path / "one.tsv")
@@ -83,8 +83,9 @@ def test_lxmert_sizes_are_those_of_the_photographs(shared):
         [b"image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n", *LINES],
         [line + b"\r\n" for line in LINES],
         [b"%s\t%s\t%s\t%s\tb'%s'\tb'%s'\n" % tuple(line.split()) for line in LINES],
+        [b'"%s"\t %s.0 \t%s\t"%s"\t"%s"\t"%s"\n' % tuple(line.split()) for line in LINES],
     ],
-    ids=["crlf", "lf", "bom", "header", "empty-lines", "bytes-repr"],
+    ids=["crlf", "lf", "bom", "header", "empty-lines", "bytes-repr", "quotes-and-spaces"],
 )
 def test_ways_of_saving_give_the_same_folder(load, tmp_path, lines):
     assert load(lines).set_aside == []
@@ -110,12 +111,11 @@ def test_a_first_row_torn_into_narrower_features_does_not_set_the_width(load):
     ]
 
 
-def test_the_command_names_a_torn_line_and_exits_1(tmp_path):
+def test_the_command_names_a_torn_line_and_exits_1(cli, tmp_path):
     (tmp_path / "f.tsv").write_bytes(b"".join(LINES)[:-9])
     for _ in range(2):
-        result = run("import", "anderson-tsv", tmp_path / "f.tsv", "-o", tmp_path / "out")
-        assert result.returncode == 1
-        assert "line 6" in result.stderr and "Traceback" not in result.stderr
+        said = cli("import", "anderson-tsv", tmp_path / "f.tsv", "-o", tmp_path / "out", status=1)
+        assert "line 6" in said
     with pytest.raises(VqaPrepError, match=r"f\.tsv, line 6"):
         list(read_tsv(tmp_path / "f.tsv"))
 

@@ -1,16 +1,24 @@
 import csv
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.interop.builders import run
 from tests.report.browser import Browser
 
 SCRIPT = "Is <script>document.title='ran'</script> on the <b>sign</b>?"
 QUOTED = "a \"quoted\" <img src=x onerror=alert(1)> 'name'.png"
 ANSWER = "</span><img src=x onerror=alert(2)>"
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "vqa_prep", *map(str, arguments)]
+    checkout = Path(__file__).parents[2]
+    return subprocess.run(command, capture_output=True, text=True, cwd=checkout, check=False)
 
 
 @pytest.fixture(scope="session")

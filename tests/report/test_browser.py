@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from tests.interop.builders import run
-from tests.report.conftest import ANSWER, QUOTED, SCRIPT
+from tests.report.conftest import ANSWER, QUOTED, SCRIPT, run
 
 SHOWN = "[...document.querySelectorAll('article:not([hidden]) h3')].map(h => h.textContent)"
 

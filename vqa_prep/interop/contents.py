@@ -66,9 +66,15 @@ class Contents:
         self._read_indexes()
         self.has_regions = bool(self._images)
         self.columns = self._read_columns()
+        stored = {image: image.id for image in self._images.values()}
         splits = self._scan_splits(id_limit) or self._group_images()
         self.images = list(self._images.values())
-        numbers = distinct_numbers([image.id for image in self.images], id_limit)
+        # Where a dataset knows an image by its file name, that may still hold a COCO id.
+        ids = [
+            stored.get(image, image.id) if as_number(image.id, id_limit) is None else image.id
+            for image in self.images
+        ]
+        numbers = distinct_numbers(ids, id_limit)
         for image, number in zip(self.images, numbers, strict=True):
             image.number = number
         self.splits = _choose(splits, chosen, self.folder)

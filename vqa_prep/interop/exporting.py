@@ -74,7 +74,8 @@ def export_folder(
         pending = place.pending(written)
         total = sum(output.images for output in written)
         done = total - sum(output.images for output in pending)
-        with progress("export", total, "images", done) as contents.on_read:
+        unit = "files" if format == "mmf" else "images"  # it has two for each image
+        with progress("export", total, unit, done) as contents.on_read:
             place.stage(pending)
         size = place.publish(written)
     if not one_file:

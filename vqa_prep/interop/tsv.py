@@ -55,6 +55,8 @@ def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Itera
                 f"{source}, line {number}: longer than {MAX_IMAGE_BYTES >> 20} MiB, "
                 "so this is not a feature TSV."
             )
+        if number == 1 and line.endswith(b"\r") and line.count(b"\r") > 1:
+            raise VqaPrepError(f"{source}: its lines end in CR alone. Save it with LF or CRLF.")
         fields = _split(line.removeprefix(codecs.BOM_UTF8) if number == 1 else line)
         if not fields or (len(fields) > 1 and fields[-1] == b"features"):  # empty, or a header
             continue
@@ -93,31 +95,52 @@ def _split(line: bytes) -> list[memoryview]:
     view, start = memoryview(line), 0
     fields: list[memoryview] = []
     while len(fields) <= len(LXMERT) and (tab := line.find(b"\t", start, end)) >= 0:
-        fields.append(view[start:tab])
+        fields.append(_bare(view[start:tab]))
         start = tab + 1
-    return [*fields, view[start:end]] if end else []
+    return [*fields, _bare(view[start:end])] if end else []
+
+
+def _bare(field: memoryview) -> memoryview:
+    """Drop spaces, csv's quotes, and the b'...' of the published writers run under Python 3."""
+    while field[:1] == b" ":
+        field = field[1:]
+    while field[-1:] == b" ":
+        field = field[:-1]
+    for opening, closing in ((b'"', b'"'), (b"b'", b"'")):
+        if field[: len(opening)] == opening and field[-1:] == closing:
+            field = field[len(opening) : -1]
+    return field
+
+
+def _whole_number(field: memoryview) -> int | None:
+    match = re.fullmatch(rb"(0|[1-9][0-9]{0,17})(\.0+)?", field)  # a data frame writes 640.0
+    return int(match[1]) if match else None
 
 
 def _layout_of(fields: list[memoryview]) -> str | None:
     for name, columns in LAYOUTS.items():
         # An LXMERT row torn after six columns has no count in the fourth.
-        if len(fields) == len(columns) and bytes(fields[-3]).strip().isdigit():
+        if len(fields) == len(columns) and _whole_number(fields[-3]) is not None:
             return name
     return None
 
 
 def _key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
-    text = bytes(field[:256]).decode(errors="replace").strip()
+    text = bytes(field[:256]).decode(errors="replace")
     if not text or len(field) > 255 or "\ufffd" in text or not text.isprintable():
         return None
     # An id with leading zeros stays text, so that it is written back as it was.
-    return int(text) if columns is ANDERSON and re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+    number = _whole_number(field) if columns is ANDERSON else None
+    return text if number is None else number
 
 
 def _decode(key: Id | None, fields: list[memoryview], columns: tuple[str, ...] | None) -> Regions:
     if columns is None or len(fields) != len(columns):
         expected = len(columns) if columns else f"{len(ANDERSON)} or {len(LXMERT)}"
-        raise BadRecord(f"the row is torn: it has {len(fields)} columns, not {expected}")
+        raise BadRecord(
+            f"the row is torn, or not tab-separated: it needs {expected} columns, with the "
+            f"number of boxes third from last, and has {len(fields)}"
+        )
     if key is None:
         raise BadRecord("the first column is not an image id")
     row = dict(zip(columns, fields, strict=True))
@@ -127,18 +150,15 @@ def _decode(key: Id | None, fields: list[memoryview], columns: tuple[str, ...] |
 
 
 def _integer(row: dict[str, memoryview], name: str) -> int:
-    text = bytes(row[name][:20]).strip()
-    if not text.isdigit() or not int(text):
-        raise BadRecord(f"{name} is {text.decode(errors='replace')!r}, not a positive whole number")
-    return int(text)
+    if number := _whole_number(row[name]):
+        return number
+    text = bytes(row[name][:20]).decode(errors="replace")
+    raise BadRecord(f"{name} is {text!r}, not a positive whole number")
 
 
 def _array(row: dict[str, memoryview], name: str, count: int) -> np.ndarray:
-    field = row[name]
-    if field[:2] == b"b'" and field[-1:] == b"'":  # the published writers, run under Python 3
-        field = field[2:-1]
     try:
-        data = pybase64.b64decode_as_bytearray(field, validate=True)
+        data = pybase64.b64decode_as_bytearray(row[name], validate=True)
     except binascii.Error:
         raise BadRecord(f"the row is torn: {name} is not whole base64") from None
     dtype = np.dtype(_TYPES[name])
