@@ -21,7 +21,7 @@ from vqa_prep.core.settings import build, parse_assignments  # noqa: E402
 from vqa_prep.regions.detectors import load_detector  # noqa: E402
 from vqa_prep.regions.settings import RegionSettings  # noqa: E402
 
-VARIANTS = ("proposals=300", "proposals=150", "proposals=100", "cascade=100", "cascade=50")
+VARIANTS = ("proposals=300", "proposals=150", "proposals=100", "cascade=100")
 
 
 def measure(variant, weights, cases):
