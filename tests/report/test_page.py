@@ -19,6 +19,7 @@ from vqa_prep.report import limits
 from vqa_prep.report.charts import histogram
 from vqa_prep.report.page import write_report
 from vqa_prep.report.trees import draw_tree
+from vqa_prep.store.folder import Folder
 
 IMAGES = [stored(i, f"{i}.jpg", i, count=10 + i, width=4, labels=True) for i in range(4)]
 
@@ -112,7 +113,7 @@ def test_a_folder_with_one_text_stage_at_a_url(tmp_path, monkeypatch):
     folder = make_folder(tmp_path / "f", splits={"train": rows})
     fsspec.filesystem("memory").put(str(folder), "/reported", recursive=True)
     monkeypatch.chdir(tmp_path)
-    written = write_report("memory://reported")
+    written = write_report(Folder("memory://reported"))
     assert written.path == tmp_path / "report.html" and "Why? not a layout(" in text_of(written)
 
 

@@ -36,7 +36,7 @@ class Written:
 
 
 def write_report(
-    folder: files.Location,
+    folder: Folder | files.Location,
     target: files.Location | None = None,
     *,
     images: files.Location | None = None,
@@ -45,7 +45,7 @@ def write_report(
     overwrite: bool = False,
 ) -> Written:
     """Write the page to `target`; by default into the folder, or here if that is a URL."""
-    prepared = Folder(folder)
+    prepared = folder if isinstance(folder, Folder) else Folder(folder)
     manifest = read_manifest(prepared)
     path = _choose_path(prepared, target, overwrite)
     context = _gather(
