@@ -84,6 +84,11 @@ def test_other_columns_can_be_named(write):
         read(path, answer_column="reply", **names)
 
 
+def test_an_unread_column_that_looks_like_answers_is_pointed_out(write, capsys):
+    assert "answers" not in rows(write("qa.csv", "question,Label\nWhy?,so\n"))[0]
+    assert "To use 'Label', add --answer-column" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("ids", "expected"), [(["7", "10"], [7, 10]), (["007", "7"], ["007", "7"]), (["1.0"], ["1.0"])]
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.progress import say
 from vqa_prep.datasets.settings import InputSettings
 
 # For each role, the names that it goes by, best first.
@@ -23,6 +24,7 @@ USUAL_NAMES = {
     "question_type": ("question_type",),
     "answer_type": ("answer_type",),
 }
+_ANSWER_LIKE = re.compile("answer|label|target|response|truth|^(ans|gt)$")
 
 
 @lru_cache(maxsize=1024)
@@ -80,3 +82,7 @@ def require_columns(header: Sequence[str], settings: InputSettings, where: str) 
             f"{where} has no column 'question'. Its columns are: {listed}. "
             "Add a header, or name the column with --question-column."
         )
+    if settings.answer_column is None and not found.keys() & {"answer", "answers"}:
+        unused = (name for name in header if name not in found.values())
+        if likely := next((name for name in unused if _ANSWER_LIKE.search(fold(name))), None):
+            say(f"Note: {where} is read without answers. To use {likely!r}, add --answer-column.")
