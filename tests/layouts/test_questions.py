@@ -36,7 +36,7 @@ CONSTRUCTIONS = {
     "What make and model is the van?": "make-and-model(van)",
     # Counting and existence
     "How many bears are there?": "count(bear)",
-    "How many slices of pizza are on the plate?": "count(pizza, on(plate))",
+    "How many slices of pizza are on the plate?": "count(slice, of(pizza), on(plate))",
     "What is the number of doors?": "count(door)",
     "Are there any beds in this picture?": "is(bed)",
     "Is there a picture on the wall?": "is(picture, on(wall))",

@@ -24,6 +24,9 @@ from vqa_prep.layouts.statistics import Statistics, summarize
 
 SHARD_SIZE = 4096  # distinct questions
 _MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
+_COLLECT_AFTER = (
+    20_000  # allocations; at Python's 700, collecting trees takes a quarter of the time
+)
 
 
 @dataclass
@@ -139,7 +142,12 @@ def _cores() -> int:
 def _mapper(workers: int) -> Iterator[Any]:
     """Yield `map`, or its like over worker processes, since the rules hold Python's lock."""
     if workers == 1:
-        yield map
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_COLLECT_AFTER)
+        try:
+            yield map
+        finally:
+            gc.set_threshold(*thresholds)
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
@@ -155,7 +163,7 @@ def _start_worker() -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
     quiet_libraries()
-    gc.set_threshold(20_000)  # trees are small cycles; looking for them less often is faster
+    gc.set_threshold(_COLLECT_AFTER)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 
 

@@ -74,6 +74,8 @@ def read_clause(verb: Word) -> Clause:
     others.sort(key=lambda other: _RANK.get(other[0].dep, 2))
     if names_nothing(verb):
         predicate = [concept for _, said in others for concept in said]
+        if predicate and not subject and predicate[0].name == "of":  # "a photo taken of a tree"
+            predicate[:1] = predicate[0].target
     else:
         action = _action(verb, others)
         if verb.dep == "relcl" and verb.head and not action.target:  # the bat "that he holds"

@@ -58,6 +58,11 @@ def paper_arguments(reading: Reading) -> list[Query]:
         chosen = everything[:1]
     if reading.is_attribute:
         del chosen[1:]
+    elif len(chosen) == 2 and chosen[0].name == chosen[1].name:  # "is the train a freight train"
+        chosen[1] = _differences(chosen)[1]
+    if reading.root == "count" and chosen and (whole := _measured_whole(chosen[0])):
+        # "How many slices of pizza" counts slices, so here the part does not give way.
+        chosen[:1] = [replace(chosen[0], links=[]), whole]
     kept: set[Concept] = set()
     arguments = [_brief(concept, kept) for concept in chosen]
     if len(chosen) == 1 and not reading.is_attribute:
@@ -72,6 +77,12 @@ def paper_arguments(reading: Reading) -> list[Query]:
     return list(dict.fromkeys(arguments))
 
 
+def _measured_whole(part: Concept) -> Concept | None:
+    if part.name not in lexicon.PARTS:
+        return None
+    return next((link for link in part.links if link.name == "of"), None)
+
+
 def _second_concept(
     first: Concept, everything: list[Concept], kept: set[Concept], root: str
 ) -> Concept | None:
@@ -80,9 +91,10 @@ def _second_concept(
         return None  # what(stand), as published
     if first.negated:
         return None
-    links = [link for link in first.links if link.name != "of"] + everything
-    owners = [c for c in first.links if c.name == "of" and kept.isdisjoint(c.target)]
-    for concept in links + first.modifiers[::-1] + owners:
+    links = sorted(first.links, key=lambda link: link.name == "of")
+    for concept in links + everything + first.modifiers[::-1]:
+        if not kept.isdisjoint(concept.target):
+            continue
         if concept not in kept and not _is_weak(concept) and concept.name != "different":
             return concept
     return None

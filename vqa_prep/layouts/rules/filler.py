@@ -24,6 +24,8 @@ def names_nothing(word: Word) -> bool:
 
 def is_the_picture(word: Word) -> bool:
     """Whether the word is the image itself, and not a picture to be seen in it."""
+    if word.text == "view" and word.head and word.head.text == "in":
+        return any(child.text == "this" for child in word.children)
     if word.text not in lexicon.PICTURES or word.dep not in ("pobj", "nsubj", "nsubjpass"):
         return False
     if word.dep != "pobj" and word.head and word.head.child("expl"):
@@ -68,7 +70,8 @@ def _is_light_verb(verb: Word) -> bool:
         return False
     if subject.text in ("you", "we", "i"):
         return lemma in lexicon.FRAMING
-    return lemma in lexicon.CONTAINING and is_the_picture(subject) and _says_more(verb)
+    is_picture = is_the_picture(subject) or (subject.text == "this" and verb.text == "taken")
+    return lemma in lexicon.CONTAINING and is_picture and _says_more(verb)
 
 
 def _says_more(verb: Word) -> bool:

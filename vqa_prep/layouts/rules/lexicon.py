@@ -13,7 +13,11 @@ AUXILIARIES = _words(
 )
 NEGATIONS = _words("not n't nt never no neither")
 NEGATIVE_PRONOUNS = _words("nobody nothing none")
-INDEFINITE = _words("a an any some anyone anybody anything someone somebody something")
+# Parsers tag these as pronouns or as nouns. "Is anyone swimming" looks for a person.
+INDEFINITE_PRONOUNS = _words(
+    "anyone anybody anything someone somebody something everyone everybody everything"
+)
+INDEFINITE = INDEFINITE_PRONOUNS | _words("a an any some")
 
 FUNCTION_TAGS = _words("DT PDT PRP PRP$ WP WP$ WDT WRB EX MD TO POS CC UH")
 FUNCTION_WORDS = (
@@ -45,7 +49,7 @@ SEEMING = _words("seem appear look")
 # Nouns that name the kind of answer, and so the root: color(truck).
 ATTRIBUTES = _words(
     "color type kind sort material brand shape size breed species pattern style flavor gender "
-    "make model name texture shade age height"
+    "make model name texture shade age height sex"
 )
 SPELLINGS = {
     "colour": "color",
@@ -71,7 +75,7 @@ WEAK_WORDS = _words(
 )
 # Verbs whose object comes after a preposition: "made of wood", "looking at the camera".
 GOVERNED = {
-    "make": _words("of from out-of with"),
+    "make": _words("of from out-of with by"),
     "use": _words("for as"),
     "look": _words("at for"),
     "point": _words("at to"),
@@ -83,6 +87,10 @@ GOVERNED = {
     "fill": _words("with"),
     "come": _words("from"),
     "go": _words("to"),
+    "associate": _words("with"),
+    "relate": _words("to"),
+    "attach": _words("to"),
+    "connect": _words("to with"),
 }
 # Compounds that mean something else without their first word.
 IDIOMS = frozenset(
@@ -92,6 +100,7 @@ IDIOMS = frozenset(
         ("ice", "cream"),
         ("living", "room"),
         ("dining", "room"),
+        ("parking", "lot"),
         ("stuffed", "animal"),
         ("home", "plate"),
         ("home", "run"),

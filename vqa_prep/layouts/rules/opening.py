@@ -20,6 +20,7 @@ _REQUEST = re.compile(
     r"|(?:please )?(?:name|identify|describe|find|count)"
     r"(?= (?:the|this|that|these|those|all|an?|one|two|three)\b)"
 )
+_SUBJECT_PRONOUNS = frozenset(["i", "you", "he", "she", "it", "we", "they", "there"])
 _LEAD_INS = frozenset(["and", "but", "so", "now", "also", "then", "please"])
 
 
@@ -65,7 +66,8 @@ def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
         if following[:1] == ["what"] and word.text in ("is", "are") and not _has_clause(words):
             return Opening("wh", start, position + 1)  # "are what on the table"
         # After a comma, "is" may only go on with a statement: "the man, on the left, is who".
-        if start == 0 or words[start - 1].spent or _precedes_subject(word):
+        is_inverted = _precedes_subject(word) or not _SUBJECT_PRONOUNS.isdisjoint(following[:1])
+        if start == 0 or words[start - 1].spent or is_inverted:
             return Opening("yes/no", start, position)
     if word.text in lexicon.WH_WORDS:
         # "When the light is green, can cars go?" asks no when.

@@ -24,9 +24,7 @@ def tidy_sentence(words: list[Word]) -> list[Word]:
         _join_hyphenated(words)
     words = _drop_punctuation(words)
     _spend_courtesy(words)
-    for word in words:
-        if word.tag == "MD" and (word.dep in ("pobj", "dobj") or word.child("det")):
-            word.tag = "NN"  # "what is in this can"
+    _mend_tags(words)
     position = 1
     while position < len(words):
         if words[position].text in lexicon.PAIRED_PREPOSITIONS:
@@ -36,6 +34,18 @@ def tidy_sentence(words: list[Word]) -> list[Word]:
         if words[position].text == "or" and not words[position].spent:
             _mend_choice(*words[position - 1 : position + 2])
     return words
+
+
+def _mend_tags(words: list[Word]) -> None:
+    before = ""
+    for word in words:
+        if word.tag == "MD" and (word.dep in ("pobj", "dobj") or word.child("det")):
+            word.tag = "NN"  # "what is in this can"
+        elif word.text in lexicon.INDEFINITE_PRONOUNS:
+            word.tag, word.lemma = "NN", word.text
+        elif (before, word.text) == ("each", "other"):
+            word.tag = "PRP"
+        before = word.text
 
 
 def _mend_choice(before: Word, conjunction: Word, after: Word) -> None:
