@@ -164,3 +164,11 @@ def test_a_trees_nodes_do_not_overlap():
         level = [node for node in tree.nodes if node.y == y]
         edges = [node.x + side * node.width / 2 for node in level for side in (-1, 1)]
         assert [0, *edges, tree.width] == sorted({0, *edges, tree.width})
+
+
+def test_a_label_is_drawn_for_sure_boxes_that_cover_no_better_one(tmp_path):
+    image = stored(0, "0.jpg", 0, count=4, width=4, labels=True)
+    image.regions.boxes[:] = [[0, 0, 99, 99], [0, 0, 100, 100], [200, 0, 300, 99], [0, 200, 9, 250]]
+    image.regions.object_scores[:], image.regions.object_ids[:] = [0.8, 0.9, 0.5, 0.1], [0, 1, 2, 0]
+    page = write_report(make_folder(tmp_path / "f", [image])).path.read_text()
+    assert re.findall(r">([^<>]+)</text></g>", page) == ["cat 0.90", "fire hydrant 0.50"]

@@ -86,7 +86,7 @@ def export(
     result = export_folder(format, folder, output, settings, overwrite=overwrite)
     counts = {"images": result.images, "questions": result.questions}
     what = " and ".join(f"{count:,} {unit}" for unit, count in counts.items() if count)
-    print(f"Exported {what} to {result.root} ({format_bytes(result.bytes)}):")
+    print(f"Exported {what or 'the answers'} to {result.root} ({format_bytes(result.bytes)}):")
     for line in _listing(result.names):
         print(f"  {printable(line)}")
 

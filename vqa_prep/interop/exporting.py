@@ -1,6 +1,7 @@
 """`vqa-prep export`: a prepared folder as the files that another trainer loads."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -75,7 +76,8 @@ def export_folder(
         total = sum(output.images for output in written)
         done = total - sum(output.images for output in pending)
         unit = "files" if format == "mmf" else "images"  # it has two for each image
-        with progress("export", total, unit, done) as contents.on_read:
+        shown = progress("export", total, unit, done) if total else nullcontext(contents.on_read)
+        with shown as contents.on_read:
             place.stage(pending)
         size = place.publish(written)
     if not one_file:
@@ -87,7 +89,9 @@ def export_folder(
         [output.name for output in written],
         size,
         len(images if with_text else contents.images) if contents.has_regions else 0,
-        sum(split.rows for split in contents.splits) if with_text else 0,
+        sum(
+            split.rows for split in contents.splits if with_text and "question" in contents.columns
+        ),
     )
 
 

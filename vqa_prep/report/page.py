@@ -26,6 +26,8 @@ from vqa_prep.store.manifest import ANSWERS, Manifest, read_manifest
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vqa-prep'
+# An id or a name in a reason. Without these, reasons of one kind read the same.
+_PARTICULAR = re.compile(r"(?<!\S)\S*?(?:[\d/]|\.\w)\S*")
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,7 @@ def _gather(
     pictures, unreachable = add_pictures(folder, manifest, survey.examples, images)
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     missing = {word for word, _ in manifest.stages.get("tokens", {}).get("missing_words", ())}
-    # Reasons differ in their ids and names; their wording tells the kinds apart.
-    reasons = Counter(re.sub(r"\S*[\d/]\S*|\S+\.\w\S*", "…", r.reason) for r in manifest.set_aside)
+    reasons = Counter(_PARTICULAR.sub("…", record.reason) for record in manifest.set_aside)
     return {
         "name": folder.root.rpartition("/")[2],
         "root": folder.root,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vqa_prep.core.boxes import iou
 from vqa_prep.core.records import Id
 from vqa_prep.report import limits
 from vqa_prep.report.photos import Photo, Photos
@@ -25,9 +26,10 @@ _LETTER, _TAG_HEIGHT = 6.3, 16
 @dataclass
 class Box:
     rect: tuple[float, ...]  # x, y, width, height
-    label: str
-    score: float | None
+    label: str  # with its score
+    score: float
     tag: tuple[float, ...] | None = None  # where its label is drawn
+    colour: int = 0
 
 
 @dataclass
@@ -97,19 +99,29 @@ def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], index: RegionInd
         picture.faults.add("outside")
     left, top, shown_width, shown_height = picture.rect
     corners = corners * ([shown_width / width, shown_height / height] * 2) + [left, top] * 2
-    order = range(len(corners)) if scores is None else np.argsort(-scores, kind="stable")
+    order = np.arange(len(corners)) if scores is None else np.argsort(-scores, kind="stable")
     for i in order[: limits.BOXES]:
         x1, y1, x2, y2 = corners[i].tolist()
         rect = tuple(round(value, 1) for value in (x1, y1, max(x2 - x1, 0), max(y2 - y1, 0)))
-        score = None if scores is None else float(scores[i])
-        picture.boxes.append(Box(rect, _label(arrays, i, index), score))
-    _place_tags(picture.boxes)
+        box = Box(rect, "", 0)
+        if scores is not None:
+            box = Box(rect, f"{_label(arrays, i, index)} {scores[i]:.2f}", float(scores[i]))
+        picture.boxes.append(box)
+    if scores is not None:
+        _place_tags(_leading(picture.boxes, corners[order[: limits.BOXES]]))
+
+
+def _leading(boxes: list[Box], corners: np.ndarray) -> list[Box]:
+    """Choose the best boxes, without those that would only be drawn over a better one."""
+    repeats = iou(corners, corners) > 0.5
+    chosen: list[int] = []
+    for i, box in enumerate(boxes):
+        if not chosen or (box.score > _SURE and not repeats[i, chosen].any()):
+            chosen.append(i)
+    return [boxes[i] for i in chosen[:_LEADING]]
 
 
 def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
-    if "object_ids" not in arrays:
-        return ""
-
     def name(kind: str, names: list[str] | None) -> str:
         number = int(arrays[f"{kind}_ids"][i])
         return names[number] if names and 0 <= number < len(names) else f"{kind} {number}"
@@ -125,15 +137,14 @@ def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
 
 
 def _place_tags(boxes: list[Box]) -> None:
-    """Put each leading box's label in its top corner, or lower where another label is there."""
+    """Put each box's label in its top corner, or lower where another label is there."""
     placed: list[tuple[float, ...]] = []
-    sure = [box for box in boxes[1:_LEADING] if (box.score or 0) > _SURE]
-    for box in boxes[:1] + sure:
+    for box in boxes:
         width = round(len(box.label) * _LETTER + 10, 1)
         x, y = max(min(box.rect[0], FRAME[0] - width), 0), max(box.rect[1], 0)
         y = min(y, FRAME[1] - _TAG_HEIGHT)
         while any(x < a + w and a < x + width and abs(y - b) < h for a, b, w, h in placed):
             y += _TAG_HEIGHT / 4
-        if box.label and y <= FRAME[1] - _TAG_HEIGHT:
-            box.tag = (x, y, width, _TAG_HEIGHT)
+        if y <= FRAME[1] - _TAG_HEIGHT:
+            box.tag, box.colour = (x, y, width, _TAG_HEIGHT), len(placed)
             placed.append(box.tag)
