@@ -72,6 +72,17 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
+def judge(detector, precision, cases):
+    """Apply the oracle's rule to float32, and the looser limits to half precision."""
+    found = list(zip(detector.extract(image for image, _ in cases), cases, strict=True))
+    if precision == "float32":
+        misses = max(oracle.row_misses(regions, case, "fixed36") for regions, (_, case) in found)
+        return f"{misses} rows missed", misses <= oracle.ALLOWED_MISSES
+    kept = min(oracle.boxes_kept(regions, case) for regions, (_, case) in found)
+    error = max(oracle.head_errors(detector, *case).max() for case in cases)
+    return f"{kept} kept, {error:.1e}", kept >= oracle.HALF_KEPT and error <= oracle.HALF_ERROR
+
+
 def measure(name, precision, paths, options):
     device = choose_device(options.device)
     if name in BASELINES:
@@ -80,8 +91,7 @@ def measure(name, precision, paths, options):
         settings = {"weights": str(options.weights), "device": options.device}
         detector = load_detector(RegionSettings(**settings, precision=precision))
     cases = [oracle.load_case(options.shared, case) for case in oracle.CASES[: options.cases]]
-    found = zip(detector.extract(image for image, _ in cases), cases, strict=True)
-    misses = max(oracle.row_misses(regions, case, "fixed36") for regions, (_, case) in found)
+    verdict, passed = judge(detector, precision, cases)
     early_memory = peak_gigabytes()
 
     seconds = Counter()
@@ -112,11 +122,11 @@ def measure(name, precision, paths, options):
         **{f"{step}, ms an image": f"{1000 * seconds[step] / stepped:.1f}" for step in STEPS},
         f"peak GB after {len(cases)} images": f"{early_memory:.2f}",
         "peak GB at the end": f"{peak_gigabytes():.2f}",
-        "oracle rows missed (limit 2)": misses if precision == "float32" else "n/a",
+        "oracle, worst case": verdict,
     }
     if device.type == "cuda":
         row["peak GB on the GPU"] = f"{torch.cuda.max_memory_reserved() / 1e9:.2f}"
-    return row, common_seconds, precision != "float32" or misses <= oracle.ALLOWED_MISSES
+    return row, common_seconds, passed
 
 
 def in_new_process(function, *arguments):

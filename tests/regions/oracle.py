@@ -15,6 +15,7 @@ CASES = ("000000000086", "000000000307", "000000000597", "COCO_train2014_0000001
 MODES = {"36": "fixed36", "10-100": "adaptive"}
 ALLOWED_MISSES = 2
 KEPT_IOU = 0.9
+HALF_KEPT, HALF_ERROR = 33, 5e-3  # what half precision must reach before `auto` may use it
 
 
 def seeded_checkpoint(shared, layout, folder):

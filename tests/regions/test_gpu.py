@@ -39,9 +39,9 @@ def test_float32_passes_the_oracle_before_and_after_graphs(seeded, cases, layout
 def test_float16_is_within_the_limits_that_auto_would_need(seeded, cases):
     detector = on_gpu(seeded("hub"), precision="float16")
     for image, case in cases:
-        assert oracle.head_errors(detector, image, case).max() <= 5e-3
+        assert oracle.head_errors(detector, image, case).max() <= oracle.HALF_ERROR
         (regions,) = detector.extract([image])
-        assert oracle.boxes_kept(regions, case) >= 33
+        assert oracle.boxes_kept(regions, case) >= oracle.HALF_KEPT
 
 
 def test_float32_fits_an_8_gb_card(seeded, cases):

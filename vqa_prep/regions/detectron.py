@@ -177,7 +177,7 @@ def _load_strictly(model: Any, path: Path, config_name: str) -> None:
 def _object_names(config: CfgNode, settings: RegionSettings) -> list[str] | None:
     count = config.MODEL.ROI_HEADS.NUM_CLASSES
     names, _ = read_labels(settings)
-    if names and len(names) != count:
+    if names is not None and len(names) != count:
         raise VqaPrepError(
             f"{settings.labels}/{OBJECTS} has {len(names)} lines for the model's {count} classes."
         )
