@@ -9,9 +9,9 @@ from training_runs import argument_parser, is_chosen, prepare, train_and_score
 
 VAL_IMAGES = 300  # the last ones of the training set
 MODELS = {
-    "nmn": ("nmn", {}),
-    "hiecoatt-alternating": ("hiecoatt", {}),
-    "hiecoatt-parallel": ("hiecoatt", {"coattention": "parallel"}),
+    "nmn": ("nmn", {"epochs": 3}),
+    "hiecoatt-alternating": ("hiecoatt", {"epochs": 4}),
+    "hiecoatt-parallel": ("hiecoatt", {"epochs": 4, "coattention": "parallel"}),
     "dfaf": ("dfaf", {}),
 }
 

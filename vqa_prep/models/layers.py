@@ -51,13 +51,17 @@ class PixelStem(nn.Module):
             self.convolutions.extend(_convolution(channels, wider, size=4, stride=2))
             channels, cell = wider, cell // 2
         self.convolutions.extend(_convolution(channels, width, size=3, stride=1))
+        self.norm = nn.BatchNorm1d(2 * width)
+        # The image's maxima start faint: in a crowded scene they would drown the cell's own.
+        nn.init.constant_(self.norm.weight[width:], 0.1)
 
     def forward(self, cells: Tensor) -> Tensor:  # [B, grid * grid, cell * cell * 3]
         grid, cell = self.grid, self.cell
         rows = cells.reshape(-1, grid, grid, cell, cell * 3).transpose(2, 3)
         image = rows.reshape(-1, grid * cell, grid * cell, 3).permute(0, 3, 1, 2)
         local = F.adaptive_max_pool2d(self.convolutions(image), grid).flatten(2).mT
-        return torch.cat([local, local.amax(1, keepdim=True).expand_as(local)], -1)
+        both = torch.cat([local, local.amax(1, keepdim=True).expand_as(local)], -1)
+        return self.norm(both.flatten(0, 1)).view_as(both)
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:

@@ -15,6 +15,7 @@ MAX_MODULES = 40
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _MARK = "Drawn by vqa-prep"
 _INK, _FAINT, _ACCENT = (30, 30, 30), (130, 130, 130), (255, 150, 0)
+_OUTLINED = 6  # the most boxes outlined in a panel
 _VEIL = 110  # grey, so that it shows on black and on white
 
 
@@ -45,9 +46,10 @@ def highlight(image: Image.Image, boxes: np.ndarray, strengths: np.ndarray) -> I
         light[y1:y2, x1:x2] = np.maximum(light[y1:y2, x1:x2], strength)
     light = 0.2 + 0.8 * light[..., None]
     panel = Image.fromarray((np.asarray(image) * light + _VEIL * (1 - light)).astype(np.uint8))
-    x1, y1, x2, y2 = corners[strengths.argmax()].tolist()
-    if strengths.max() >= 0.5 and x2 > x1 and y2 > y1:
-        ImageDraw.Draw(panel).rectangle((x1, y1, x2 - 1, y2 - 1), outline=_ACCENT, width=2)
+    for region in np.argsort(-strengths)[:_OUTLINED]:
+        x1, y1, x2, y2 = corners[region].tolist()
+        if strengths[region] >= 0.5 and x2 > x1 and y2 > y1:
+            ImageDraw.Draw(panel).rectangle((x1, y1, x2 - 1, y2 - 1), outline=_ACCENT, width=2)
     return panel
 
 
@@ -93,7 +95,8 @@ def draw_tree(
         for child_x, child_y in (places[i] for i in step.inputs):
             start, end = (child_x + image.width, child_y + middle), (x, y + middle)
             draw.line([start, (x - GAP, start[1]), (x - GAP, end[1]), end], _FAINT, 2)
-        draw.text((x, y - LINE), _fit(step.instance, SIDE), _INK, _font())
+        label = y + middle - 2 * LINE if isinstance(output, str) else y - LINE
+        draw.text((x, label), _fit(step.instance, SIDE), _INK, _font())
         if isinstance(output, str):
             draw.rectangle(
                 (x, y + middle - LINE, x + image.width, y + middle + LINE), "white", _INK
