@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.jobs.example_plan import example_shards
@@ -84,9 +84,10 @@ class _Run:
     def _runner(self) -> "Runner":
         from vqa_prep.pipelines.runners import Runner
 
-        extracts_here = self._plan.region_shards and not self._options.scheduler
-        device = self._plan.job.stages["regions"].settings["device"] if extracts_here else "cpu"
-        return Runner(self._options, visible_gpus(device), self._stack)
+        gpus = []
+        if self._plan.region_shards and not self._options.scheduler:
+            gpus = visible_gpus(self._plan.job.stages["regions"].settings)
+        return Runner(self._options, gpus, self._stack)
 
     def map(self, shards: Sequence[Shard]) -> None:
         for stage in dict.fromkeys(shard.stage for shard in shards):
@@ -125,9 +126,9 @@ class _Run:
             build_vocabulary(work, plan.job, vocabulary)
 
 
-def visible_gpus(device: str) -> list[str]:
+def visible_gpus(settings: dict[str, Any]) -> list[str]:
     """Name the GPUs to share among workers. A device that the user numbered is not shared out."""
-    if device not in ("auto", "cuda"):
+    if settings["device"] not in ("auto", "cuda") or settings["detector"] == "pixels":
         return []
     import torch
 

@@ -1,5 +1,4 @@
 import logging
-import signal
 from pathlib import Path
 
 import pytest
@@ -25,14 +24,11 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments, status=0):
         monkeypatch.setattr("sys.argv", ["vqa-prep", *map(str, arguments)])
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             with pytest.raises(SystemExit) as ended:
                 main()
         finally:
             logging.disable(logging.NOTSET)
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
         out, err = capsys.readouterr()
         assert status in (None, ended.value.code or 0), out + err
         assert "VQA_PREP_DEBUG" not in err, err  # an error that nothing explained

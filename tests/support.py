@@ -10,15 +10,19 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "vqa_prep"]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
 PIXELS = ["--set=regions.detector=pixels", "--set=regions.size=4", "--set=regions.cells=2"]
 LIGHT = [*PIXELS, "--set=tokens.glove=none"]
 NOUNS = ["truck", "cat", "dog", "bus", "kite", "horse", "vase"]
+
+
+def environment(**more):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **more}
 
 
 def colour(number):
@@ -53,10 +57,29 @@ def make_data(directory, count=6):
     return ["prepare", directory / "qa.csv", "--images", directory / "photos", *LIGHT]
 
 
+def write_vqa(root, split, image_ids, answered=True):
+    year = "2015" if split == "test" else "2014"
+    questions, annotations = [], []
+    for image_id in image_ids:
+        draw(root / f"{split}{year}" / f"COCO_{split}{year}_{image_id:012d}.png", image_id)
+        ids = {"question_id": image_id * 1000, "image_id": image_id}
+        questions.append({**ids, "question": f"What color is the {split} truck?"})
+        votes = ["Red"] * 4 + ["blue"] * 3 + ["two"] * 2 + ["teal"]
+        answers = [{"answer": vote, "answer_id": n} for n, vote in enumerate(votes, 1)]
+        kinds = {"question_type": "what color is the", "answer_type": "other"}
+        main = ["red", "red", "blue", "2"][image_id % 4]
+        annotations.append({**ids, **kinds, "answers": answers, "multiple_choice_answer": main})
+    name = f"v2_OpenEnded_mscoco_{split}{year}_questions.json"
+    (root / name).write_text(json.dumps({"questions": questions}))
+    if answered:
+        name = f"v2_mscoco_{split}{year}_annotations.json"
+        (root / name).write_text(json.dumps({"annotations": annotations[::-1]}))
+
+
 def start(*arguments, env=None, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.Popen(command, env=ENVIRONMENT | (env or {}), **options)
+    return subprocess.Popen(command, env=environment(**(env or {})), **options)
 
 
 def run(*arguments, timeout=300, **options):
@@ -116,3 +139,9 @@ def wait_until(condition, process, seconds=180):
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def listening_on(process):
+    return {
+        c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"
+    }

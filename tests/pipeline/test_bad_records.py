@@ -34,14 +34,14 @@ def test_bad_images_are_set_aside_and_only_they_are_retried(cli, job, out, tmp_p
 
 
 def test_a_malformed_question_is_set_aside(cli, job, out, tmp_path):
-    texts = ["Is it red?", "", None, "why " * 1000, "Is it blue?"]
+    texts = ["Is it red?", "", None, "why " * 1000, "Is it blue?", "is a " * 60]
     records = [{"question_id": n, "image_id": n, "question": t} for n, t in enumerate(texts)]
     (tmp_path / "q.json").write_text(json.dumps({"questions": records}))
     cli(
         "prepare", tmp_path / "q.json", "--images", tmp_path / "photos", "-o", out, *LIGHT, status=1
     )
     assert [(r["question_id"], number_of(r["features"])) for r in rows(out)] == [(0, 0), (4, 4)]
-    assert [bad["id"] for bad in manifest(out)["set_aside"]] == [1, 2, 3]
+    assert [bad["id"] for bad in manifest(out)["set_aside"]] == [1, 2, 3, 5]
     cli("verify", out)
 
 

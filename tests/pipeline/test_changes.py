@@ -48,7 +48,7 @@ def test_ten_added_images_cost_ten_extractions(cli, job, out, tmp_path):
 def test_an_edited_image_is_extracted_again_and_its_old_row_dropped(cli, job, out, tmp_path):
     cli(*job)
     draw(tmp_path / "photos/1.png", 200)
-    assert "regions 1 images" in computed(cli(*job))
+    assert "regions 1 image" in computed(cli(*job))
     assert [number_of(row["features"]) for row in rows(out)[::2]] == [0, 200, 2, 3, 4, 5]
     assert image_names(out) == [f"{number}.png" for number in range(6)]
     assert "nothing to do" in cli(*job)

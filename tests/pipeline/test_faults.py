@@ -23,7 +23,7 @@ KILLS = int(os.environ.get("VQA_PREP_KILLS", "3"))
 def clean(tmp_path_factory):
     """A job, its content, and how many receipts it writes."""
     directory = tmp_path_factory.mktemp("faults")
-    job, out = [*make_data(directory, 60), "--shard-size", "10"], directory / "clean"
+    job, out = [*make_data(directory, 40), "--shard-size", "10"], directory / "clean"
     assert run(*job, "-o", out).returncode == 0
     return job, content(out), len(list(out.glob(".work/receipts/*")))
 

@@ -12,37 +12,19 @@ import numpy as np
 import pytest
 
 from tests.support import (
-    ENVIRONMENT,
     LIGHT,
     PIXELS,
     content,
     draw,
+    environment,
     image_names,
     manifest,
     number_of,
     rows,
     write_csv,
+    write_vqa,
     written,
 )
-
-
-def write_vqa(root, split, image_ids, answered=True):
-    year = "2015" if split == "test" else "2014"
-    questions, annotations = [], []
-    for image_id in image_ids:
-        draw(root / f"{split}{year}" / f"COCO_{split}{year}_{image_id:012d}.png", image_id)
-        ids = {"question_id": image_id * 1000, "image_id": image_id}
-        questions.append({**ids, "question": f"What color is the {split} truck?"})
-        votes = ["Red"] * 4 + ["blue"] * 3 + ["two"] * 2 + ["teal"]
-        answers = [{"answer": vote, "answer_id": n} for n, vote in enumerate(votes, 1)]
-        kinds = {"question_type": "what color is the", "answer_type": "other"}
-        main = ["red", "red", "blue", "2"][image_id % 4]
-        annotations.append({**ids, **kinds, "answers": answers, "multiple_choice_answer": main})
-    name = f"v2_OpenEnded_mscoco_{split}{year}_questions.json"
-    (root / name).write_text(json.dumps({"questions": questions}))
-    if answered:
-        name = f"v2_mscoco_{split}{year}_annotations.json"
-        (root / name).write_text(json.dumps({"annotations": annotations[::-1]}))
 
 
 @pytest.fixture
@@ -161,7 +143,9 @@ def test_rerun_status_and_help_import_neither_torch_nor_beam(cli, job, out):
     before = written(out, "**/*")
     for arguments in (job, ["status", out], ["--help"]):
         command = [sys.executable, "-X", "importtime", "-m", "vqa_prep", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=True)
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=environment(), check=True
+        )
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "typer" in imported
         assert not imported & {"torch", "apache_beam", "spacy"}

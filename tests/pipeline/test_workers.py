@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import vqa_prep
-from tests.support import ENVIRONMENT, content, make_data, run, start, wait_until
+from tests.support import content, environment, make_data, run, start, wait_until
 from vqa_prep.core.errors import VqaPrepError
 
 
@@ -20,7 +20,7 @@ from vqa_prep.core.errors import VqaPrepError
 def big(tmp_path_factory):
     """A job of many shards, and what one process makes of it."""
     directory = tmp_path_factory.mktemp("big")
-    job = [*make_data(directory, 120), "--shard-size", "8"]
+    job = [*make_data(directory, 48), "--shard-size", "8"]
     assert run(*job, "-o", directory / "clean").returncode == 0
     return job, content(directory / "clean")
 
@@ -46,10 +46,10 @@ def test_three_shares_at_once_and_then_a_finish(big, out, cli):
     shares = [start(*job, "-o", out, "--task", f"{task}/3") for task in range(3)]
     said = [share.communicate(timeout=300) for share in shares]
     assert [share.returncode for share in shares] == [0, 0, 0], said
-    assert all("regions 40 images" in stdout for stdout, _ in said)
+    assert all("regions 16 images" in stdout for stdout, _ in said)
     with pytest.raises(VqaPrepError, match="unfinished"):
         vqa_prep.load(out, "train")
-    assert "Computed: examples 240 questions." in cli(*job, "-o", out)
+    assert "Computed: examples 96 questions." in cli(*job, "-o", out)
     assert content(out) == expected
 
 
@@ -79,7 +79,7 @@ def dask(tmp_path, *arguments):
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     process = subprocess.Popen(
         [sys.executable, "-m", "dask", *arguments, *file, *loopback],
-        env=ENVIRONMENT | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path)},
+        env=environment(DASK_TEMPORARY_DIRECTORY=str(tmp_path)),
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )

@@ -1,14 +1,14 @@
 """The `vqa-prep` command: its subcommands, and one message for whatever goes wrong."""
 
-import importlib.util
-import os
-import signal
+import importlib
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from vqa_prep import __version__
+from vqa_prep.cli.interruption import Interruption
+from vqa_prep.cli.summary import printable
 from vqa_prep.core.errors import UsageError, VqaPrepError, explain_os_error
 from vqa_prep.core.progress import say
 from vqa_prep.core.quiet import debugging, quiet_libraries
@@ -30,7 +30,8 @@ def _print_version(asked: bool) -> None:
 
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it.")
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Turn images, questions and answers into shards that any VQA trainer reads."""
@@ -46,40 +47,29 @@ def build_app() -> typer.Typer:
         epilog="Example: vqa-prep prepare vqa2 --data ROOT -o out",
     )
     for name in _MODULES.split():
-        if importlib.util.find_spec(f"vqa_prep.cli.{name}"):  # WIP
-            importlib.import_module(f"vqa_prep.cli.{name}").register(app)
+        importlib.import_module(f"vqa_prep.cli.{name}").register(app)
     commands = {c.name or getattr(c.callback, "__name__", ""): c for c in app.registered_commands}
     app.registered_commands = []
     for panel, names in _PANELS.items():
         for name in names:
-            if name in commands:  # WIP
-                commands[name].rich_help_panel = panel
-                app.registered_commands.append(commands[name])
+            commands[name].rich_help_panel = panel
+            app.registered_commands.append(commands[name])
     return app
 
 
 def main() -> None:
     quiet_libraries()
-    stopped_by: list[int] = []
-
-    def stop(number: int, _: object) -> None:
-        if stopped_by:  # a second Ctrl-C does not wait for the clean-up
-            _leave(128 + number)
-        stopped_by.append(number)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
+    interruption = Interruption()
     try:
         build_app()(prog_name="vqa-prep")
     except BaseException as error:
-        if stopped_by:  # Beam turns the interrupt into other errors
-            say("Stopped. What was finished is kept; the same command goes on from there.")
-            _leave(128 + stopped_by[0])
+        interruption.exit_if_asked()  # Beam turns the interrupt into other errors
         if isinstance(error, SystemExit) or debugging():
             raise
-        say(f"Error: {_explain(error)}")
+        say("\n".join(map(printable, f"Error: {_explain(error)}".split("\n"))))
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        interruption.restore()
 
 
 def _explain(error: BaseException) -> str:
@@ -90,9 +80,3 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "Out of memory. Use fewer workers or a smaller --shard-size."
     return f"{type(error).__name__}: {error}\nSet VQA_PREP_DEBUG=1 to see where this came from."
-
-
-def _leave(status: int) -> NoReturn:
-    """Exit without waiting for a runner's threads."""
-    sys.stdout.flush()
-    os._exit(status)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vqa_prep.cli.running import Running
+from vqa_prep.core.progress import counted
 from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.slurm import SlurmJobs, require_sbatch, submit
 from vqa_prep.jobs.stages import settings_of
@@ -44,7 +45,8 @@ def run_on_slurm(
     array_id = None
     if result.shards_left:
         array_id = submit(array_command, jobs.array_script())
-        print(f"Job {array_id}: {jobs.tasks:,} tasks for {result.shards_left:,} shards.")
+        shards = counted(result.shards_left, "shards")
+        print(f"Job {array_id}: {counted(jobs.tasks, 'tasks')} for {shards}.")
     finish_id = submit(jobs.finish_command(array_id), jobs.finish_script())
     print(f"Job {finish_id}: finishes the folder, or names the missing shards.")
     print(f"Logs: {logs}\nProgress: vqa-prep status {shlex.quote(folder.root)}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from vqa_prep.core.progress import format_bytes, say
+from vqa_prep.core.progress import counted, format_bytes, say
 
 if TYPE_CHECKING:
     from vqa_prep.jobs.estimate import Estimate
@@ -36,7 +36,9 @@ def print_result(result: Result, output: str, seconds: float) -> None:
     from vqa_prep.jobs.status import UNITS
 
     took = f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
-    did = ", ".join(f"{stage} {rows:,} {UNITS[stage]}" for stage, rows in result.computed.items())
+    did = ", ".join(
+        f"{stage} {counted(rows, UNITS[stage])}" for stage, rows in result.computed.items()
+    )
     if result.manifest is None:
         print(f"This share is done in {took}: {did or 'it had nothing to do'}.")
         if result.images_set_aside:
@@ -87,16 +89,15 @@ def _describe(name: str, stage: dict[str, Any]) -> str:
         count = str(most) if least == most else f"{least} to {most}"
         maker = settings.get("detector") or f"imported {stage['identity'].get('imported')}"
         shape = f"{count} regions of {stage['feature_size']} {stage['dtype']} values each"
-        return f"{stage['images']:,} images, {shape} ({maker})"
+        return f"{counted(stage['images'], 'images')}, {shape} ({maker})"
     origin = " and ".join(stage["vocabulary_splits"])
     if name == "layouts":
         return f"{stage['instances']:,} module instances in {origin} ({settings['parser']} parser)"
     if name == "answers" and not stage["answers"]:
         return "no answer is common enough; lower answers.min_count"
     if name == "answers":
-        return (
-            f"{stage['answers']:,} answers from {'the given list' if settings['vocab'] else origin}"
-        )
+        origin = "the given list" if settings["vocab"] else origin
+        return f"{counted(stage['answers'], 'answers')} from {origin}"
     text = f"{stage['words']:,} words from {origin}; "
     if "glove_found" not in stage:
         return text + "no GloVe"

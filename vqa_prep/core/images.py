@@ -9,8 +9,11 @@ from typing import Protocol
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 
-EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
-EXTENSIONS += (".ppm", ".pgm", ".jp2")
+EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".ppm", ".pgm", ".jp2"),
+    *(".heic", ".heif"),  # not decoded, but a phone's photographs must not vanish without a word
+)
 MAX_FILE_BYTES = 500_000_000
 
 

@@ -222,14 +222,14 @@ def _locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, 
     located = dict(values)
     for key, is_path in _path_fields(cls, values):
         location = files.absolute(values[key], root)
-        if is_path or (values[key] != "none" and files.exists(location)):
+        if is_path or (values[key] != "none" and _exists(location)):
             located[key] = location
     return located
 
 
 def _check_files(cls: type, values: Mapping[str, Any], section: str) -> None:
     for key, is_path in _path_fields(cls, values):
-        if is_path and not files.exists(values[key]):
+        if is_path and not _exists(values[key]):
             raise UsageError(f"{section}.{key}: {values[key]} does not exist. Check the path.")
 
 

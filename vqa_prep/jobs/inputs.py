@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
@@ -16,6 +17,7 @@ from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.request import Source
 from vqa_prep.jobs.workspace import Workspace, read_table, write_table
+from vqa_prep.layouts.stage import refusal
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import record
 
@@ -50,14 +52,17 @@ def read_source(name: str, source: Source) -> tuple[QuestionTable, dict[str, pa.
     return read, divide(read.table, settings, name)
 
 
-def plan_inputs(work: Workspace, job: Job) -> list[Split]:
-    """Return the job's splits, and fill in its sources' hashes."""
+def plan_inputs(work: Workspace, job: Job, parsed: bool) -> list[Split]:
+    """Return the job's splits, and fill in its sources' hashes.
+
+    If the questions are to be `parsed`, those past the parser's limits are set aside too.
+    """
     known = work.folder.read_note(_HASHES) or {}
     hashes = dict(known)
     splits: dict[str, Split] = {}
     for name, source in job.sources.items():
         source = job.sources[name] = replace(source, hashes=_hash_roles(source, hashes))
-        for split in _splits_of(work, name, source):
+        for split in _splits_of(work, name, source, parsed):
             if split.name in splits:
                 other = job.sources[splits[split.name].origin]
                 raise VqaPrepError(
@@ -90,12 +95,12 @@ def _cached_hash(location: str, cache: dict[str, list[str]]) -> str:
     return cache[location][1]
 
 
-def _splits_of(work: Workspace, name: str, source: Source) -> list[Split]:
+def _splits_of(work: Workspace, name: str, source: Source, parsed: bool) -> list[Split]:
     size = source.shard_size or QUESTIONS_PER_SHARD
     settings = as_dict(build(InputSettings, source.input, "input"))
     # The file's name takes part, because it can say what the file is.
     names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
-    key = files.fingerprint(VERSION, name, names, source.hashes, settings, size)
+    key = files.fingerprint(VERSION, name, names, source.hashes, settings, size, parsed)
     note = f"{WORK}/inputs/{key}.json"
     splits = [
         Split(**{**entry, "set_aside": [SetAside(**bad) for bad in entry["set_aside"]]})
@@ -114,6 +119,8 @@ def _splits_of(work: Workspace, name: str, source: Source) -> list[Split]:
     read, tables = read_source(name, source)
     splits = []
     for split, table in tables.items():
+        if parsed and "question" in table.column_names:
+            table = _without_unparsable(table, split, names[0] or names[1], read.set_aside)
         parts = [table.slice(start, size) for start in range(0, len(table), size)]
         chunks = [_write_chunk(work, part) for part in parts]
         rows = [len(part) for part in parts]
@@ -124,6 +131,24 @@ def _splits_of(work: Workspace, name: str, source: Source) -> list[Split]:
         owner.set_aside.append(replace(bad, split=owner.name))
     work.folder.write_json(note, [asdict(split) for split in splits])
     return splits
+
+
+def _without_unparsable(
+    table: pa.Table, split: str, file_name: str, set_aside: list[SetAside]
+) -> pa.Table:
+    reasons = {
+        question: reason
+        for chunk in table["question"].chunks
+        for question in chunk.to_pylist()
+        if (reason := refusal(question))
+    }
+    if not reasons:
+        return table
+    refused = pc.is_in(table["question"], pa.array(list(reasons)))
+    for row in table.filter(refused).to_pylist():
+        reason = reasons[row["question"]]
+        set_aside.append(SetAside("question", row["question_id"], reason, file_name, split))
+    return table.filter(pc.invert(refused))
 
 
 def _write_chunk(work: Workspace, table: pa.Table) -> str:

@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass, field, replace
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import fingerprint
 from vqa_prep.jobs.images import find_images
 from vqa_prep.jobs.inputs import Split, plan_inputs
 from vqa_prep.jobs.job import JOB, Job, Stage, merge, recall, remember
@@ -17,7 +18,6 @@ from vqa_prep.jobs.text_shards import plan_text
 from vqa_prep.jobs.vocabularies import Vocabulary, plan_vocabularies
 from vqa_prep.jobs.workspace import Workspace
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import Manifest, find_manifest
 
 
 @dataclass
@@ -78,7 +78,7 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
         if not request.overwrite:
             _refuse_mixing(work, earlier.stages.get("regions"), regions)
         job.stages["regions"] = regions
-    splits = plan_inputs(work, job)
+    splits = plan_inputs(work, job, parsed="layouts" in {*job.stages, *request.stages})
     settle_text_stages(job, request, splits)
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
@@ -94,9 +94,9 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
         wanted = find_images(folder, job, splits, fresh, request.allow_missing)
         plan.extraction = RegionPlan(work, stage, wanted)
         # A loss that --overwrite allowed stays allowed while that same job is unfinished.
-        if not request.overwrite and not (job == earlier and folder.exists(JOB)):
-            published = (find_manifest(folder) or Manifest()).region_files()
-            plan.extraction.check_loss({entry.path for entry in published})
+        same_input = (job.sources, job.galleries) == (earlier.sources, earlier.galleries)
+        if not request.overwrite and not (same_input and folder.exists(JOB)):
+            plan.extraction.check_loss()
         if plan.extraction.has_work():
             remember(folder, job)  # clearing a damaged file withdraws the manifest
         run = uuid.uuid4().hex
@@ -106,7 +106,10 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
 
 
 def _refuse_mixing(work: Workspace, old: Stage | None, new: Stage) -> None:
-    if old is None or not any(receipt.rows for receipt in region_receipts(work)):
+    held = {receipt.fingerprint for receipt in region_receipts(work) if receipt.rows}
+    if not is_borrowed(new):
+        held.discard(fingerprint(new.identity))
+    if old is None or not held:
         return
     changed = differences(old.identity, new.identity)
     if "imported" in old.identity and not is_borrowed(new):

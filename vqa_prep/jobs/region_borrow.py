@@ -45,7 +45,10 @@ def borrow(work: Workspace, stage: Stage, splits: Sequence[Split], allow_missing
     else:
         source, entries = work.folder, [FileEntry.of(r) for r in region_receipts(work)]
         if damaged := [entry.path for entry in entries if not work.is_intact(entry.path)]:
-            raise VqaPrepError(f"{source.location(damaged[0])} is damaged. Import it again.")
+            raise VqaPrepError(
+                f"{source.location(damaged[0])} is damaged. Import the features into a new "
+                "folder, and give that with --set regions.from=FOLDER."
+            )
     find, placed = _finder(source, entries), Placed()
     for split in splits:
         keys = distinct_keys(work.folder, split)

@@ -77,11 +77,11 @@ class RegionPlan:
             self._saved_hashes = dict(self._hashes)
         return match
 
-    def check_loss(self, published: set[str]) -> None:
-        """Refuse to throw most of a finished folder's extraction away."""
+    def check_loss(self) -> None:
+        """Refuse to throw most of the folder's extraction away."""
         kept = set(self._match.rows.values())
         edited = {image.name for image in self.wanted.images.values()}
-        receipts = [r for r in self._receipts.values() if r.path in published]
+        receipts = self._receipts.values()
         held = sum(receipt.rows for receipt in receipts)
         lost = sum(
             (receipt.path, row) not in kept and name not in edited

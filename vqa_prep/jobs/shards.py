@@ -54,6 +54,11 @@ def carry_out(shard: Shard, function: ShardFunction, workers_per_host: int | Non
             Heartbeat(shard.folder, shard.path).beat(shard.rows)
         except OSError as error:  # Beam would drop its errno on the way to the driver
             raise VqaPrepError(explain_os_error(error, shard.root)) from error
+        except RuntimeError as error:  # how torch reports a lost device, or one out of memory
+            raise VqaPrepError(
+                f"The {shard.stage} stage failed: {error}\nNo record is at fault. Once that is "
+                "mended, the same command goes on from here."
+            ) from error
     return shard.path
 
 

@@ -1,0 +1,77 @@
+"""The manual's commands and code run as written, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+from PIL import Image
+
+from tests.support import LIGHT, ROOT, make_data, write_csv, write_vqa
+from vqa_prep.cli.main import build_app
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme_commands(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_vqa(tmp_path / "ROOT", "train", [1])
+    write_vqa(tmp_path / "ROOT", "val", [2])
+    (tmp_path / "photos").mkdir()
+    colours = ["red", "blue"]
+    for number, colour in enumerate(colours):  # long and thin, which the detector is quickest on
+        Image.new("RGB", (400, 40), colour).save(f"photos/{number}.jpg")
+    write_csv(
+        "qa.csv", [(f"{n}.jpg", "What color is the truck?", c) for n, c in enumerate(colours)]
+    )
+
+    for block in blocks("README.md", "console"):
+        for command, shown in re.findall(r"^\$ vqa-prep (.*)\n([^$]*)", block, re.MULTILINE):
+            # The default detector's weights and GloVe are too large to fetch in a test.
+            lighter = LIGHT if command.startswith("prepare vqa2") else []
+            assert shown.strip() in cli(*shlex.split(command), *lighter)
+    for made in ("out/manifest.json", "report.html", "why.png", "tars/*.tar"):
+        assert list(tmp_path.glob(made))
+
+
+def test_the_readers_in_the_format_page(cli, tmp_path, monkeypatch, capsys):
+    cli(*make_data(tmp_path), "-o", tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    plain, loader = blocks("docs/format.md", "python")
+    assert "vqa_prep" not in plain
+    assert len(plain.splitlines()) <= 10
+    exec(plain, {})
+    assert capsys.readouterr().out == "What color is the truck? (4, 12) {'shade 0': 1.0}\n"
+    exec(loader, {})
+    assert (
+        "torch.Size([12, 4, 12]) torch.Size([12, 4]) torch.Size([12, 4])" in capsys.readouterr().out
+    )
+
+
+def test_the_demo(cli, tmp_path):
+    said = cli("demo", "-o", tmp_path)
+    assert re.search(r"chelsea\.png: found .*cat", said)
+    assert re.search(r"What color is the motorcycle\? +color\(motorcycle\)", said)
+    assert "color(motorcycle)" in (tmp_path / "report.html").read_text()
+
+
+def test_every_help_has_an_example(cli):
+    names = [c.name or c.callback.__name__ for c in build_app().registered_commands]
+    assert len(names) == 17
+    for name in names:
+        assert f"Example: vqa-prep {name}" in " ".join(cli(name, "--help").split())
+    assert re.fullmatch(r"vqa-prep \d+\.\d+\.\d+\n", cli("--version"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`|^    .*?$", "", page.read_text(), flags=re.DOTALL | re.M)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
