@@ -73,7 +73,7 @@ def fetched(s3, name, target):
 def test_from_s3_to_s3(s3, cli, tmp_path):
     data, out = tmp_path / "data", "s3://bucket/out"
     cli(*make_data(data), "-o", tmp_path / "clean")
-    s3.put(f"{data}/", "bucket/data/", recursive=True)
+    s3.put(f"{data}/", "bucket/data/", recursive=True, batch_size=1)
     job = ["prepare", "s3://bucket/data/qa.csv", "--images", "s3://bucket/data/photos", *LIGHT]
     job += ["-o", out, "--shard-size=4"]
     cli(*job)
@@ -98,7 +98,7 @@ def test_shares_at_once_with_a_config_and_a_zip(s3, cli, tmp_path):
     cli(*make_data(data, 9), "-o", tmp_path / "clean")
     shutil.make_archive(data / "photos", "zip", data / "photos")
     (data / "job.toml").write_text('[splits.train]\nquestions = "qa.csv"\nimages = "photos.zip"\n')
-    s3.put(f"{data}/", "bucket/zipped/", recursive=True)
+    s3.put(f"{data}/", "bucket/zipped/", recursive=True, batch_size=1)
     job = ["prepare", "s3://bucket/zipped/job.toml", *LIGHT, "-o", "s3://bucket/shared"]
     shares = [start(*job, "--shard-size=3", f"--task={task}/2") for task in range(2)]
     said = [share.communicate(timeout=300) for share in shares]

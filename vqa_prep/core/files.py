@@ -48,14 +48,30 @@ def filesystem(location: Location) -> tuple[Any, str]:
         raise VqaPrepError(f"{location}: {error}.{hint}") from None
 
 
-def exists(location: Location) -> bool:
+@contextmanager
+def reaching(location: Location) -> Iterator[tuple[Any, str]]:
+    """Yield `filesystem(location)`, and explain a store that cannot be reached."""
     fs, path = filesystem(location)
-    return bool(fs.exists(path))
+    try:
+        yield fs, path
+    except FileNotFoundError:
+        raise
+    except Exception as error:  # each store's client has its own kinds
+        if not is_url(location):
+            raise
+        raise VqaPrepError(
+            f"{location} cannot be reached: {error}. Check the address and your credentials."
+        ) from error
+
+
+def exists(location: Location) -> bool:
+    with reaching(location) as (fs, path):
+        return bool(fs.exists(path))
 
 
 def is_dir(location: Location) -> bool:
-    fs, path = filesystem(location)
-    return bool(fs.isdir(path))
+    with reaching(location) as (fs, path):
+        return bool(fs.isdir(path))
 
 
 def open_binary(location: Location) -> IO[bytes]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import progress
 from vqa_prep.store.folder import WORK, Folder
 
@@ -59,7 +60,7 @@ def watching(folder: Folder, label: str, unit: str, rows: Mapping[str, int]) -> 
             while not stopped.wait(_BEAT_SECONDS / 2):
                 try:
                     poll()
-                except OSError:
+                except (OSError, VqaPrepError):
                     continue  # the workers report a lasting fault
 
         thread = threading.Thread(target=watch, daemon=True)

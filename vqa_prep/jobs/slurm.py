@@ -13,7 +13,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 
 _ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
 _ONLY_FOR_TASKS = re.compile(r"--gres|--gpu|-G|--\w+-per-gpu")
-_OURS = re.compile(r"--array|-a|--wrap|--chdir|-D")
+_OURS = re.compile(r"--array|-a|--wrap")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class SlurmJobs:
     logs: Path
 
     def array_script(self) -> str:
-        directives = [f"--array=0-{self.tasks - 1}", "--output=task-%A-%a.log"]
+        directives = [f"--array=0-{self.tasks - 1}"]
         if self.device and not any(_ASKS_FOR_GPUS.match(" ".join(o)) for o in self._options()):
             directives.append("--gres=gpu:1")
         # A named device fails without a GPU, where `auto` would spend days on the CPU.
@@ -35,14 +35,15 @@ class SlurmJobs:
         return self._script("vqa-prep", directives, share)
 
     def finish_script(self) -> str:
-        return self._script("vqa-prep-finish", ["--output=finish-%j.log"], "--finish")
+        return self._script("vqa-prep-finish", [], "--finish")
 
     def array_command(self) -> list[str]:
-        return self._sbatch(self._options())
+        return self._sbatch("task-%A-%a.log", self._options())
 
     def finish_command(self, array_id: str | None) -> list[str]:
         options = [option for option in self._options() if not _ONLY_FOR_TASKS.match(option[0])]
-        return self._sbatch(options) + ([f"--dependency=afterany:{array_id}"] if array_id else [])
+        after = ([f"--dependency=afterany:{array_id}"] if array_id else [])
+        return self._sbatch("finish-%j.log", options) + after
 
     def _options(self) -> list[list[str]]:
         """Return each of the user's options with its value."""
@@ -62,8 +63,11 @@ class SlurmJobs:
                 raise UsageError(f"--sbatch {word}: write sbatch's options, such as --time=60.")
         return options
 
-    def _sbatch(self, options: Sequence[list[str]]) -> list[str]:
-        return ["sbatch", "--parsable", f"--chdir={self.logs}", *(w for o in options for w in o)]
+    def _sbatch(self, log: str, options: Sequence[list[str]]) -> list[str]:
+        if "\\" in str(self.logs):  # Slurm drops it from a log's name, and has no escape for it
+            raise UsageError(f"Slurm cannot write logs under {self.logs}: avoid the backslash.")
+        output = f"--output={str(self.logs).replace('%', '%%')}/{log}"
+        return ["sbatch", "--parsable", output, *(word for option in options for word in option)]
 
     def _script(self, name: str, directives: Sequence[str], extra: str) -> str:
         # Users' text appears only shell-quoted, and below the last line that sbatch reads.

@@ -37,8 +37,8 @@ class Folder:
         return files.open_binary(self.location(name))
 
     def read_bytes(self, name: str) -> bytes:
-        fs, path = files.filesystem(self.location(name))
-        return fs.cat_file(path)
+        with files.reaching(self.location(name)) as (fs, path):
+            return fs.cat_file(path)
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.read_bytes(name))

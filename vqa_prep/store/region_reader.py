@@ -46,7 +46,7 @@ class _RemoteFile:
 
     def read_into(self, out: np.ndarray, start: int) -> int:
         fs, path = files.filesystem(self._location)  # per read: a connection cannot cross a fork
-        data = fs.cat_file(path, start, start + out.nbytes)
+        data = fs.cat_file(path, start=start, end=start + out.nbytes)
         out.reshape(-1).view(np.uint8)[: len(data)] = np.frombuffer(data, np.uint8)
         return len(data)
 
