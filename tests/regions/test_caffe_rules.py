@@ -121,6 +121,13 @@ def test_proposal_nms_counts_both_end_pixels_and_suppresses_at_the_threshold():
     assert proposals.suppress(boxes, torch.tensor([3, 2, 1.0]), 300).tolist() == [0, 2]
 
 
+@given(st.lists(st.tuples(*[st.integers(7, 10)] * 4), min_size=1, max_size=40), st.integers(1, 9))
+def test_a_gpus_nms_equals_a_cpus(corners, limit):
+    boxes = torch.tensor([[10, 10, 10, 10], [10, 10, 10, 7], *corners]).float()  # IoU 0.7 first
+    boxes[:, :2] -= 10
+    assert torch.equal(proposals.device_nms(boxes, limit), proposals.host_nms(boxes, limit))
+
+
 def test_class_nms_counts_both_end_pixels_and_suppresses_at_the_threshold():
     boxes = torch.tensor([[0, 0, 9, 9], [0, 0, 9, 2], [0, 0, 1, 9.0]])  # IoU 0.3 and 0.2
     (confidence,) = surviving_confidences([boxes], [torch.tensor([[0.9], [0.8], [0.7]])], 3)

@@ -16,8 +16,9 @@ from vqa_prep.regions.butd.pooling import roi_grids
 from vqa_prep.regions.butd.res5 import DenseRes5, WinogradRes5
 from vqa_prep.regions.butd.weights import Weights
 
-# In grids, four to a RoI. A CPU takes a whole image's; a GPU's float32 chunk needs under 3 GB.
-CHUNK_SIZES = {"cpu": 1200, "cuda": 2048}
+# In grids, four to a RoI. Larger chunks share more windows; these keep a CPU worker under 2 GB,
+# and a GPU's float32 chunk under 3 GB.
+CHUNK_SIZES = {"cpu": 600, "cuda": 2048}
 _HEADS = ("classes", "embedding", "attribute_hidden", "attributes")
 
 

@@ -3,14 +3,12 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
 STRIDE = 16  # resized pixels per cell of res4
 MIN_SIDE = 16  # of a proposal, in the original image's pixels
 BEFORE_NMS = 6000
 AFTER_NMS = 300
-# torchvision suppresses above its threshold, and Caffe at it.
-_JUST_BELOW_NMS_IOU = float(np.nextafter(np.float32(0.7), np.float32(0)))
+NMS_IOU = np.float32(0.7)
 
 
 def anchor_sizes() -> Tensor:
@@ -47,11 +45,36 @@ def best_candidates(boxes: Tensor, logits: Tensor, min_side: Tensor) -> tuple[Te
 
 def suppress(boxes: Tensor, logits: Tensor, limit: int) -> Tensor:
     """Return the rows of `best_candidates` that become proposals."""
-    inclusive = torch.cat([boxes[:, :2], boxes[:, 2:] + 1], dim=1)
+    exclusive = torch.cat([boxes[:, :2], boxes[:, 2:] + 1], dim=1)
+    keep = (device_nms if boxes.is_cuda else host_nms)(exclusive, limit)
+    return keep[logits[keep] > -torch.inf]
+
+
+def host_nms(boxes: Tensor, limit: int) -> Tensor:
+    """Greedy NMS of sorted boxes. It spares a CPU worker torchvision's 160 MB and two seconds."""
+    x1, y1, x2, y2 = boxes.T.contiguous().numpy()
+    areas = (x2 - x1) * (y2 - y1)
+    alive = np.ones(len(areas), bool)
+    keep: list[int] = []
+    while len(keep) < limit and alive.any():
+        best = int(alive.argmax())
+        keep.append(best)
+        width = (np.minimum(x2, x2[best]) - np.maximum(x1, x1[best])).clip(0)
+        shared = width * (np.minimum(y2, y2[best]) - np.maximum(y1, y1[best])).clip(0)
+        alive &= shared / (areas + areas[best] - shared) < NMS_IOU
+        alive[best] = False
+    return torch.tensor(keep, dtype=torch.long)
+
+
+def device_nms(boxes: Tensor, limit: int) -> Tensor:
+    """The same, in torchvision's kernel, which suppresses above its threshold and not at it."""
+    from torchvision.ops import nms
+
+    threshold = float(np.nextafter(NMS_IOU, np.float32(0)))
     ranks = torch.arange(len(boxes), 0, -1, device=boxes.device, dtype=boxes.dtype)
     # Greedy NMS never looks ahead, so the best boxes alone often settle it, at far less cost.
     for count in (5 * limit, len(boxes)):
-        keep = nms(inclusive[:count], ranks[:count], _JUST_BELOW_NMS_IOU)[:limit]
+        keep = nms(boxes[:count], ranks[:count], threshold)[:limit]
         if len(keep) == limit:
             break
-    return keep[logits[keep] > -torch.inf]
+    return keep

@@ -2,7 +2,7 @@
 
 Both take the table of res4's cells [N, 1024] and grids of windows [G, 49] (see `pooling`), and
 return each grid's mean output [G, 2048] in float32. Both apply block 0's 1x1 convolution and its
-shortcut to distinct windows only, which are about a quarter of all.
+shortcut to distinct windows only, which are about a third of all.
 """
 
 import torch
@@ -80,7 +80,6 @@ class WinogradRes5:
         self.conv3 = [conv(f"{block}.conv3") for block in BLOCKS]
         self.inner, self.outer = len(self.bias2[0]), len(self.shortcut.bias)
         # Allocated once: the first touch of fresh memory costs as much as a pass over it.
-        self.hidden = large_empty(GRID * GRID * self._BATCH, self.inner)
         self.total = large_empty(GRID * GRID * self._BATCH, self.outer)
         self.scratch = large_empty(2, POINTS**2 * self._BATCH * self.inner)
 
@@ -99,11 +98,11 @@ class WinogradRes5:
     def _blocks(self, window_hidden: Tensor, window_shortcut: Tensor, places: Tensor) -> Tensor:
         count = len(places)
         places = places.T.flatten()  # rows run position first, as WinogradConv wants
-        hidden, total = self.hidden[: len(places)], self.total[: len(places)]
-        torch.index_select(window_hidden, 0, places, out=hidden)
-        torch.index_select(window_shortcut, 0, places, out=total)
+        hidden = window_hidden.index_select(0, places)
+        total = torch.index_select(window_shortcut, 0, places, out=self.total[: len(places)])
         for block in range(len(BLOCKS)):
             if block:
+                del hidden  # so that its successor can take its memory
                 hidden = as_rows(self.conv1[block](as_map(total)))
             self.conv2[block].apply_(hidden.view(GRID * GRID, count, -1), self.scratch)
             self.conv3[block].add_to(as_map(total), as_map(hidden.add_(self.bias2[block]).relu_()))
