@@ -12,9 +12,7 @@ from vqa_prep.layouts.words import body, split_sentences, split_words
 
 MODEL = Path(__file__).parents[1] / "model"
 
-_INFLECTED = {"NNS": "noun", "NNPS": "noun"} | dict.fromkeys(
-    ["VBZ", "VBP", "VBD", "VBG", "VBN"], "verb"
-)
+_INFLECTED = {"NNS": "noun"} | dict.fromkeys(["VBZ", "VBP", "VBD", "VBG", "VBN"], "verb")
 _CLITICS = {"'s": "be", "s": "be", "'re": "be", "'m": "be", "'ve": "have"}
 
 
