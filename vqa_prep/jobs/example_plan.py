@@ -60,7 +60,7 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
     )
     for split in plan.splits:
         result.set_aside += split.set_aside
-        files = []
+        files: list[ExampleFile] = []
         for chunk, rows in zip(split.chunks, split.chunk_rows, strict=True):
             pointers, key = None, ""
             if split.name in placed.splits:

@@ -7,6 +7,7 @@ are safe after a fork, and they keep nothing of the store in the process.
 import functools
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,9 +56,9 @@ class RegionReader:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._arrays: dict[str, dict[str, _Array]] = {}
-        self._open = functools.lru_cache(_OPEN_FILES)(
-            _LocalFile if folder.is_local else _RemoteFile
-        )
+        kind: Callable[[str], _LocalFile | _RemoteFile]
+        kind = _LocalFile if folder.is_local else _RemoteFile
+        self._open = functools.lru_cache(_OPEN_FILES)(kind)
 
     def __reduce__(self) -> tuple[type, tuple[Folder]]:
         return RegionReader, (self._folder,)
