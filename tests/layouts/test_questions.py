@@ -37,6 +37,7 @@ CONSTRUCTIONS = {
     # Counting and existence
     "How many bears are there?": "count(bear)",
     "How many slices of pizza are on the plate?": "count(slice, of(pizza), on(plate))",
+    "How many wheels does the bus have?": "count(wheel, bus)",
     "What is the number of doors?": "count(door)",
     "Are there any beds in this picture?": "is(bed)",
     "Is there a picture on the wall?": "is(picture, on(wall))",
@@ -47,6 +48,7 @@ CONSTRUCTIONS = {
     "Is the bus full of passengers?": "is(bus, full)",
     "Does the woman have an umbrella?": "is(woman, have(umbrella))",
     "Could this bird swim?": "is(bird, swim)",
+    "Was the cake eaten by the dog?": "is(cake, eat(by(dog)))",
     "Has the lawn been mowed?": "is(lawn, mow)",
     "Is the chair made of wood?": "is(chair, make(of(wood)))",
     "Is the boy trying to catch a ball?": "is(boy, catch(ball))",
@@ -77,6 +79,7 @@ CONSTRUCTIONS = {
     "Does the man have no shoes?": "not(is(man, have(shoe)))",
     "How many people are not wearing hats?": "count(people, not(wear(hat)))",
     "What color is the car that is not moving?": "color(car, not(move))",
+    "Is there nothing on the table?": "not(is(on(table)))",
     "Is anyone not smiling?": "is(anyone, not(smile))",
     "Is there a cat and no dog?": "and(is(cat), not(is(dog)))",
     # Fragments, requests and statements
@@ -86,6 +89,7 @@ CONSTRUCTIONS = {
     "Please tell me the name of this cereal.": "name(cereal)",
     "The sky is cloudy. Is the man holding an umbrella?": "is(man, hold(umbrella))",
     "If it starts to rain, where will the cows go?": "where(cow, go)",
+    "The man is holding a racket, what color is it?": "color(racket)",
     "This is my new sweater. What color is it?": "color(sweater)",
 }
 

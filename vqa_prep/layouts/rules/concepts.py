@@ -91,8 +91,9 @@ def _action(verb: Word, dependents: list[tuple[Word, list[Concept]]]) -> Concept
             action.name += f"-{child.text}"
             action.links += [concept for word in child.children for concept in describe(word)]
     for child, said in dependents:
-        is_governed = child.text in lexicon.GOVERNED.get(verb.lemma, ()) and said[0].target
-        if (child.dep in _COMPLEMENTS or is_governed) and not action.target:
+        is_agent = child.text == "by" and verb.tag == "VBN"
+        is_governed = is_agent or child.text in lexicon.GOVERNED.get(verb.lemma, ())
+        if (child.dep in _COMPLEMENTS or (is_governed and said[0].target)) and not action.target:
             action.target = said
         else:
             action.links += said

@@ -50,12 +50,15 @@ def _apply(name: str, argument: Query) -> Query:
 
 def paper_arguments(reading: Reading) -> list[Query]:
     """The heads of the phrases nearest the wh-word or copula, and every negation and choice."""
-    everything = reading.asked + reading.subject + reading.predicate
+    predicate = reading.predicate
+    if reading.asked:  # "how many wheels does the bus have" says no more with its verb
+        predicate = [c for c in predicate if c.name != "have" or c.target or c.links or c.negated]
+    everything = reading.asked + reading.subject + predicate
     chosen = reading.asked[:1] + reading.subject[:1]
-    chosen += [concept for concept in reading.predicate if not _is_weak(concept)][:1]
+    chosen += [c for c in predicate if not _is_weak(c) or c.name == "different"][:1]
     if not chosen:  # "This is a can of soup. What flavor is it?"
-        everything = everything or reading.context
-        chosen = everything[:1]
+        chosen = everything[:1] or _antecedent(reading.context)
+        everything = everything or chosen
     if reading.is_attribute:
         del chosen[1:]
     elif len(chosen) == 2 and chosen[0].name == chosen[1].name:  # "is the train a freight train"
@@ -77,6 +80,13 @@ def paper_arguments(reading: Reading) -> list[Query]:
     return list(dict.fromkeys(arguments))
 
 
+def _antecedent(concepts: list[Concept]) -> list[Concept]:
+    """What "it" stands for: the object of the last statement, or else the first thing named."""
+    if concepts and concepts[-1].kind == "action" and concepts[-1].target:
+        return concepts[-1].target[:1]
+    return concepts[:1]
+
+
 def _measured_whole(part: Concept) -> Concept | None:
     if part.name not in lexicon.PARTS:
         return None
@@ -95,13 +105,13 @@ def _second_concept(
     for concept in links + everything + first.modifiers[::-1]:
         if not kept.isdisjoint(concept.target):
             continue
-        if concept not in kept and not _is_weak(concept) and concept.name != "different":
+        if concept not in kept and not _is_weak(concept):
             return concept
     return None
 
 
 def _is_weak(concept: Concept) -> bool:
-    """Whether a word adds too little to earn a place: "different", "usually", a bare "have"."""
+    """Whether a word adds too little to earn a place: "different" or "usually"."""
     if concept.target or concept.links:
         return False
     return concept.name in lexicon.WEAK_WORDS

@@ -12,7 +12,7 @@ AUXILIARIES = _words(
     "might must"
 )
 NEGATIONS = _words("not n't nt never no neither")
-NEGATIVE_PRONOUNS = _words("nobody nothing none")
+NEGATIVE_PRONOUNS = {"nobody": "anybody", "nothing": "anything", "none": "any"}
 # Parsers tag these as pronouns or as nouns. "Is anyone swimming" looks for a person.
 INDEFINITE_PRONOUNS = _words(
     "anyone anybody anything someone somebody something everyone everybody everything"
@@ -64,18 +64,18 @@ VAGUE_NOUNS = _words("thing object item shape one stuff something anything side"
 # These give way to the noun after "of": "a slice of pizza" is `pizza`.
 PARTS = PICTURES | _words(
     "type kind sort piece slice pair group bunch lot set part side bit couple number amount most "
-    "many few several majority rest half pile stack row herd flock portion front back top bottom"
+    "many few several majority rest half pile stack row herd flock portion front top bottom"
 )
 # These give way to the verb that they introduce: "trying to catch" is `catch`.
 INTRODUCING = _words("try want attempt begin start get have need able prepare")
 # Words that a brief query spends no place on.
 WEAK_WORDS = _words(
-    "various other total own many much more most only still today have usually typically "
+    "different various other total own many much more most only still today usually typically "
     "normally generally commonly often mostly already always even"
 )
 # Verbs whose object comes after a preposition: "made of wood", "looking at the camera".
 GOVERNED = {
-    "make": _words("of from out-of with by"),
+    "make": _words("of from out-of with"),
     "use": _words("for as"),
     "look": _words("at for"),
     "point": _words("at to"),
@@ -83,7 +83,7 @@ GOVERNED = {
     "listen": _words("to"),
     "belong": _words("to"),
     "dress": _words("for as in like"),
-    "cover": _words("in with by"),
+    "cover": _words("in with"),
     "fill": _words("with"),
     "come": _words("from"),
     "go": _words("to"),

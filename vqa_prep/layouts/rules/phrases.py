@@ -24,25 +24,29 @@ def tidy_sentence(words: list[Word]) -> list[Word]:
         _join_hyphenated(words)
     words = _drop_punctuation(words)
     _spend_courtesy(words)
-    _mend_tags(words)
+    _mend_words(words)
     position = 1
     while position < len(words):
         if words[position].text in lexicon.PAIRED_PREPOSITIONS:
             position = _join_preposition(words, position)
         position += 1
     for position in range(1, len(words) - 1):
-        if words[position].text == "or" and not words[position].spent:
+        if words[position].text in ("or", "nor") and not words[position].spent:
             _mend_choice(*words[position - 1 : position + 2])
     return words
 
 
-def _mend_tags(words: list[Word]) -> None:
+def _mend_words(words: list[Word]) -> None:
+    """Settle what parsers often get wrong, or tag in more than one way."""
     before = ""
     for word in words:
         if word.tag == "MD" and (word.dep in ("pobj", "dobj") or word.child("det")):
             word.tag = "NN"  # "what is in this can"
-        elif word.text in lexicon.INDEFINITE_PRONOUNS:
-            word.tag, word.lemma = "NN", word.text
+        elif word.text in lexicon.INDEFINITE_PRONOUNS or word.text in lexicon.NEGATIVE_PRONOUNS:
+            word.tag, word.lemma = "NN", lexicon.NEGATIVE_PRONOUNS.get(word.text, word.text)
+        elif word.dep in ("aux", "auxpass") and word.head:
+            for child in list(word.children):  # an auxiliary has no subject of its own
+                child.attach(word.head)
         elif (before, word.text) == ("each", "other"):
             word.tag = "PRP"
         before = word.text
@@ -74,6 +78,8 @@ def _join_hyphenated(words: list[Word]) -> None:
 def _drop_punctuation(words: list[Word]) -> list[Word]:
     kept, opens_clause = [], True
     for word in words:
+        if word.text == "#" and word.tag.startswith("NN"):  # "what # is on the bus"
+            word.text = word.lemma = "number"
         if word.text.isalnum() or (_HAS_LETTER.search(word.text) and word.text != "(s)"):
             word.opens_clause, opens_clause = opens_clause, False
             kept.append(word)
