@@ -1,11 +1,11 @@
 """Read an answer vocabulary in the forms that trainers ship."""
 
 import json
-import pickle
 import re
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.pickles import load_plain
 from vqa_prep.core.streams import Source
 
 MAX_SIZE = 100_000_000  # characters; the standard 3,129 answers take 47,000
@@ -59,16 +59,6 @@ def _in_label_order(mapping: dict[Any, Any], location: str) -> list[Any]:
     return [answers[str(label)] for label in range(len(pairs))]
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        raise pickle.UnpicklingError(f"it would run {module}.{name}")
-
-
 def _load_pickle(source: Source) -> Any:
     with source.binary() as stream:
-        try:
-            return _PlainUnpickler(stream, encoding="utf-8").load()
-        except Exception as error:  # damaged pickles raise errors of almost any type
-            raise VqaPrepError(
-                f"{source.location} is not a pickle of plain lists and text: {error}."
-            ) from None
+        return load_plain(stream, source.location)

@@ -1,15 +1,15 @@
 """Read hengyuan's and BAN's HDF5 features, fixed or adaptive, and their pickled index."""
 
-import pickle
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, Any, NoReturn
+from typing import IO
 
 import h5py
 import numpy as np
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import exists, open_binary
+from vqa_prep.core.pickles import load_plain
 from vqa_prep.core.records import Id, Regions
 from vqa_prep.interop.rows import MAX_IMAGE_BYTES, Row, checked
 
@@ -77,20 +77,12 @@ def _side(pixels: np.ndarray, fractions: np.ndarray) -> int:
     return round(side)
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
-
-
 def _read_index(location: str, total: int) -> dict[Id, int]:
     path = index_location(location)
     if not exists(path):
         raise VqaPrepError(f"{path}: not found. It gives the image id of each row of {location}.")
     with open_binary(path) as stream:
-        try:
-            index: Any = _PlainUnpickler(stream, encoding="utf-8").load()
-        except Exception as error:  # pickle documents no closed set of errors for bad data
-            raise VqaPrepError(f"{path}: not a pickle of plain values: {error}.") from None
+        index = load_plain(stream, path)
     if not isinstance(index, dict):
         raise VqaPrepError(f"{path}: holds a {type(index).__name__}, not a dict of ids and rows.")
     for key, row in index.items():
