@@ -279,3 +279,27 @@ def test_npz_in_both_orientations(tmp_path, transposed):
     assert held(tmp_path / "out") == expected(ROWS[::-1])
     assert [bad.source for bad in result.set_aside] == ["COCO_val2014_000000000001.jpg.npz"]
     assert not (tmp_path / "ran").exists()
+
+
+def test_linked_folders_and_files_are_followed_but_never_in_a_circle(tmp_path):
+    source, elsewhere = tmp_path / "source", tmp_path / "elsewhere"
+    for folder in (source, elsewhere):
+        folder.mkdir()
+    (source / "a.tsv").write_bytes(b"".join(LINES[:2]))
+    (elsewhere / "b.tsv").write_bytes(b"".join(LINES[2:4]))
+    (tmp_path / "c.tsv").write_bytes(LINES[4])
+    (source / "b").symlink_to(elsewhere)
+    (source / "c.tsv").symlink_to(tmp_path / "c.tsv")
+    (source / "up").symlink_to(source)
+    result = import_features("anderson-tsv", source, tmp_path / "out")
+    assert (held(tmp_path / "out"), result.repeats) == (expected(ROWS[:5]), 0)
+    (tmp_path / "c.tsv").write_bytes(b"".join(LINES[4:]))
+    assert import_features("anderson-tsv", source, tmp_path / "out").added == 1
+
+
+def test_a_reference_is_read_packed_as_it_is_published(tmp_path):
+    (tmp_path / "f.tsv.gz").write_bytes(gzip.compress(b"".join(LINES)))
+    with zipfile.ZipFile(tmp_path / "f.zip", "w") as archive:
+        archive.writestr("trainval/f.tsv", b"".join(LINES))
+    for name in ("f.tsv.gz", "f.zip"):
+        assert expected(read_tsv(tmp_path / name)) == expected(ROWS)

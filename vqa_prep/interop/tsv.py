@@ -2,10 +2,14 @@
 
 import binascii
 import codecs
+import gzip
+import io
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import pybase64
@@ -13,6 +17,7 @@ import pybase64
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import Location, open_binary
 from vqa_prep.core.records import Id, Regions
+from vqa_prep.interop.listing import is_feature_file, natural_order
 from vqa_prep.interop.rows import MAX_IMAGE_BYTES, Row, checked
 
 # The two layouts disagree on whether the width or the height comes first.
@@ -24,6 +29,8 @@ LXMERT = (
 )
 LAYOUTS = {"anderson-tsv": ANDERSON, "lxmert-tsv": LXMERT}
 
+TSV_ENDING = r"\.tsv(\.\d+)?(\.gz)?$"  # Anderson's extractor appends a number for each GPU
+_BUFFER = 1 << 20  # the default 8 kB would make 50 reads of each row
 _TYPES = {
     "boxes": "<f4",
     "features": "<f4",
@@ -36,17 +43,40 @@ _TYPES = {
 
 def read_tsv(location: Location) -> Iterator[tuple[Id, Regions]]:
     """Yield each row's id and regions, in either layout. A torn row is an error."""
+    for row in tsv_file_rows(str(location)):
+        try:
+            regions = row.decode()
+        except BadRecord as error:
+            raise VqaPrepError(f"{row.source}, {row.place}: {error}.") from None
+        yield cast(Id, row.key), regions  # a row without a key does not decode
+
+
+def tsv_file_rows(location: str, layout: str | None = None) -> Iterator[Row]:
+    """Yield the rows of a TSV, a gzipped one, or all those in a zip."""
     with open_binary(location) as stream:
-        for row in tsv_rows(stream, str(location)):
-            try:
-                regions = row.decode()
-            except BadRecord as error:
-                raise VqaPrepError(f"{location}, {row.place}: {error}.") from None
-            yield cast(Id, row.key), regions  # a row without a key does not decode
+        try:
+            for name, member in _unpacked(stream, location):
+                yield from _rows(io.BufferedReader(member, _BUFFER), name, layout)
+        except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise VqaPrepError(
+                f"{location} cannot be unpacked ({error}). Fetch it again."
+            ) from None
 
 
-def tsv_rows(stream: IO[bytes], source: str, layout: str | None = None) -> Iterator[Row]:
-    """Yield the rows of a TSV. Its first whole row decides the layout, or must fit `layout`."""
+def _unpacked(stream: IO[bytes], location: str) -> Iterator[tuple[str, Any]]:
+    """The features are published zipped; reading them in place saves their size in disk."""
+    if not location.endswith(".zip"):
+        yield location, gzip.GzipFile(fileobj=stream) if location.endswith(".gz") else stream
+        return
+    with zipfile.ZipFile(stream) as archive:
+        for name in sorted(archive.namelist(), key=natural_order):
+            if is_feature_file(name, TSV_ENDING):
+                with archive.open(name) as member:
+                    yield f"{location}/{name}", member
+
+
+def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
+    """The first whole row decides the layout, or must fit `layout`."""
     columns, confirmed = LAYOUTS.get(layout or ""), False
     lines = iter(partial(stream.readline, MAX_IMAGE_BYTES + 1), b"")
     for number, line in enumerate(lines, 1):
