@@ -230,3 +230,9 @@ def test_val_fraction_takes_from_train_and_never_overrules_a_val_split(write):
     assert (parts["test"]["question"], len(parts["val"]["question"])) == (["C?"], 1)
     with pytest.raises(UsageError, match="the split column has train, val"):
         divided(write("qa.csv", text.format("val")), val_fraction=0.5)
+
+
+def test_a_second_list_of_records_is_never_dropped_in_silence(write):
+    assert rows(write("qa.json", {"data": RECORDS, "images": [{"id": 1}]})) == EXPECTED
+    with pytest.raises(VqaPrepError, match="records under both 'train' and 'val'"):
+        read(write("qa.json", {"train": RECORDS[:2], "val": RECORDS[2:]}))

@@ -37,6 +37,7 @@ def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Ro
     name = settings.format or _recognise(sample, shape, settings)
     reader = FORMATS[name].reader
     if reader == "own":
+        json_stream.reject_other_lists(source, shape, _field_test(settings))
         header = list({fold(key): key for record in objects for key in record}.values())
         return name, own.rows(records, header, settings, source.location) if sample else iter(())
     if reader == "easyvqa":
@@ -57,9 +58,14 @@ def _find_shape(source: Source, settings: InputSettings) -> Shape:
         line = next((line for line in source.lines() if line.strip()), "")
         if not line.lstrip().startswith("[") and line.strip() != "{":  # else misnamed JSON
             return Shape("lines")
+    return json_stream.find_shape(source, _field_test(settings))
+
+
+def _field_test(settings: InputSettings) -> Callable[[str], bool]:
+    """Return a test for the keys that mark an object as a record."""
     named = filter(None, (settings.question_column, settings.answer_column))
     fields = {"question", "questionid", "answer", "answers", *map(fold, named)}
-    return json_stream.find_shape(source, lambda key: fold(key) in fields)
+    return lambda key: fold(key) in fields
 
 
 def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:

@@ -35,24 +35,45 @@ class Shape:
 
 def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
     """Find the first object with a key that `is_field` knows, and return how it is held."""
+    for path in _fields(source, is_field, _SEARCH_EVENTS):
+        if shape := _shape_at(path, source) if path else Shape("list"):
+            return shape
+    raise VqaPrepError(
+        f"{source.location}: found no JSON records with questions or answers. "
+        "If the questions are under another key, name it with --question-column."
+    )
+
+
+def reject_other_lists(source: Source, shape: Shape, is_field: Callable[[str], bool]) -> None:
+    """Of {"train": [...], "val": [...]}, only the first list would be read."""
+    if shape.key is None:
+        return
+    for path in _fields(source, is_field, None):
+        if len(path) == 3 and path[1] is None and path[0] != shape.key:
+            raise VqaPrepError(
+                f"{source.location} has records under both {shape.key!r} and {path[0]!r}. Save "
+                "each list as a file of its own, or join splits into one list with a `split` key."
+            )
+
+
+def _fields(
+    source: Source, is_field: Callable[[str], bool], most_events: int | None
+) -> Iterator[list[str | None]]:
+    """Yield the path to each key that `is_field` knows, and an empty one for a top-level list."""
     with _open(source) as stream:
         path: list[str | None] = []  # an object's current key, or None for an array
         events = ijson.basic_parse(stream, multiple_values=True, buf_size=_BLOCK)
-        for event, value in islice(events, _SEARCH_EVENTS):
+        for event, value in islice(events, most_events):
             if event == "start_array" and not path:
-                return Shape("list")
+                yield path
             if event in ("start_map", "start_array"):
                 path.append(None)
             elif event in ("end_map", "end_array"):
                 path.pop()
             elif event == "map_key":
                 path[-1] = value
-                if is_field(value) and (shape := _shape_at(path, source)):
-                    return shape
-    raise VqaPrepError(
-        f"{source.location}: found no JSON records with questions or answers. "
-        "If the questions are under another key, name it with --question-column."
-    )
+                if is_field(value):
+                    yield path
 
 
 def _shape_at(path: list[str | None], source: Source) -> Shape | None:
