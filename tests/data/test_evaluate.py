@@ -6,6 +6,7 @@ from tests.data.samples import annotation, read
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.jobs.evaluate import evaluate
 
 ANNOTATIONS = {
@@ -106,3 +107,16 @@ def test_predicting_the_targets_scores_100(shared, write, name):
     rows = result.table.select(["question_id", "answers"]).to_pylist()
     targets = {row["question_id"]: normalize(row["answers"][0], rule) for row in rows}
     assert evaluate(write("p.json", targets), path).overall == 100
+
+
+def test_a_spreadsheets_encoding_does_not_garble_json_predictions(write):
+    path = write("qa.csv", "question,answer\nWhere?,café\n".encode("cp1252"))
+    as_json = write("p.json", '{"0": "café"}')
+    as_table = write("p.csv", "id,prediction\n0,café\n".encode("cp1252"))
+    for predictions in (as_json, as_table):
+        assert evaluate(predictions, path, InputSettings(encoding="cp1252")).overall == 100
+
+
+def test_a_table_of_empty_cells_holds_no_predictions(write):
+    with pytest.raises(VqaPrepError, match="holds no predictions"):
+        evaluate(write("p.csv", ",,\n,,\n"), write("a.json", ANNOTATIONS))

@@ -63,7 +63,7 @@ def _rank(header: Header) -> tuple[int, int]:
 def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreadable]:
     """Yield the rows under the header. Every cell stays text."""
     names = header.names
-    width = max(position for position, name in enumerate(names, 1) if name)
+    width = max((position for position, name in enumerate(names, 1) if name), default=0)
     # Some programs end every row with empty cells. In a single row they mean a stray delimiter.
     lengths = [len(cells) for _, cells in islice(_rows(source, header), SEARCH_LINES) if any(cells)]
     most_cells = max(len(names), statistics.median_low(lengths or [0]))

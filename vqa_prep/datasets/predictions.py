@@ -28,7 +28,7 @@ class Predictions:
 def read_predictions(location: str, encoding: str | None = None) -> Predictions:
     answers: dict[str, str] = {}
     by_image = None
-    for number, record in enumerate(_records(Source(location, encoding)), 1):
+    for number, record in enumerate(_records(location, encoding), 1):
         try:
             fields = _fields(record)
             if by_image is None:
@@ -46,15 +46,17 @@ def read_predictions(location: str, encoding: str | None = None) -> Predictions:
     return Predictions("image" if by_image else "question id", answers)
 
 
-def _records(source: Source) -> Iterator[Any]:
-    with source.text() as stream:
+def _records(location: str, encoding: str | None) -> Iterator[Any]:
+    """`encoding` is for a spreadsheet's table. JSON is always Unicode."""
+    source, table = Source(location), Source(location, encoding)
+    with Source(location, "latin-1").text() as stream:  # any bytes decode, and brackets stay
         start = stream.read(1 << 16).lstrip()[:1]
     if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
     elif start == "{":
         yield from _from_objects(source)
-    elif header := delimited.find_header(source, InputSettings(answer_column="prediction")):
-        yield from delimited.records(source, header)
+    elif header := delimited.find_header(table, InputSettings(answer_column="prediction")):
+        yield from delimited.records(table, header)
 
 
 def _from_objects(source: Source) -> Iterator[Any]:
