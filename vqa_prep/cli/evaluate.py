@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from vqa_prep.cli import options
 from vqa_prep.cli.running import Reading, with_option_groups
+from vqa_prep.cli.summary import printable
 from vqa_prep.core.settings import build, parse_assignments
 
 if TYPE_CHECKING:
@@ -61,4 +62,4 @@ def _describe(result: Evaluation) -> str:
         if scores:
             width = max(map(len, scores))
             lines += ["", title, *(f"  {k:<{width}}  {v:6.2f}" for k, v in scores.items())]
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))

@@ -1,5 +1,6 @@
 """`import` and `export`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ from typer import Argument, Option
 
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_manifest, print_set_aside, printable
-from vqa_prep.core.progress import format_bytes
+from vqa_prep.core.progress import counted, format_bytes
 from vqa_prep.interop.formats import ExportFormat, ExportOptions, ImportFormat
 
 _FILES_SHOWN = 20
@@ -29,19 +30,19 @@ def import_(
         str | None,
         Option(metavar="DIR", help="Holds objects_vocab.txt and attributes_vocab.txt."),
     ] = None,
-    shard_size: options.ShardSize = None,
+    shard_size: Annotated[
+        int | None, Option(metavar="N", min=1, help="At most this many images in a shard.")
+    ] = None,
 ) -> None:
     """Bring published region features into a folder, bit for bit."""
-    from dataclasses import replace
-
     from vqa_prep.jobs.importing import import_features
 
     result = import_features(format, source, output, labels=labels, shard_size=shard_size)
     print_manifest(result.manifest)
-    done = f"Added {result.added:,} images to" if result.added else "No new images for"
+    done = f"Added {counted(result.added, 'images')} to" if result.added else "No new images for"
     print(f"\n{done} {output}.")
     if result.repeats:
-        print(f"Skipped {result.repeats:,} exact repeats of earlier rows.")
+        print(f"Skipped {counted(result.repeats, 'exact repeats')} of earlier rows.")
     if result.set_aside:
         print_set_aside(replace(result.manifest, set_aside=result.set_aside))
         raise typer.Exit(1)
@@ -81,11 +82,11 @@ def export(
     """Write the features and text files that another trainer loads."""
     from vqa_prep.interop.exporting import export_folder
 
-    chosen = tuple(name.strip() for name in splits.split(",") if name.strip())
+    chosen = tuple(splits.replace(",", " ").split())
     settings = ExportOptions(chosen, any_width, adaptive, minival, shard_size)
     result = export_folder(format, folder, output, settings, overwrite=overwrite)
     counts = {"images": result.images, "questions": result.questions}
-    what = " and ".join(f"{count:,} {unit}" for unit, count in counts.items() if count)
+    what = " and ".join(counted(count, unit) for unit, count in counts.items() if count)
     print(f"Exported {what or 'the answers'} to {result.root} ({format_bytes(result.bytes)}):")
     for line in _listing(result.names):
         print(f"  {printable(line)}")

@@ -67,7 +67,7 @@ class Source:
                 near = error.object[max(error.start - 20, 0) : error.end + 20]
                 raise NotText(
                     f"{self.location} is not {codecs.lookup(encoding).name.upper()} text, near "
-                    f"{near.decode('ascii', 'backslashreplace')!r}. Save it with the encoding UTF-8"
+                    f"{near.decode('ascii', 'backslashreplace')!r}. Save it as UTF-8."
                 ) from None
 
     def lines(self, newline: str | None = None) -> Iterator[str]:

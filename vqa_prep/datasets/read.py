@@ -60,7 +60,7 @@ def _read(location: str, settings: InputSettings) -> QuestionTable:
         result = collect(rows, source, name, settings.max_question_length)
     except NotText as error:
         raise VqaPrepError(
-            f"{error}, or name its encoding: Excel's plain CSV is usually --encoding cp1252."
+            f"{error} Or name its encoding: Excel's plain CSV is usually --encoding cp1252."
         ) from None
     return _with_number_ids(result) if name in ("csv", "tsv") else result
 

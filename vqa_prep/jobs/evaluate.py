@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from vqa_prep.answers.metrics import TITLES, accuracy, percent
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.progress import counted
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.predictions import Predictions, read_predictions
 from vqa_prep.datasets.read import divide, read_questions
@@ -55,16 +56,16 @@ def evaluate(
     references = replace(references, rule=normalize or references.rule)
     table = references.table
     keys = _keys(table, predicted, annotations)
-    counted = table["answers"].is_valid()
+    scored = table["answers"].is_valid()
     if "unscored" in table.column_names:
-        counted = pc.and_(counted, pc.invert(table["unscored"]))
-    scored_keys = [key for key, count in zip(keys, counted.to_pylist(), strict=True) if count]
+        scored = pc.and_(scored, pc.invert(table["unscored"]))
+    scored_keys = [key for key, counts in zip(keys, scored.to_pylist(), strict=True) if counts]
     if not scored_keys:
         raise VqaPrepError(f"{annotations} has no answered question to score.")
     hint = " To score one split, add --split." if "split" in table.column_names else ""
     _check_coverage(predicted, scored_keys, keys, (predictions, annotations), hint)
 
-    table = table.filter(counted)
+    table = table.filter(scored)
     answers = (row for chunk in table["answers"].chunks for row in chunk.to_pylist())
     scores = [
         accuracy(predicted.answers[key], given, references.metric, references.rule)
@@ -91,8 +92,8 @@ def _from_file(location: str, settings: InputSettings, split: str | None) -> _Re
     if read.set_aside:  # a score over the rest would not be the dataset's
         first = read.set_aside[0]
         raise VqaPrepError(
-            f"{location} has {len(read.set_aside):,} malformed records; the first (id {first.id}) "
-            f"is {first.reason}. Mend or remove them."
+            f"{location} has {counted(len(read.set_aside), 'malformed records')}; the first "
+            f"(id {first.id}) is {first.reason}. Mend or remove them."
         )
     table = read.table
     if split is not None or settings.val_fraction is not None:

@@ -7,8 +7,8 @@ from typing import Any
 from vqa_prep.report import limits
 from vqa_prep.report.pictures import Picture
 from vqa_prep.report.trees import Tree, draw_tree
+from vqa_prep.text.tokens import UNKNOWN_ID
 
-_UNKNOWN_ID = 1
 _TOKENS, _ANSWERS = 48, 10
 
 
@@ -34,7 +34,7 @@ def make_card(row: dict[str, Any], vocabulary: list[str], without_vector: set[st
     def state(position: int, token: str) -> str:
         if position >= len(ids):
             return "cut"
-        if ids[position] == _UNKNOWN_ID:
+        if ids[position] == UNKNOWN_ID:
             return "unknown"
         return "no-vector" if token in without_vector else ""
 

@@ -41,17 +41,17 @@ def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
     for name, images in survey.images.items():
         if name.startswith("train") or not (shared := len(images & trained)):
             continue
-        count = f"{'At least ' * partial}{shared:,} of {len(images):,}"
+        count = f"{'at least ' * partial}{shared:,} of {len(images):,}"
         if "regions" in manifest.stages:
             yield Finding(
-                f"Images are shared between train and {name}: {count.lower()} in {name}",
+                f"Images are shared between train and {name}: {count} in {name}",
                 f"Scores on {name} will be too high. Split by image, "
                 "and remove copies of one photograph under several names.",
                 serious=True,
             )
         else:
             yield Finding(
-                f"Image ids are shared between train and {name}: {count.lower()} in {name}",
+                f"Image ids are shared between train and {name}: {count} in {name}",
                 f"If they name the same photographs, scores on {name} will be too high. "
                 "Some datasets only number each split's images from 0.",
             )

@@ -84,9 +84,7 @@ class Photos:
             if place not in self._sources:
                 try:
                     self._sources[place] = open_images(place)
-                except (
-                    Exception
-                ):  # each storage client has its own errors; the page names the place
+                except Exception:  # each store's client has its own; the page names the place
                     self._sources[place] = None
             return self._sources[place]
 
