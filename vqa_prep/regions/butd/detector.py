@@ -14,7 +14,7 @@ from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
-from vqa_prep.regions.butd import proposals
+from vqa_prep.regions.butd import memory, proposals
 from vqa_prep.regions.butd.network import Network
 from vqa_prep.regions.butd.resize import network_input
 from vqa_prep.regions.butd.weights import Weights, load_weights
@@ -52,6 +52,7 @@ class ButdDetector:
         self.object_names, attribute_names = read_labels(settings)
         self.attribute_names = attribute_names if "attributes" in weights else None
         self.given = read_given_boxes(settings.given_boxes) if settings.given_boxes else None
+        memory.limit_kernel_caches()
         self.network = Network(weights, device, getattr(torch, settings.arithmetic))
         self.group_size = GROUP_SIZES[device.type]
         self.proposal_limit = settings.proposals or proposals.AFTER_NMS
@@ -86,6 +87,8 @@ class ButdDetector:
 
     @torch.inference_mode()
     def _compute(self, group: list[Prepared]) -> list[Regions | BadRecord]:
+        if self.device.type == "cpu":
+            memory.return_freed_memory()
         try:
             return self._detect(group)
         except torch.OutOfMemoryError:

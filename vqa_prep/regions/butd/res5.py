@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from vqa_prep.regions.butd.conv import Conv, as_map, as_rows
+from vqa_prep.regions.butd.memory import large_empty
 from vqa_prep.regions.butd.pooling import GRID, pool_windows
 from vqa_prep.regions.butd.weights import Weights
-from vqa_prep.regions.butd.winograd import POINTS, WinogradConv, large_empty
+from vqa_prep.regions.butd.winograd import POINTS, WinogradConv
 
 BLOCKS = ("res5.0", "res5.1", "res5.2")
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqa_prep.regions.butd.memory import large_empty
+
 SIDE, POINTS = 7, 9
 
 
@@ -54,11 +56,3 @@ class WinogradConv:
             self.from_points.expand(POINTS, -1, -1), second.view(POINTS, POINTS, -1), out=half
         )
         torch.mm(self.from_points, half.view(POINTS, -1), out=grids.view(SIDE, -1))
-
-
-def large_empty(*shape: int) -> Tensor:
-    """Allocate float32 through NumPy, which asks Linux for huge pages; torch does not."""
-    count = int(np.prod(shape))
-    memory = torch.from_numpy(np.empty(count + 16, np.float32))
-    skip = -memory.data_ptr() % 64 // 4  # start on a cache line
-    return memory[skip : skip + count].view(shape)
