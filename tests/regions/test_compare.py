@@ -61,6 +61,7 @@ def test_images_of_one_name_are_told_apart_by_content_and_never_guessed(tmp_path
     theirs = folder_of(tmp_path / "b", (0, "0.png", moved, "bb"), (0, "0.png", relabelled, "aa"))
     result = compare(ours, theirs)
     assert (result.images, result.box_agreement, result.object_agreement) == (2, 1, 7 / 8)
+    assert compare(folder_of(tmp_path / "c", (0, "0.png", OURS, "aa")), theirs).box_agreement == 1
     with pytest.raises(VqaPrepError, match="could be several images"):
         compare(ours, tsv_of(tmp_path / "r.tsv", 0, BOXES, FEATURES))
 

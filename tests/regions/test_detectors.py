@@ -116,10 +116,17 @@ def given_from(content, tmp_path):
     return read_given_boxes(str(path))
 
 
-@pytest.mark.parametrize("key", ["val/x_07.jpg", "x_07.jpg", "x_07", "7"])
+@pytest.mark.parametrize("key", ["val/x_07.jpg", "val/x_07", "7"])
 def test_given_boxes_are_found_by_path_name_or_id_and_clipped(key, tmp_path):
     given = given_from({key: [[-2, 1, 120, 9.5]]}, tmp_path)
     assert given.of(as_input(b"", "val/x_07.jpg", 7), 100, 50).tolist() == [[0, 1, 100, 9.5]]
+
+
+def test_a_bare_name_reaches_into_folders_only_for_coco_images(tmp_path):
+    given = given_from({"1.jpg": [[0, 0, 5, 5]], "000000000009.jpg": [[0, 0, 9, 9]]}, tmp_path)
+    assert given.of(as_input(b"", "val/000000000009.jpg", 9), 20, 20).tolist() == [[0, 0, 9, 9]]
+    with pytest.raises(BadRecord, match=r"no boxes under 'cats/1\.jpg'"):
+        given.of(as_input(b"", "cats/1.jpg", "cats/1"), 20, 20)
 
 
 def test_given_boxes_may_be_a_coco_file(tmp_path):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vqa_prep.cli import options
+from vqa_prep.cli.summary import printable
 
 if TYPE_CHECKING:
     from vqa_prep.jobs.compare import Comparison
@@ -51,7 +52,7 @@ def _describe(result: Comparison) -> str:
     lines |= {k: f"{v:.1%} equal on agreeing boxes" for k, v in shares.items() if v is not None}
     if result.worst_images:
         lines["Worst images"] = ", ".join(f"{n} ({share:.0%})" for n, share in result.worst_images)
-    return "\n".join(f"{label:<15}{text}" for label, text in lines.items())
+    return "\n".join(f"{label:<15}{printable(text)}" for label, text in lines.items())
 
 
 def _feature_error(result: Comparison) -> str:

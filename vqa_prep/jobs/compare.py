@@ -59,32 +59,40 @@ class _Pair:
 def compare(directory: str, reference: str) -> Comparison:
     """`reference` is a prepared folder, or a TSV in Anderson's or LXMERT's layout."""
     places: dict[str, list[Place]] = defaultdict(list)
-    waiting: set[Place] = set()
-    for location in _region_files(directory):
-        index = read_index(location)
-        for row, image in enumerate(
-            zip(index.image_ids, index.image_names, index.image_sha256, strict=True)
-        ):
-            waiting.add((location, row))
-            for key in dict.fromkeys(_keys(*image)):
-                places[key].append((location, row))
+    for place, keys in _indexed(directory):
+        for key in dict.fromkeys(keys):
+            places[key].append(place)
+    waiting = {place for found in places.values() for place in found}
+
+    def closest(keys: list[str]) -> tuple[int, list[Place]]:
+        return next(((rank, places[k]) for rank, k in enumerate(keys) if k in places), (0, []))
+
+    location = files.absolute(reference)
+    if not files.exists(location):
+        raise VqaPrepError(f"{reference}: no such file or folder. Give a feature TSV or a folder.")
+    # An image waits for its surest match, even if one that only shares its name comes first.
+    surest: dict[Place, int] = {}
+    for _, keys in _indexed(location) if files.is_dir(location) else ():
+        rank, found = closest(keys)
+        if len(found) == 1:
+            surest[found[0]] = min(rank, surest.get(found[0], rank))
+
     pairs = []
-    ambiguous = None
-    for theirs in _reference_images(reference):
-        found = [places.get(key) for key in _keys(theirs.image_id, theirs.name, theirs.sha256)]
-        closest = next(filter(None, found), [])
-        if len(closest) > 1:
-            ambiguous = theirs.name
-        elif closest and closest[0] in waiting:
-            waiting.remove(closest[0])
-            (ours,) = read_images(closest[0][0], [closest[0][1]])
+    ambiguous: dict[Place, str] = {}
+    for theirs in _reference_images(location):
+        rank, found = closest(_keys(theirs.image_id, theirs.name, theirs.sha256))
+        if len(found) > 1:
+            ambiguous |= dict.fromkeys(found, theirs.name)
+        elif found and found[0] in waiting and rank == surest.get(found[0], rank):
+            waiting.remove(found[0])
+            (ours,) = read_images(found[0][0], [found[0][1]])
             pairs.append(_pair(ours.name, ours.regions, theirs.regions))
         if not waiting:  # a published file holds tens of gigabytes more
             break
-    if ambiguous and waiting:
+    if unsettled := waiting & ambiguous.keys():
         raise VqaPrepError(
-            f"{reference}: image {ambiguous} could be several images of {directory}. "
-            "Extract one image folder alone with `vqa-prep regions`, and compare that."
+            f"{reference}: image {ambiguous[min(unsettled)]} could be several images of "
+            f"{directory}. Extract one image folder alone, and compare that."
         )
     if not pairs:
         raise VqaPrepError(
@@ -102,10 +110,15 @@ def _region_files(directory: str) -> list[str]:
     return [folder.location(entry.path) for entry in entries]
 
 
-def _reference_images(reference: str) -> Iterator[StoredImage]:
-    location = files.absolute(reference)
-    if not files.exists(location):
-        raise VqaPrepError(f"{reference}: no such file or folder. Give a feature TSV or a folder.")
+def _indexed(directory: str) -> Iterator[tuple[Place, list[str]]]:
+    for location in _region_files(directory):
+        index = read_index(location)
+        images = zip(index.image_ids, index.image_names, index.image_sha256, strict=True)
+        for row, image in enumerate(images):
+            yield (location, row), _keys(*image)
+
+
+def _reference_images(location: str) -> Iterator[StoredImage]:
     if files.is_dir(location):
         for region_file in _region_files(location):
             yield from read_images(region_file)
@@ -118,8 +131,7 @@ def _keys(image_id: Id, name: str, sha256: str) -> list[str]:
     """Return the ways to know an image again, the surest first."""
     bare = stem(name)
     ids = (image_id, id_from_name(f"{bare}.jpg"))  # the second finds a COCO id in a name
-    keys = [f"name {name}", f"stem {bare}", *(f"id {each}" for each in ids)]
-    return [f"file {name} {sha256}", *keys] if sha256 else keys
+    return [f"file {name} {sha256}", f"name {name}", f"stem {bare}", *(f"id {i}" for i in ids)]
 
 
 def _pair(name: str, ours: Regions, theirs: Regions) -> _Pair:

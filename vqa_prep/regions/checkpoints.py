@@ -3,6 +3,7 @@
 import pickle
 import struct
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,19 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             f"{path} cannot be read as a checkpoint: {reason or 'it ends early'}. "
             "Check that --weights names the right file, and that its download finished."
         ) from None
+
+
+def describe_misfit(state: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]]) -> str:
+    """Name the first few tensors that are missing, unknown, misshapen or not finite, if any."""
+    faults = [f"{key} is missing" for key in shapes if key not in state]
+    for key, tensor in state.items():
+        if key not in shapes:
+            faults.append(f"{key} is unknown")
+        elif tensor.shape != shapes[key]:
+            faults.append(f"{key} has shape {tuple(tensor.shape)}, not {shapes[key]}")
+        elif not tensor.sum(dtype=torch.float32).isfinite():
+            faults.append(f"{key} holds NaN or infinity")
+    return "; ".join(faults[:3]) + (f", and {len(faults) - 3} more" if len(faults) > 3 else "")
 
 
 def _load(path: Path) -> Any:

@@ -18,7 +18,7 @@ from torch import Tensor
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
-from vqa_prep.regions.checkpoints import read_tensors
+from vqa_prep.regions.checkpoints import describe_misfit, read_tensors
 from vqa_prep.regions.detectron_config import read_config
 from vqa_prep.regions.feed import extract_in_groups
 from vqa_prep.regions.given import read_given_boxes
@@ -158,15 +158,9 @@ def _load_strictly(model: Any, path: Path, config_name: str) -> None:
         {key: value for key, value in each.items() if not any(part in key for part in _UNUSED)}
         for each in (read_tensors(path), model.state_dict())
     )
-    faults = [f"{key} is missing" for key in expected if key not in state]
-    faults += [
-        f"{key} is unknown" if key not in expected else f"{key} has shape {tuple(value.shape)}"
-        for key, value in state.items()
-        if key not in expected or value.shape != expected[key].shape
-    ]
-    if faults:
+    if misfit := describe_misfit(state, {key: tuple(t.shape) for key, t in expected.items()}):
         raise VqaPrepError(
-            f"{path} does not fit {config_name}: {'; '.join(faults[:3])} ({len(faults)} in all). "
+            f"{path} does not fit {config_name}: {misfit}. "
             "Give the config that the checkpoint was trained with."
         )
     # Not load_state_dict: without torch's version metadata, it would treat norms as outdated.

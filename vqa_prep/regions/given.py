@@ -10,6 +10,7 @@ import numpy as np
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import open_binary
+from vqa_prep.core.image_names import id_from_name
 from vqa_prep.core.records import ImageInput
 
 MAX_BOXES = 2000  # of one image
@@ -24,10 +25,13 @@ class GivenBoxes:
     def of(self, image: ImageInput, width: int, height: int) -> np.ndarray:
         """Return an image's boxes in their order, clipped to it."""
         path = PurePosixPath(image.name)
-        keys = (image.name, path.name, path.stem, str(image.image_id))
+        keys = [image.name, image.name.removesuffix(path.suffix), str(image.image_id)]
+        # Only COCO's names are known to be unique: `1.jpg` could be cats/1.jpg or dogs/1.jpg.
+        if isinstance(id_from_name(image.name), int):
+            keys += [path.name, path.stem]
         boxes = next((self.by_image[key] for key in keys if key in self.by_image), None)
         if boxes is None or not len(boxes):
-            raise BadRecord("--given-boxes has no boxes under this image's name or id")
+            raise BadRecord(f"--given-boxes has no boxes under {image.name!r} or its id")
         outside = (boxes[:, :2] > (width, height)).any(axis=1) | (boxes[:, 2:] < 0).any(axis=1)
         if outside.any():
             raise BadRecord(

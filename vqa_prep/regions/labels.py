@@ -1,12 +1,13 @@
 """Label names from `--labels DIR`."""
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.files import open_binary
+from vqa_prep.core.files import exists
+from vqa_prep.core.streams import Source
 from vqa_prep.regions.settings import RegionSettings
 
 OBJECTS, ATTRIBUTES = "objects_vocab.txt", "attributes_vocab.txt"
 BUTD_OBJECTS, BUTD_ATTRIBUTES = 1600, 400
-MAX_BYTES = 10_000_000
+MAX_CHARACTERS = 10_000_000
 
 
 def read_labels(settings: RegionSettings) -> tuple[list[str] | None, list[str] | None]:
@@ -23,19 +24,18 @@ def read_labels(settings: RegionSettings) -> tuple[list[str] | None, list[str] |
 
 def read_names(location: str, count: int | None = None) -> list[str]:
     """Line i names id i. Synonyms after its first comma are dropped."""
-    try:
-        with open_binary(location) as stream:
-            data = stream.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise VqaPrepError(f"{location} is over {MAX_BYTES:,} bytes: not a list of labels.")
-        lines = data.decode("utf-8-sig").rstrip().splitlines()
-    except (FileNotFoundError, NotADirectoryError):
+    if not exists(location):
         raise VqaPrepError(
             f"{location}: no such file. --labels names the folder that holds it, such as "
             "data/genome/1600-400-20 of peteanderson80/bottom-up-attention."
-        ) from None
-    except UnicodeDecodeError:
-        raise VqaPrepError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
+        )
+    with Source(location).text() as stream:
+        text = stream.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise VqaPrepError(
+            f"{location} is over {MAX_CHARACTERS:,} characters: too long for labels."
+        )
+    lines = text.rstrip().splitlines()
     names = [line.partition(",")[0].strip() for line in lines]
     if "" in names:
         raise VqaPrepError(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import say
-from vqa_prep.regions.checkpoints import read_tensors
+from vqa_prep.regions.checkpoints import describe_misfit, read_tensors
 
 RPN = "proposal_generator.rpn_head."
 HEAD = "roi_heads.box_predictor."
@@ -51,7 +51,12 @@ def convert(state: dict[str, Tensor], source: str) -> Weights:
     names = _MILVLG_ATTRIBUTES if milvlg else _HUB_ATTRIBUTES
     has_attributes = any(f"{HEAD}{name}.weight" in state for name in names)
     stored_anchors = state.pop(ANCHORS, None)
-    _check(state, expected_shapes(milvlg, has_attributes), source)
+    if misfit := describe_misfit(state, expected_shapes(milvlg, has_attributes)):
+        raise VqaPrepError(
+            f"{source} is not a bottom-up attention ResNet-101 checkpoint: {misfit}. "
+            "Use the hub's, airsplay's or a bua-caffe-frcn-r101 file of MILVLG; "
+            "its R152 and bua-d2 files are other networks."
+        )
 
     def take(name: str, background_last: bool = False) -> Layer:
         weight = state.pop(f"{name}.weight").float()
@@ -107,24 +112,6 @@ def expected_shapes(milvlg: bool, has_attributes: bool) -> dict[str, tuple[int, 
     for name, shape in with_bias.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     return shapes
-
-
-def _check(state: dict[str, Tensor], expected: dict[str, tuple[int, ...]], source: str) -> None:
-    faults = [f"{key} is missing" for key in expected if key not in state]
-    for key, tensor in state.items():
-        if key not in expected:
-            faults.append(f"{key} is unknown")
-        elif tensor.shape != expected[key]:
-            faults.append(f"{key} has shape {tuple(tensor.shape)}, not {expected[key]}")
-        elif not tensor.sum(dtype=torch.float32).isfinite():
-            faults.append(f"{key} holds NaN or infinity")
-    if faults:
-        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise VqaPrepError(
-            f"{source} is not a bottom-up attention ResNet-101 checkpoint: "
-            f"{'; '.join(faults[:3])}{more}. Use the hub's, airsplay's or a bua-caffe-frcn-r101 "
-            "file of MILVLG; its R152 and bua-d2 files are other networks."
-        )
 
 
 def _fold_norm(state: dict[str, Tensor], name: str, source: str) -> Layer:
