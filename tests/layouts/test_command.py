@@ -57,7 +57,7 @@ def test_workers_keep_the_input_order(tmp_path):
 
 
 def test_statistics():
-    assert json.loads(run("-", "--stats", "--format", "jsonl", text=LINES).stdout) == {
+    assert json.loads(run("-", "--stats", "--json", text=LINES).stdout) == {
         "questions": 5,
         "module_types": ["attend", "re-attend", "combine", "measure", "classify"],
         "instances": 11,
@@ -94,7 +94,7 @@ def test_a_question_set_aside_is_named_and_shifts_no_nmn2_line():
 
 
 def test_conllu_gives_its_own_trees_printed_or_in_a_folder(tmp_path):
-    path, folder = tmp_path / "trees.conllu", tmp_path / "out"
+    path, folder = tmp_path / "trees.txt", tmp_path / "out"
     # No parser would take "train" for a plural of "tram".
     path.write_text(conllu_of([PAIRS[1].ud.replace("train/", "train=tram/"), PAIRS[0].ud]))
     wanted = ["is(tram, modern)", "color(truck)"]

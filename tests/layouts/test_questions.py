@@ -27,20 +27,20 @@ PUBLISHED = {
 
 CONSTRUCTIONS = {
     # Attributes
-    "What is the colour of the horse?": "color(horse)",
+    "What is the colour of the canoe?": "color(canoe)",
     "What is the kite's color?": "color(kite)",
-    "What color shirt is the girl wearing?": "color(shirt)",
-    "What material are the boxes made of?": "material(box)",
-    "What is the bench made out of?": "material(bench)",
+    "What color shirt is the juggler wearing?": "color(shirt)",
+    "What material are the drums made of?": "material(drum)",
+    "What is the harp made out of?": "material(harp)",
     "Which brand of laptop is on the desk?": "brand(laptop)",
     "What make and model is the van?": "make-and-model(van)",
     # Counting and existence
     "How many bears are there?": "count(bear)",
-    "How many slices of pizza are on the plate?": "count(slice, of(pizza), on(plate))",
-    "How many wheels does the bus have?": "count(wheel, bus)",
+    "How many slices of melon are on the tray?": "count(slice, of(melon), on(tray))",
+    "How many wheels does the pram have?": "count(wheel, pram)",
     "What is the number of doors?": "count(door)",
     "Are there any beds in this picture?": "is(bed)",
-    "Is there a picture on the wall?": "is(picture, on(wall))",
+    "Is there a picture on the piano?": "is(picture, on(piano))",
     "Is there more than one goat?": "is(more-than-one, goat)",
     "Can you see a beach?": "is(beach)",
     # Yes/no
@@ -77,7 +77,7 @@ CONSTRUCTIONS = {
     # Negation
     "Isn't the cat on the bed?": "not(is(cat, on(bed)))",
     "Does the man have no shoes?": "not(is(man, have(shoe)))",
-    "How many people are not wearing hats?": "count(people, not(wear(hat)))",
+    "How many sailors are not wearing caps?": "count(sailor, not(wear(cap)))",
     "What color is the car that is not moving?": "color(car, not(move))",
     "Is there nothing on the table?": "not(is(on(table)))",
     "Is anyone not smiling?": "is(anyone, not(smile))",
@@ -102,7 +102,7 @@ FULL = {
         "not(is(and(dog, of(and(old, man))), wear(and(red, collar))))"
     ),
     "What color is the bat that the boy is holding?": "color(and(bat, hold(boy)))",
-    "How many fire trucks are in this photo?": "count(and(fire, truck))",
+    "How many fire buckets are in this photo?": "count(and(fire, bucket))",
 }
 
 

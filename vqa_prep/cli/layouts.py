@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from vqa_prep.cli import options
 from vqa_prep.cli.running import Reading, Running, changes, run_stage, with_option_groups
 from vqa_prep.cli.summary import SET_ASIDE_SHOWN, print_table, printable
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.progress import say
+from vqa_prep.core.progress import counted, say
 
 if TYPE_CHECKING:
     from vqa_prep.jobs.parse import LaidOut
@@ -69,16 +70,23 @@ def layouts(
     stats: Annotated[
         bool, Option("--stats", help="Print the paper's statistics instead of the rows.")
     ] = False,
+    as_json: options.Json = False,
     reading: Reading,
     running: Running,
 ) -> None:
     """Turn questions into queries and neural module layouts."""
     if (questions is None) == (not question):
         raise UsageError('Give either a file of questions, or -q "one question".')
+    if as_json:
+        if output_format not in (None, Format.jsonl):
+            raise UsageError("--json is --format jsonl. Leave one of them out.")
+        output_format = Format.jsonl
     settings = {"parser": parser, "detail": detail, "roots": roots}
     if output is not None:
         if questions is None or output_format or with_parse:
-            raise UsageError("-q, --format and --with-parse are for printing. Leave out -o.")
+            raise UsageError(
+                "-q, --format, --json and --with-parse are for printing. Leave out -o."
+            )
         _write_folder(questions, output, settings, reading, running, stats)
         return
     if with_parse and (stats or output_format not in (None, Format.jsonl)):
@@ -111,13 +119,13 @@ def _write_folder(
     running: Running,
     stats: bool,
 ) -> None:
-    from vqa_prep.jobs.parse import folder_statistics
+    from vqa_prep.jobs.parse import folder_statistics, is_conllu
 
     if stats and (running.task or running.slurm or running.dry_run):
         raise UsageError("--stats needs a finished folder. Add it to the run that finishes it.")
-    is_conllu = location.lower().removesuffix(".gz").endswith(".conllu")
-    names_parser = "layouts.parser" in changes(running, layouts=settings)
-    if (is_conllu or reading.input_format == "conllu") and not names_parser:
+    given = changes(running, input=reading.values(), layouts=settings)
+    inputs = {key.removeprefix("input."): v for key, v in given.items() if key.startswith("input.")}
+    if given.keys().isdisjoint(["parser", "layouts.parser"]) and is_conllu(location, inputs):
         settings = settings | {"parser": "conllu", "parses": location}
     run_stage("layouts", location, output, settings, running, reading)
     if stats:
@@ -190,7 +198,7 @@ def _print_rows(laid_out: "LaidOut") -> None:
     if count == 1:
         print(f"layout: {laid_out.rows[0][2].layout}")
     more = f"; these are the first {ROWS_SHOWN}. Redirect to a file for all, or add -o DIR"
-    print(f"{count:,} question{'s' * (count != 1)}{more * (count > ROWS_SHOWN)}.")
+    print(f"{counted(count, 'questions')}{more * (count > ROWS_SHOWN)}.")
 
 
 def _print_statistics(figures: "Statistics", as_json: bool) -> None:

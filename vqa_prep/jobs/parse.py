@@ -1,32 +1,22 @@
 """Lay out a file of questions in memory, for printing: no folder and no Beam."""
 
 import functools
-import gc
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import progress
-from vqa_prep.core.quiet import quiet_libraries
 from vqa_prep.core.records import Id, SetAside
 from vqa_prep.core.settings import build
+from vqa_prep.jobs.parse_pool import process_map, usable_cores
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.stage import Result, lay_out
 from vqa_prep.layouts.statistics import Statistics, summarize
 
 SHARD_SIZE = 4096  # distinct questions
 _MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
-_COLLECT_AFTER = (
-    20_000  # allocations; at Python's 700, collecting trees takes a quarter of the time
-)
 
 
 @dataclass
@@ -61,6 +51,17 @@ def read_file(location: str, values: Mapping[str, Any]) -> Questions:
     read = read_questions(location, None, build(InputSettings, values, "input"))
     ids, texts = (read.table[name].to_pylist() for name in ("question_id", "question"))
     return Questions(ids, texts, Source(location).name, read.format, read.set_aside)
+
+
+def is_conllu(location: str, values: Mapping[str, Any]) -> bool:
+    from vqa_prep.core.streams import Source, outer_file
+    from vqa_prep.datasets.detect import open_rows
+    from vqa_prep.datasets.settings import InputSettings
+
+    if location == "-" or not files.exists(outer_file(location)) or location.endswith(".zip"):
+        return False
+    settings = build(InputSettings, values, "input")
+    return open_rows(Source(location, settings.encoding), settings)[0] == "conllu"
 
 
 def settings_for(values: Mapping[str, Any], questions: Questions, location: str) -> LayoutSettings:
@@ -121,53 +122,14 @@ def _in_shards(
     distinct = sorted(set(texts), key=lambda text: (len(text), text), reverse=True)
     shards = [distinct[start : start + size] for start in range(0, len(distinct), size)]
     if workers is None:  # the other parsers take seconds and much memory to load
-        workers = min(_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+        workers = min(usable_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
     work = functools.partial(lay_out, settings=settings, with_parse=with_parse)
     found: dict[str, Result] = {}
     with (
-        _mapper(min(workers, len(shards))) as map_shards,
+        process_map(min(workers, len(shards))) as map_shards,
         progress("layouts", len(distinct), "distinct questions") as advance,
     ):
         for shard, results in zip(shards, map_shards(work, shards), strict=True):
             found.update(zip(shard, results, strict=True))
             advance(len(shard))
     return found
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _mapper(workers: int) -> Iterator[Any]:
-    """Yield `map`, or its like over worker processes, since the rules hold Python's lock."""
-    if workers == 1:
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_COLLECT_AFTER)
-        try:
-            yield map
-        finally:
-            gc.set_threshold(*thresholds)
-        return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
-    try:
-        yield pool.map
-    except BrokenExecutor:
-        raise VqaPrepError("A worker was killed, perhaps for memory. Try --workers 1.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    # numpy is not loaded yet, so its BLAS still reads these.
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
-    quiet_libraries()
-    gc.set_threshold(_COLLECT_AFTER)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
-
-
-def _leave_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -76,6 +76,8 @@ def read_clause(verb: Word) -> Clause:
         predicate = [concept for _, said in others for concept in said]
         if predicate and not subject and predicate[0].name == "of":  # "a photo taken of a tree"
             predicate[:1] = predicate[0].target
+        if negated and verb.dep in ("acl", "relcl") and not predicate:  # someone "not shown"
+            predicate = [Concept(_name(verb), "action")]
     else:
         action = _action(verb, others)
         if verb.dep == "relcl" and verb.head and not action.target:  # the bat "that he holds"

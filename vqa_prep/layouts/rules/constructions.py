@@ -148,7 +148,8 @@ def _spend_attribute(noun: Word) -> str:
     nouns = [noun, *(c for c in noun.children if c.dep == "conj" and _is_attribute(c))]
     for word in nouns:
         word.spent = True
-    return "-and-".join(lexicon.SPELLINGS.get(word.lemma, word.lemma) for word in nouns)
+    names = [lexicon.SPELLINGS.get(word.lemma, word.lemma) for word in nouns]
+    return "-and-".join(dict.fromkeys(names))
 
 
 def _spend_number_of(following: list[Word]) -> bool:

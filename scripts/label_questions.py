@@ -1,0 +1,65 @@
+"""Label the other datasets' questions with the teacher, spaCy's en_core_web_trf.
+
+    python -m scripts.label_questions ../shared/data LABELS
+
+Writes LABELS/NAME.train.spacy and LABELS/NAME.test.spacy, and skips those that exist.
+"""
+
+import argparse
+import itertools
+import re
+from pathlib import Path
+
+import spacy
+from spacy.tokens import DocBin
+
+from scripts.parser_corpus import divide_sources
+
+
+def tidy(question: str) -> str:
+    """The teacher is at its best on ordinary spelling, which COCO-QA does not have."""
+    text = re.sub(r" (?=[,?.]|'s\b|n't\b)", "", " ".join(question.replace("’", "'").split()))
+    return text[:1].upper() + text[1:] + ("" if text.endswith(("?", ".", "!")) else "?")
+
+
+def templated_questions() -> list[str]:
+    """Negation and the wording of synthetic datasets, which crowd workers seldom write."""
+    things = ["circle", "square", "triangle", "rectangle", "cube", "dog", "red shape", "teal shape"]
+    things += ["blue shape", "gray shape", "small sphere", "green cylinder"]
+    forms = [
+        "is there not a {}",
+        "is there no {} in the image",
+        "isn't there a {}",
+        "is no {} present",
+        "is a {} present",
+        "does the image not contain a {}",
+        "doesn't the picture show a {}",
+        "is the {} not yellow",
+        "which {} is not on the left",
+        "is there a {} next to a box",
+        "is there a {} left of a ball",
+        "what color is the thing to the right of the {}",
+    ]
+    return [form.format(thing) for form, thing in itertools.product(forms, things)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("labels", type=Path)
+    arguments = parser.parse_args()
+    arguments.labels.mkdir(parents=True, exist_ok=True)
+    files = {"templates.train": templated_questions()}
+    for name, (train, test) in divide_sources(arguments.data).items():
+        files |= {f"{name}.test": test, f"{name}.train": train}
+    teacher = spacy.load("en_core_web_trf", exclude=["ner"])
+    for name, questions in files.items():
+        path = arguments.labels / f"{name}.spacy"
+        if not path.exists():
+            texts = sorted(map(tidy, questions), key=len)  # little padding
+            DocBin(docs=teacher.pipe(texts, batch_size=64)).to_disk(path)
+            print(f"{path}: {len(texts)} questions", flush=True)
+
+
+if __name__ == "__main__":
+    main()
