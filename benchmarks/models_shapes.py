@@ -11,13 +11,13 @@ import vqa_prep
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
 from vqa_prep.models.shapes import write_split
 
-LEARNED = {"modules": "learned"}
+LEARNED = {"modules": "learned", "epochs": 4, "rate": 0.003, "decay_steps": 6000}
 # name: (training split, changes to the pixels preset, seeds)
 VARIANTS = {
     "fixed": ("train", {}, 3),
     "fixed-no-lstm": ("train", {"use": "modules"}, 1),
     "fixed-no-size-6": ("short", {}, 1),
-    "learned": ("train", LEARNED, 1),
+    "learned": ("train", LEARNED, 3),
     "learned-no-lstm": ("train", {**LEARNED, "use": "modules"}, 1),
     "learned-no-size-6": ("short", LEARNED, 1),
     "lstm-only": ("train", {"use": "lstm", "epochs": 2}, 1),

@@ -11,6 +11,8 @@ import vqa_prep
 from vqa_prep.cli.models import register
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.jobs.ask import ask
+from vqa_prep.layouts.settings import LayoutSettings
+from vqa_prep.layouts.stage import identify
 from vqa_prep.models.data import MakeBatch
 from vqa_prep.models.pictures import highlight
 from vqa_prep.models.run import load_model, read_run
@@ -94,6 +96,15 @@ def test_a_stage_that_cannot_be_repeated_is_refused(stage, change, message, runs
     (run / "run.json").write_text(json.dumps(content))
     with pytest.raises(VqaPrepError, match=message):
         ask(run, image, QUESTION)
+
+
+def test_a_question_past_the_parsers_limit_is_refused(runs, image, tmp_path):
+    run = shutil.copytree(runs / "nmn", tmp_path / "run")
+    content = json.loads((run / "run.json").read_text())
+    content["stages"]["layouts"] = {"settings": {}, "identity": identify(LayoutSettings())}
+    (run / "run.json").write_text(json.dumps(content))
+    with pytest.raises(UsageError, match="cannot be laid out"):
+        ask(run, image, "is it red " * 2000)
 
 
 def test_the_three_commands(folder, image, tmp_path):

@@ -73,8 +73,13 @@ def test_predict_writes_the_submission_for_a_split_without_answers(run, folder, 
     records = json.loads((tmp_path / "out.json").read_text())
     assert [record.pop("question_id") for record in records] == list(range(15))
     assert all(record in ({"answer": "true"}, {"answer": "false"}) for record in records)
-    with pytest.raises(UsageError, match="does not hold predictions"):
-        write_predictions(run, folder, "test", run / "run.json", "best", "cpu")
+
+    theirs = tmp_path / "theirs.json"
+    theirs.write_text(json.dumps([{"question_id": 1, "answer": "no"}]))
+    with pytest.raises(UsageError, match="did not write it"):
+        write_predictions(run, folder, "test", theirs)
+    write_predictions(run, folder, "test", theirs, overwrite=True)
+    assert len(json.loads(theirs.read_text())) == 15
 
 
 def test_longer_vocabularies_are_accepted(run, folder, copy):

@@ -17,7 +17,7 @@ import vqa_prep
 from tests.models.tiny import ROOT, tiny_settings
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.models import learner
-from vqa_prep.models.data import epoch_order
+from vqa_prep.models.data import choose_splits, epoch_order
 from vqa_prep.models.inputs import DataShape
 from vqa_prep.models.learner import answer_loss, rate_at
 from vqa_prep.models.loop import Position
@@ -26,6 +26,7 @@ from vqa_prep.models.run import read_run
 from vqa_prep.models.settings import load_settings
 from vqa_prep.models.starting import fit_inputs, fit_settings
 from vqa_prep.models.training import train
+from vqa_prep.store.manifest import Manifest
 
 # Each model with its paper's optimiser and loss, and with dropout.
 PAPER_LIKE = {
@@ -142,8 +143,8 @@ def test_training_on_val_too_validates_nothing(folder, tmp_path):
     assert trained.best["epoch"] == 2 and "Nothing was validated" in str(trained)
 
 
-def test_an_epoch_has_each_row_once_and_mixes_the_splits(folder):
-    splits = [vqa_prep.load(folder, name) for name in ("train", "val")]
+def test_an_epoch_has_each_answered_row_once_and_mixes_the_splits(folder):
+    splits = [vqa_prep.load(folder, name) for name in ("train", "val", "test")]
     first, second = (epoch_order(splits, 0, epoch) for epoch in (0, 1))
     assert sorted(first) == sorted(second) == list(range(335))
     assert list(first) != list(second) and (first[:100] >= 285).any()
@@ -218,3 +219,17 @@ def test_patience_counts_epochs_without_gain():
     lines = [{"epoch": n, "val_accuracy": s} for n, s in enumerate([50, 60, 60, 55], 1)]
     position = Position(epochs=lines)
     assert position.stalled(2) and not position.stalled(3) and not position.stalled(0)
+
+
+@pytest.mark.parametrize(
+    ("splits", "expected"),
+    [
+        ("train val test", (["train"], "val")),
+        ("train validation", (["train"], "validation")),
+        ("dev train", (["train"], "dev")),
+        ("train test", (["train"], None)),
+        ("val", (["val"], None)),
+    ],
+)
+def test_the_default_splits(splits, expected):
+    assert choose_splits(Manifest({name: {} for name in splits.split()}), (), None) == expected

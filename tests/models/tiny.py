@@ -6,8 +6,8 @@ import torch
 
 from vqa_prep.core.boxes import grid_boxes
 from vqa_prep.core.query import parse_query, to_layout
+from vqa_prep.layouts.stage import count_modules
 from vqa_prep.models.inputs import Batch, DataShape
-from vqa_prep.models.programs import count_instances
 from vqa_prep.models.run import MODELS
 from vqa_prep.models.settings import load_settings
 
@@ -32,7 +32,7 @@ QUERIES = (
 )
 LAYOUTS = tuple(str(to_layout(parse_query(query))) for query in QUERIES)
 # The zebra is rare, so it uses the unknown entry.
-INSTANCES = tuple(sorted(set(count_instances(dict.fromkeys(LAYOUTS, 1))) - {"attend[zebra]"}))
+INSTANCES = tuple(sorted(set(count_modules(LAYOUTS)) - {"attend[zebra]"}))
 WIDTHS = {
     "nmn": {"width": 8, "module_width": 6, "classify_width": 5, "word_width": 4, "lstm_width": 7},
     "hiecoatt": {"width": 8, "answer_width": 6},

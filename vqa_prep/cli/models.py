@@ -8,10 +8,14 @@ import typer
 from typer import Argument, Option
 
 from vqa_prep.cli.options import Device, Json, PreparedFolder, Set
+from vqa_prep.cli.summary import printable
 from vqa_prep.core.settings import parse_assignments
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.")]
 Checkpoint = Annotated[str, Option(metavar="NAME", help="best or last.")]
+Replace = Annotated[
+    bool, Option("--overwrite", help="Replace a FILE that this command did not write.")
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -60,11 +64,12 @@ def predict(
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The JSON to write.")],
     checkpoint: Checkpoint = "best",
     device: Device = None,
+    overwrite: Replace = False,
 ) -> None:
     """Answer a split's questions, in the official submission format."""
     from vqa_prep.models.predicting import write_predictions
 
-    print(write_predictions(run, folder, split, output, checkpoint, device or "auto"))
+    print(write_predictions(run, folder, split, output, checkpoint, device or "auto", overwrite))
 
 
 def ask(
@@ -85,6 +90,7 @@ def ask(
     ] = None,
     checkpoint: Checkpoint = "best",
     device: Device = None,
+    overwrite: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Ask a trained model about one image, and print its likeliest answers."""
@@ -97,6 +103,7 @@ def ask(
         query=query,
         top=top,
         picture=picture,
+        overwrite=overwrite,
         moved=parse_assignments(assignments or []),
         checkpoint=checkpoint,
         device=device or "auto",
@@ -105,6 +112,6 @@ def ask(
         answers = [{"answer": answer, "probability": p} for answer, p in reply.answers]
         print(json.dumps({"answers": answers, "layout": reply.layout}))
         return
-    width = max(len(answer) for answer, _ in reply.answers)
+    width = max(len(printable(answer)) for answer, _ in reply.answers)
     for answer, probability in reply.answers:
-        print(f"{answer:<{width}}  {probability:6.1%}")
+        print(f"{printable(answer):<{width}}  {probability:6.1%}")

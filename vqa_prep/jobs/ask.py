@@ -47,6 +47,7 @@ def ask(
     query: str | None = None,
     top: int = 5,
     picture: Path | None = None,
+    overwrite: bool = False,
     moved: Mapping[str, str] | None = None,
     checkpoint: str = "best",
     device: str = "auto",
@@ -55,6 +56,8 @@ def ask(
     run, moved, where = read_run(run_folder), moved or {}, choose_device(device)
     reject_unknown(moved, _MOVABLE)
     _check_request(run, question, query, picture)
+    if picture:
+        pictures.check_target(picture, overwrite)
     with open_binary(image) as stream:
         content = stream.read()
     try:
@@ -68,7 +71,10 @@ def ask(
         roots = run.stages["layouts"]["settings"]["roots"]
         item["layout"] = str(to_layout(parse_query(query), roots))
     elif question and "layouts" in run.stages:
-        item["layout"] = lay_out([question], _stage_settings(run, "layouts", moved))[0].layout
+        (result,) = lay_out([question], _stage_settings(run, "layouts", moved))
+        if result.refused:
+            raise UsageError(f"The question cannot be laid out: {result.refused}")
+        item["layout"] = result.layout
     model = load_model(run_folder, run, checkpoint).to(where)
     if "regions" in run.stages:
         item |= _regions(run, image, content, {**moved, "regions.device": device})
@@ -91,8 +97,6 @@ def _check_request(run: Run, question: str | None, query: str | None, picture: P
         raise UsageError(f"--query needs an nmn run with modules, and this {run.model} has none.")
     if picture and "regions" not in run.stages:
         raise UsageError("This run reads only the question, so it has no attention to draw.")
-    if picture:
-        pictures.check_target(picture)
     if "imported" in run.stages.get("regions", {}).get("identity", {}):
         raise VqaPrepError(
             "This run was trained on imported features, and the detector that made them is not "

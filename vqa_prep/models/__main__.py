@@ -23,9 +23,10 @@ def parse_arguments() -> argparse.Namespace:
     predict.add_argument("run", type=Path)
     predict.add_argument("--split", required=True)
     predict.add_argument("--checkpoint", default="best")
-    predict.add_argument("--device", default="auto")
+    predict.add_argument("--overwrite", action="store_true")
     for command in (train, predict):
         command.add_argument("folder")
+        command.add_argument("--device")
         command.add_argument("-o", "--output", type=Path, required=True)
     return parser.parse_args()
 
@@ -36,13 +37,19 @@ def run_command(args: argparse.Namespace) -> object:
 
     if args.command == "predict":
         return write_predictions(
-            args.run, args.folder, args.split, args.output, args.checkpoint, args.device
+            args.run,
+            args.folder,
+            args.split,
+            args.output,
+            args.checkpoint,
+            args.device or "auto",
+            args.overwrite,
         )
     return train(
         args.model,
         args.folder,
         args.output,
-        parse_assignments(args.set),
+        parse_assignments(args.set) | ({"device": args.device} if args.device else {}),
         preset=args.preset,
         train_splits=args.train_splits.replace(",", " ").split(),
         val_split=args.val_split,

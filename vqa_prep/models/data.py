@@ -13,14 +13,16 @@ from torch.utils.data import ConcatDataset, DataLoader
 from vqa_prep import load
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
-from vqa_prep.models.inputs import PAD, UNKNOWN, Batch, DataShape
+from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.settings import TrainSettings
 from vqa_prep.store.batching import Collate, ShardSampler
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.reader import Examples
+from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
 
 _COLUMN_OF = {"regions": "region_file", "tokens": "token_ids", "layouts": "layout"}
 _MODEL_INPUTS = ("token_ids", "layout", "features", "boxes", "image_size", "labels", "scores")
+_VAL_NAMES = ("val", "validation", "valid", "dev")
 _SHARDS_AT_ONCE = 64
 
 
@@ -32,8 +34,8 @@ def choose_splits(
         train = list(manifest.splits) if len(manifest.splits) == 1 else ["train"]
     if val in train:
         raise UsageError(f"{val} cannot be both trained on and the --val-split.")
-    if val is None and "val" in manifest.splits and "val" not in train:
-        val = "val"
+    if val is None:
+        val = next((s for s in _VAL_NAMES if s in manifest.splits and s not in train), None)
     return list(dict.fromkeys(train)), val
 
 
@@ -69,8 +71,8 @@ class MakeBatch:
         keys = [key for key in _MODEL_INPUTS if key in items[0]]
         columns = Collate(len(self.shape.answers))([{k: item[k] for k in keys} for item in items])
         tokens = columns["token_ids"]
-        tokens = tokens[:, : max(int((tokens != PAD).sum(1).max()), 1)]
-        tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN)  # added after training
+        tokens = tokens[:, : max(int((tokens != PAD_ID).sum(1).max()), 1)]
+        tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN_ID)  # added after training
         if "features" in columns:
             features, mask = columns["features"], columns["region_mask"]
             boxes = columns["boxes"].float() / columns["image_size"].repeat(1, 2)[:, None]
@@ -82,17 +84,20 @@ class MakeBatch:
 
 
 def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray:
-    """Return the rows of the concatenated splits: each shuffled by shard, then interleaved."""
+    """Return the answered rows of the concatenated splits: each shuffled by shard, then mixed."""
     sizes = [len(split) for split in splits]
     turns = np.random.default_rng([seed, epoch, 1]).permutation(np.repeat(range(len(sizes)), sizes))
     order = np.empty(len(turns), np.int64)
+    answered = np.zeros(len(turns), bool)  # a row without annotations must not teach "all wrong"
     window = max(_SHARDS_AT_ONCE // len(splits), 1)
     for number, split in enumerate(splits):
         # The whole order, whatever the rank: a step's batch must not depend on the process count.
         sampler = ShardSampler(split, seed=seed, window=window, rank=0, world_size=1)
         sampler.set_epoch(epoch)
-        order[turns == number] = np.fromiter(sampler, np.int64) + sum(sizes[:number])
-    return order
+        start = sum(sizes[:number])
+        order[turns == number] = start + np.fromiter(sampler, np.int64)
+        answered[start + answered_rows(split)] = True
+    return order[answered[order]]
 
 
 def cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from vqa_prep.core.errors import UsageError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 
 
 def choose_device(name: str) -> torch.device:
@@ -21,7 +21,7 @@ def choose_device(name: str) -> torch.device:
         raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
     index = int(number or os.environ.get("LOCAL_RANK", 0))
     if index >= torch.cuda.device_count():
-        raise UsageError(
+        raise VqaPrepError(
             f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
             "Start one process for each GPU, or choose the device cpu."
         )

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-PAD, UNKNOWN = 0, 1
-
 # A model that is given a trace leaves its attention weights in it, by name.
 Trace = dict[str, Tensor]
 

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa_prep.models.inputs import PAD, Batch, DataShape
+from vqa_prep.models.inputs import Batch, DataShape
+from vqa_prep.text.tokens import PAD_ID
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -27,11 +28,11 @@ class Words(nn.Module):
 
     def __init__(self, words: int, width: int) -> None:
         super().__init__()
-        self.vectors = nn.Embedding(words, width, padding_idx=PAD)
+        self.vectors = nn.Embedding(words, width, padding_idx=PAD_ID)
         self.register_buffer("rows", torch.arange(words))
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return self.vectors(self.rows[tokens]), tokens != PAD  # [B, T, width], [B, T]
+        return self.vectors(self.rows[tokens]), tokens != PAD_ID  # [B, T, width], [B, T]
 
 
 class PixelStem(nn.Module):

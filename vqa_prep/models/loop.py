@@ -14,7 +14,7 @@ import torch
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import atomic_path
 from vqa_prep.core.progress import progress, say
-from vqa_prep.models.data import cut, epoch_order, load_batches
+from vqa_prep.models.data import answered_rows, cut, epoch_order, load_batches
 from vqa_prep.models.learner import Learner, rate_at
 from vqa_prep.models.predicting import validate
 from vqa_prep.models.run import BEST, LAST, METRICS, Run
@@ -50,6 +50,10 @@ class Loop:
     splits: list[Examples]
     val: Examples | None
     position: Position
+
+    @property
+    def questions(self) -> int:
+        return sum(len(answered_rows(split)) for split in self.splits)
 
     def finish(self) -> None:
         settings, position = self.run.settings, self.position
@@ -99,7 +103,7 @@ class Loop:
         line: dict[str, Any] = {
             "epoch": len(position.epochs) + 1,
             "step": position.step,
-            "loss": position.loss / sum(map(len, self.splits)),
+            "loss": position.loss / self.questions,
             "val_accuracy": validate(learner.model, self.run, self.val, team) if self.val else None,
             "rate": rate_at(self.run.settings, len(position.epochs), position.step - 1),
             "seconds": round(position.seconds, 2),

@@ -48,7 +48,9 @@ class ModuleNetwork(nn.Module):
         else:
             self.types["re-attend"] = modules.DenseReAttend(rows["re-attend"], cells, hidden)
             self.types["combine"] = modules.DenseCombine(rows["combine"])
-            self.types["measure"] = modules.DenseMeasure(rows["measure"], cells, hidden, answers)
+            self.types["measure"] = modules.DenseMeasure(
+                rows["measure"], cells, hidden, answers, self.logic.yes_no
+            )
 
     def knows(self, instance: str) -> bool:
         return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)

@@ -74,7 +74,7 @@ class Attend(nn.Module):
     def __init__(self, instances: int, width: int, bounded: bool) -> None:
         super().__init__()
         self.bounded = bounded
-        self.score = InstanceLinear(instances, width, 1, bias=-2.0 if bounded else 0.0)
+        self.score = InstanceLinear(instances, width, 1, bias=-2.0 if bounded else 0.25)
 
     def forward(self, ids: Tensor, scene: Scene) -> Tensor:
         scores = self.score(ids, scene.V).squeeze(-1)
@@ -104,22 +104,32 @@ class Classify(nn.Module):
         return self.shared(self.own(ids, (weights[:, None] @ scene.V).squeeze(1)))
 
 
-# The paper's modules
+# The paper's modules. From random weights they stay near chance on SHAPES, so each starts as a
+# rough form of its job, from which it is free to move.
 
 
 class DenseReAttend(nn.Module):
+    """Starts by giving each cell a hidden unit, and spreading their sum evenly over the cells."""
+
     def __init__(self, instances: int, cells: int, hidden: int) -> None:
         super().__init__()
-        self.layers = InstanceMlp(instances, cells, hidden, cells, bias=0.5)
+        self.layers = InstanceMlp(instances, cells, hidden, cells, bias=0.1)
+        distinct = min(cells, hidden)
+        reads = torch.arange(cells)[:, None] % distinct == torch.arange(hidden) % distinct
+        self.layers.first.weight.data[:] = reads / reads.sum(0)
+        nn.init.zeros_(self.layers.first.bias)
+        nn.init.constant_(self.layers.second.weight, 0.64 / hidden)
 
     def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
         return self.layers(ids, a).relu()
 
 
 class DenseCombine(nn.Module):
+    """Starts as a soft `and`: only what both attend to clears the threshold."""
+
     def __init__(self, instances: int) -> None:
         super().__init__()
-        self.mix = InstanceLinear(instances, 2, 1, bias=0.0)
+        self.mix = InstanceLinear(instances, 2, 1, bias=-0.5)
         nn.init.ones_(self.mix.weight)
 
     def forward(self, ids: Tensor, scene: Scene, a: Tensor, b: Tensor) -> Tensor:
@@ -127,9 +137,18 @@ class DenseCombine(nn.Module):
 
 
 class DenseMeasure(nn.Module):
-    def __init__(self, instances: int, cells: int, hidden: int, answers: int) -> None:
+    """Starts by weighing all cells alike, and taking more attention to mean yes."""
+
+    def __init__(
+        self, instances: int, cells: int, hidden: int, answers: int, yes_no: list[int]
+    ) -> None:
         super().__init__()
         self.layers = InstanceMlp(instances, cells, hidden, answers)
+        self.layers.first.weight.data[:] = torch.rand(instances, 1, hidden) * 1.5 / cells**0.5
+        self.layers.first.bias.data *= 0.3
+        output = self.layers.second.weight.data
+        for label, sign in zip(yes_no, (1, -1), strict=False):
+            output[..., label] = sign * output[..., label].abs()
 
     def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
         return self.layers(ids, a)

@@ -135,11 +135,11 @@ def draw_levels(
     return page
 
 
-def check_target(path: Path) -> None:
+def check_target(path: Path, overwrite: bool) -> None:
     """Only an earlier picture of ours may be replaced, never a photograph."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"--picture {path}: the name must end in {', '.join(_FORMATS)}.")
-    if not path.exists() or not path.stat().st_size:
+    if overwrite or not path.exists() or not path.stat().st_size:
         return
     try:
         with Image.open(path) as existing:
@@ -147,7 +147,9 @@ def check_target(path: Path) -> None:
     except OSError:
         ours = False
     if not ours:
-        raise UsageError(f"--picture {path} exists, and vqa-prep did not draw it. Name another.")
+        raise UsageError(
+            f"--picture {path} exists, and ask did not draw it. Name another, or add --overwrite."
+        )
 
 
 def save_picture(page: Image.Image, path: Path) -> None:

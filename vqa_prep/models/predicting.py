@@ -17,6 +17,9 @@ from vqa_prep.models.devices import Team, choose_device
 from vqa_prep.models.run import Run, check_folder, load_model, read_run
 from vqa_prep.store.reader import Examples
 
+# The format has no room for a signature, so our files are known by how they are laid out.
+_OUR_START = b'[\n {"question_id": '
+
 
 @torch.no_grad()
 def answer_rows(
@@ -68,21 +71,26 @@ def predict(
 
 
 def write_predictions(
-    run_folder: Path, folder: Location, split: str, output: Path, checkpoint: str, device: str
+    run_folder: Path,
+    folder: Location,
+    split: str,
+    output: Path,
+    checkpoint: str = "best",
+    device: str = "auto",
+    overwrite: bool = False,
 ) -> str:
-    """Write the submission file, and return a summary."""
+    """Write the submission file, a record a line, and return a summary."""
     if output.is_dir():
         raise UsageError(f"-o {output} is a folder. Name the JSON file to write.")
-    if output.exists() and output.stat().st_size and not _holds_predictions(output):
-        raise UsageError(f"-o {output} exists and does not hold predictions. Name another file.")
+    if output.exists() and not overwrite:
+        with output.open("rb") as stream:
+            if stream.read(len(_OUR_START)) not in (b"", _OUR_START):
+                raise UsageError(
+                    f"-o {output} exists, and predict did not write it. "
+                    "Name another file, or add --overwrite."
+                )
     records = predict(run_folder, folder, split, checkpoint, device)
+    lines = ",\n ".join(map(json.dumps, records))
     with atomic_path(output) as temporary:
-        temporary.write_text(json.dumps(records), encoding="utf-8")
+        temporary.write_bytes(f"[\n {lines}\n]\n".encode())
     return f"Wrote {len(records):,} answers to {output}"
-
-
-def _holds_predictions(path: Path) -> bool:
-    try:
-        return set(json.loads(path.read_bytes())[0]) == {"question_id", "answer"}
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return False

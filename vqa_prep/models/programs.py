@@ -1,11 +1,9 @@
 """Layouts as lists of steps, so that the like steps of a whole batch can run together."""
 
-from collections import Counter
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from vqa_prep.core.query import MODULE_TYPES, Layout, parse_layout
+from vqa_prep.core.query import Layout, parse_layout
 
 
 class Step(NamedTuple):
@@ -29,13 +27,3 @@ def program_of(layout: str) -> tuple[Step, ...]:
 
     add(parse_layout(layout))
     return tuple(steps)
-
-
-def count_instances(layouts: Mapping[str, int]) -> Counter[str]:
-    """Count the uses of each module, given how many questions have each layout."""
-    counts: Counter[str] = Counter()
-    for layout, questions in layouts.items():
-        for step in program_of(layout):
-            if step.node.type in MODULE_TYPES:
-                counts[step.instance] += questions
-    return counts

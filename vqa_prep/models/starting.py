@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,12 +12,13 @@ import torch
 from torch import nn
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.models.inputs import PAD, UNKNOWN, DataShape
+from vqa_prep.layouts.stage import count_modules
+from vqa_prep.models.inputs import DataShape
 from vqa_prep.models.layers import RegionInput, Words
-from vqa_prep.models.programs import count_instances
 from vqa_prep.models.settings import DfafSettings, NmnSettings, TrainSettings
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.reader import Examples
+from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
 
 _SAMPLED_IMAGES = 256
 
@@ -53,8 +53,7 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
         width = regions["feature_size"]
         shape = replace(shape, feature_width=width, grid=grid, pixels=detector == "pixels")
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
-        layouts = Counter(text for split in splits for text in split.column("layout").to_pylist())
-        counts = count_instances(layouts)
+        counts = count_modules(text for s in splits for text in s.column("layout").to_pylist())
         common = [name for name, count in counts.items() if count >= settings.min_instance_count]
         shape = replace(shape, instances=tuple(sorted(common)))
     return shape
@@ -90,8 +89,8 @@ def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings
     size = len(words.rows)
     ids = np.concatenate([pc.list_flatten(s.column("token_ids")).to_numpy() for s in splits])
     rare = torch.from_numpy(np.bincount(ids, minlength=size)[:size] < settings.min_word_count)
-    rare[PAD] = False
-    words.rows[rare] = UNKNOWN
+    rare[PAD_ID] = False
+    words.rows[rare] = UNKNOWN_ID
     if isinstance(settings, DfafSettings) and settings.glove:
         words.vectors.weight.copy_(torch.tensor(splits[0].embeddings)[:size])
 

@@ -128,13 +128,14 @@ def _start(
     learner = Learner(model, run.settings, team)
     position = Position(**learner.restore(folder / LAST)) if resuming else Position()
     team.wait()  # all have read the folder before the leader changes it
+    loop = Loop(folder, run, learner, splits, val, position)
     if team.leads:
         for name in (RUN, METRICS, BEST, LAST):
             for leftover in folder.glob(f".{name}.*.tmp"):
                 leftover.unlink()
         write_run(folder, run)
-        _announce(run, learner, sum(map(len, splits)), position)
-    return Loop(folder, run, learner, splits, val, position)
+        _announce(run, learner, loop.questions, position)
+    return loop
 
 
 def _continuation(folder: Path, asked: Run, examples: Examples) -> Run:
