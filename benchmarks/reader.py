@@ -112,6 +112,8 @@ def main() -> None:
         builder = multiprocessing.Process(target=build, args=(root, shards, options.dtype))
         builder.start()
         builder.join()
+        if builder.exitcode:
+            raise SystemExit(builder.exitcode)
         examples = vqa_prep.load(root, "train")
         private = read_everything(examples, QUESTIONS_PER_IMAGE)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -134,7 +136,7 @@ def main() -> None:
     print(f"vqa_prep.load     {ours:.3f} ms a read")
     print(f"compressed .npz   {npz:.3f} ms: load is {npz / ours:.1f} times as fast")
     print(f"bare memory map   {bare:.3f} ms: load takes {ours / bare:.1f} times as long")
-    print(f"private memory, all images read: {private:.0f} MB; in a worker, {worker:.0f} MB")
+    print(f"private memory at the end: {private:.0f} MB; in a worker, {worker:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,8 @@ def make_data(directory: Path, count: int, distinct: float) -> None:
     maker = multiprocessing.Process(target=write_data, args=(directory, count, distinct))
     maker.start()
     maker.join()
+    if maker.exitcode:
+        raise SystemExit(maker.exitcode)
 
 
 def text_stages(count: int, distinct: float) -> float:

@@ -107,7 +107,6 @@ class _Run:
         receipts = self._plan.work.receipts
         return Result(
             computed=self.computed,
-            shards_left=sum(shard.path not in receipts for shard in pending),
             images_set_aside=sum(shard.rows - receipts[shard.path].rows for shard in mine),
         )
 

@@ -21,8 +21,9 @@ class Runner:
         self._flags = list(options.beam)
         self._cluster = None
         self.workers_per_host: int | None = None
-        workers = options.workers or (1 if _check_flags(self._flags) else len(gpus))
-        if (options.scheduler or workers > 1) and _check_flags(self._flags):
+        named_runner = _check_flags(self._flags)
+        workers = options.workers or (1 if named_runner else len(gpus))
+        if (options.scheduler or workers > 1) and named_runner:
             raise UsageError("--workers and --scheduler run on Dask; drop them or Beam's --runner.")
         if options.scheduler or workers > 1:
             from vqa_prep.pipelines import dask_cluster
@@ -66,9 +67,10 @@ def _check_flags(flags: list[str]) -> str | None:
     known = options.get_all_options()
     if unknown := options.get_all_options(retain_unknown_options=True).keys() - known.keys():
         raise UsageError(f"Beam has no option --{min(unknown)}.")
-    if known["direct_running_mode"] == "multi_processing":
+    runner = options.view_as(StandardOptions).runner
+    if known["direct_running_mode"] != "in_memory" or "dask" in (runner or "").lower():
         raise UsageError(
-            "Beam's multi_processing mode listens on every interface and hangs when a worker "
-            "dies. Use --workers N."
+            "With these options Beam listens on every interface, and hangs when a worker dies. "
+            "Use --workers N or --scheduler ADDRESS."
         )
-    return options.view_as(StandardOptions).runner
+    return runner

@@ -7,6 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from vqa_prep.core.errors import explained
 from vqa_prep.jobs.example_shard import write_examples_shard
 from vqa_prep.jobs.region_shard import extract_shard
 from vqa_prep.jobs.shards import Shard, ShardFunction, carry_out
@@ -50,10 +51,12 @@ class SumCounts(beam.PTransform):
     root: str
 
     def _read(self, target: str, part: str) -> tuple[str, Counter[str]]:
-        return target, read_counts(self.root, part)
+        with explained(self.root):
+            return target, read_counts(self.root, part)
 
     def _write(self, target: str, counts: Counter[str]) -> str:
-        return write_sum(self.root, target, counts)
+        with explained(self.root):
+            return write_sum(self.root, target, counts)
 
     def expand(self, pairs: Any) -> Any:
         return (

@@ -1,10 +1,11 @@
 """A bad record is set aside; a bad set-up stops the job."""
 
 import json
+import os
 
 import pytest
 
-from tests.support import LIGHT, content, draw, make_data, manifest, number_of, rows
+from tests.support import LIGHT, PIXELS, content, draw, make_data, manifest, number_of, rows
 
 
 def test_bad_images_are_set_aside_and_only_they_are_retried(cli, job, out, tmp_path):
@@ -90,3 +91,24 @@ def test_a_gpu_that_is_not_there_is_an_error(cli, job):
     missing = f"cuda:{torch.cuda.device_count()}"
     grid = [word for word in job if "regions." not in str(word)]
     assert "CUDA GPUs" in cli(*grid, "--set=regions.detector=grid", "--device", missing, status=1)
+
+
+def test_a_text_command_retries_no_image(cli, job, out, tmp_path):
+    (tmp_path / "photos/0.png").write_text("torn")
+    cli(*job, status=1)
+    before = manifest(out)["set_aside"]
+    said = cli("answers", tmp_path / "qa.csv", "-o", out, "--top=1", status=1)
+    assert "regions 1 image" not in said
+    assert manifest(out)["set_aside"] == before
+
+
+def test_a_failed_folder_is_forgotten_and_a_name_that_is_not_text_set_aside(cli, out, tmp_path):
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad/a.png").write_text("torn")
+    assert "No image could be used" in cli(
+        "regions", tmp_path / "bad", "-o", out, *PIXELS, status=1
+    )
+    draw(tmp_path / "good/a.png", 1)
+    draw(tmp_path / "good" / os.fsdecode(b"caf\xe9.png"), 2)
+    cli("regions", tmp_path / "good", "-o", out, *PIXELS, status=1)
+    assert ["not UTF-8" in bad["reason"] for bad in manifest(out)["set_aside"]] == [True]

@@ -153,3 +153,56 @@ def test_verify_names_damage_and_prepare_rebuilds_only_that(cli, job, out, patte
     assert {key for key, value in written(out).items() if before.get(key) != value} == {name}
     assert content(out) == expected
     cli("verify", out)
+
+
+def test_deleting_the_manifest_loses_nothing(cli, job, out, tmp_path):
+    cli(*job)
+    expected = content(out)
+    (out / "manifest.json").unlink()
+    cli("answers", tmp_path / "qa.csv", "-o", out)
+    assert content(out) == expected
+
+
+def test_other_images_with_the_same_names_are_other_images(cli, job, out, tmp_path):
+    cli(*job)
+    for number in range(6):
+        draw(tmp_path / f"test/{number}.png", 100 + number)
+    other = [*job, "--images", tmp_path / "test"]
+    assert "would drop 6" in cli(*other, status=1)
+    borrowing = [*other, f"--set=regions.from={tmp_path / 'features'}", "-o", tmp_path / "second"]
+    cli("regions", tmp_path / "photos", "-o", tmp_path / "features", *PIXELS)
+    assert "this very file" in cli(*borrowing, status=1)
+    cli("regions", tmp_path / "test", "-o", tmp_path / "features", *PIXELS)
+    cli(*borrowing)
+    assert number_of(rows(tmp_path / "second")[2]["features"]) == 101
+
+
+def test_a_stage_command_adds_a_split_under_the_folders_settings(cli, job, out, tmp_path):
+    cli("answers", tmp_path / "qa.csv", "-o", out, "--top=1")
+    write_csv(tmp_path / "val.csv", [("0.png", "Is it red?", "no")])
+    cli("answers", tmp_path / "val.csv", "-o", out)
+    assert vqa_prep.load(out, "val").answers == ["yes"]
+
+
+def test_answers_to_other_questions_are_refused(cli, out, tmp_path):
+    pairs = [("0.png", "What color is it?", "red"), ("0.png", "Is it big?", "yes")]
+    write_csv(tmp_path / "qa.csv", pairs)
+    write_csv(tmp_path / "swapped.csv", pairs[::-1])
+    cli("tokens", tmp_path / "qa.csv", "-o", out, "--glove=none")
+    assert "question id 0" in cli("answers", tmp_path / "swapped.csv", "-o", out, status=1).lower()
+
+
+def test_damage_that_cannot_be_mended_leaves_the_folder_as_it_is(cli, job, out, tmp_path):
+    cli(*job)
+    shutil.rmtree(tmp_path / "photos")
+    next(out.glob("regions/*")).write_bytes(b"torn")
+    before = written(out, "**/*")
+    assert "are gone" in cli("answers", tmp_path / "qa.csv", "-o", out, "--top=1", status=1)
+    assert written(out, "**/*") == before
+
+
+def test_images_may_move_while_a_job_is_unfinished(cli, job, out, tmp_path):
+    cli("regions", tmp_path / "photos", "-o", out, *PIXELS, "--shard-size=4", "--task=0/2")
+    (tmp_path / "photos").rename(tmp_path / "moved")
+    assert "regions 2 images" in cli("regions", tmp_path / "moved", "-o", out, *PIXELS)
+    assert len(image_names(out)) == 6

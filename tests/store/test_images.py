@@ -85,3 +85,11 @@ def test_shapes_arrays_are_bgr(tmp_path):
         2,
         1,
     ]
+
+
+def test_a_number_at_the_end_of_another_name_is_not_the_id():
+    finder = ImageFinder(["1.png", "3_1.png", "0_9.png"])
+    assert finder.by_id(1) == "1.png"
+    with pytest.raises(BadRecord):
+        finder.by_id(9)
+    assert ImageFinder(["CLEVR_val_000009.png"]).by_id(9) == "CLEVR_val_000009.png"

@@ -26,7 +26,7 @@ def _running(
     return Option(*names, metavar=metavar, min=least, help=text, rich_help_panel=_RUNNING)
 
 
-Split = Annotated[str | None, _input("NAME", "The split's name; by default, from the file's.")]
+Split = Annotated[str | None, _input("NAME", "The split that the questions belong to.")]
 InputFormat = Annotated[str | None, _input("NAME", "The dataset format, if not recognised.")]
 ImageColumn = Annotated[str | None, _input("NAME", "The column of image files.")]
 QuestionColumn = Annotated[str | None, _input("NAME", "The column of questions.")]
@@ -38,7 +38,8 @@ ValFraction = Annotated[float | None, _input("F", "Put this share of the images 
 SplitBy = Annotated[str | None, _input("NAME", "Keep rows with one value of this column together.")]
 
 Workers = Annotated[
-    int | None, _running("Worker processes; by default, one for each GPU.", metavar="N", least=1)
+    int | None,
+    _running("Worker processes; by default, as suits the machine.", metavar="N", least=1),
 ]
 ShardSize = Annotated[int | None, _running("Images or questions in a shard.", metavar="N", least=1)]
 Scheduler = Annotated[str | None, _running("Run on this Dask cluster.", metavar="ADDRESS")]

@@ -75,7 +75,7 @@ def regions(
     weights: Annotated[Text, Option(metavar="FILE|HUB_ID", help="The detector's weights.")] = None,
     detector_config: Annotated[Text, Option(metavar="FILE", help="detectron2's config.")] = None,
     boxes: Annotated[Text, Option(metavar="36|10-100", help="Boxes an image.")] = None,
-    size: Annotated[Text, Option(metavar="PX", help="The image side, for grid and pixels.")] = None,
+    size: Annotated[Text, Option(metavar="PX", help="The side that images are resized to.")] = None,
     device: options.Device = None,
     precision: Annotated[
         Text, Option(metavar="P", help="The arithmetic: auto, float32, float16 or bfloat16.")

@@ -51,6 +51,10 @@ def print_result(result: Result, output: str, seconds: float) -> None:
         print(f"\nPrepared {output} ({size}) in {took}." + (f" Computed: {did}." if did else ""))
     else:
         print(f"\n{output} ({size}) is up to date; nothing to do.")
+    splits = result.manifest.splits
+    apart = [name for name, split in splits.items() if "images" not in split]
+    if apart and "regions" in result.manifest.stages:
+        print(f"Without regions: {', '.join(apart)}. `prepare QUESTIONS --images` joins them.")
     print_set_aside(result.manifest)
 
 
@@ -92,7 +96,8 @@ def _describe(name: str, stage: dict[str, Any]) -> str:
         return f"{counted(stage['images'], 'images')}, {shape} ({maker})"
     origin = " and ".join(stage["vocabulary_splits"])
     if name == "layouts":
-        return f"{stage['instances']:,} module instances in {origin} ({settings['parser']} parser)"
+        instances = counted(stage["instances"], "module instances")
+        return f"{instances} in {origin} ({settings['parser']} parser)"
     if name == "answers" and not stage["answers"]:
         return "no answer is common enough; lower answers.min_count"
     if name == "answers":

@@ -1,6 +1,8 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class VqaPrepError(Exception):
@@ -13,6 +15,15 @@ class UsageError(VqaPrepError):
 
 class BadRecord(VqaPrepError):
     """One image or question is unusable; a pipeline sets it aside and goes on."""
+
+
+@contextmanager
+def explained(where: str) -> Iterator[None]:
+    """For a worker's code: Beam would drop an OSError's number on the way to the driver."""
+    try:
+        yield
+    except OSError as error:
+        raise VqaPrepError(explain_os_error(error, where)) from error
 
 
 def explain_os_error(error: OSError, where: str | None = None) -> str:

@@ -74,12 +74,12 @@ def is_dir(location: Location) -> bool:
         return bool(fs.isdir(path))
 
 
-def open_binary(location: Location) -> IO[bytes]:
-    """Open a file for reading; the result can seek."""
+def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
+    """Open a file that can seek. For `scattered` reads, a store's 50 MB read-ahead is cut down."""
     if not is_url(location):
         return open(location, "rb")
     fs, path = filesystem(location)
-    return fs.open(path, "rb")
+    return fs.open(path, "rb", block_size=1 << 18 if scattered else None)
 
 
 def stamp(location: Location) -> str:

@@ -4,12 +4,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.images import EXTENSIONS
 from vqa_prep.core.records import Id
 
-_COCO_NAME = re.compile(r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?(\d{12})")
+_COCO_PREFIX = r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?"
+_COCO_NAME = re.compile(_COCO_PREFIX + "([0-9]{12})")
+_PLAINLY_NUMBERED = re.compile(_COCO_PREFIX + "([0-9]{1,18})")
 _NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,18})")
 
 
@@ -34,11 +37,6 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
 
 
-def _number(name: str) -> str | None:
-    match = _NUMBERED.fullmatch(stem(name))
-    return str(int(match[1])) if match else None
-
-
 def _tails(name: str) -> list[str]:
     """Return `a/b/c`, `b/c` and `c`."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -55,7 +53,7 @@ class ImageFinder:
     def __init__(self, names: Iterable[str], location: str = "") -> None:
         self._names = dict.fromkeys(names)
         self._folders = [part for part in _fold(location).split("/") if part]
-        self._indexes: dict[str, dict[str | None, list[str]]] = {}
+        self._indexes: dict[str, dict[str, list[str]]] = {}
 
     def by_name(self, name: str) -> str:
         if name in self._names:
@@ -79,10 +77,20 @@ class ImageFinder:
             except BadRecord as error:
                 if isinstance(error, AmbiguousImage) or not re.fullmatch(r"[0-9]{1,18}", image_id):
                     raise
-        found = self._look("number", lambda n: [_number(n)], str(int(image_id)), image_id)
+        found = self._look("number", self._numbers, str(int(image_id)), image_id)
         if found is None:
             raise BadRecord(f"there is no image with id {image_id}")
         return found
+
+    def _numbers(self, name: str) -> list[str]:
+        match = self._numbering.fullmatch(stem(name))
+        return [str(int(match[1]))] if match else []
+
+    @cached_property
+    def _numbering(self) -> re.Pattern[str]:
+        """Beside `8.png`, a `0_9.png` is not image 9. Among only names like `img_8.png`, it is."""
+        plain = any(_PLAINLY_NUMBERED.fullmatch(stem(name)) for name in self._names)
+        return _PLAINLY_NUMBERED if plain else _NUMBERED
 
     def _is_above(self, dropped: str) -> bool:
         """May these leading folders be dropped? `cats/1.jpg` must not find `dogs/1.jpg`."""
@@ -90,7 +98,7 @@ class ImageFinder:
         return not last or [last] == self._folders[-1:] or [f"{last}.zip"] == self._folders[-1:]
 
     def _look(
-        self, kind: str, keys: Callable[[str], Iterable[str | None]], key: str, asked: Id
+        self, kind: str, keys: Callable[[str], Iterable[str]], key: str, asked: Id
     ) -> str | None:
         if kind not in self._indexes:
             index = self._indexes[kind] = defaultdict(list)

@@ -97,7 +97,7 @@ def _walk(directory: str, prefix: str, parents: frozenset[str]) -> Iterator[tupl
 
 class _ZipImages:
     def __init__(self, location: str) -> None:
-        self._stream = files.open_binary(location)
+        self._stream = files.open_binary(location, scattered=True)
         try:
             self._zip = zipfile.ZipFile(self._stream)
         except zipfile.BadZipFile:

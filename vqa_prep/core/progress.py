@@ -52,7 +52,7 @@ def progress(
         def advance(step: int) -> None:
             nonlocal count, shown
             count += step
-            if time.monotonic() - shown >= interval:
+            if time.monotonic() - shown >= interval and count != total:  # the last line follows
                 shown = time.monotonic()
                 show(count, line())
 

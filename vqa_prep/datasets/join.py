@@ -27,7 +27,7 @@ def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) 
         annotations = annotations.take(positions.drop_null())
     if not len(questions):
         raise VqaPrepError(f"No question of {names[0]} has a usable annotation in {names[1]}.")
-    _check_images(questions, annotations, names)
+    _check_agreement(questions, annotations, names)
     columns = {name: annotations[name] for name in annotations.column_names}
     for name in questions.column_names:
         if name not in columns or name not in _ANSWER_COLUMNS:
@@ -55,17 +55,19 @@ def _explain(ids: pa.ChunkedArray, other: QuestionTable, problem: str) -> list[S
     ]
 
 
-def _check_images(questions: pa.Table, annotations: pa.Table, names: tuple[str, str]) -> None:
-    if "image_id" not in questions.column_names or "image_id" not in annotations.column_names:
-        return
-    ours, theirs = _comparable(questions, annotations, "image_id")
-    row = pc.index(pc.not_equal(ours, theirs), True).as_py()
-    if row >= 0:
-        raise VqaPrepError(
-            f"The question id {questions['question_id'][row]} is about image {ours[row]} in "
-            f"{names[0]}, but about image {theirs[row]} in {names[1]}. "
-            "Check that both files are of the same release and split."
-        )
+def _check_agreement(questions: pa.Table, annotations: pa.Table, names: tuple[str, str]) -> None:
+    """Ids may be mere row numbers, so whatever both files tell of a question must agree."""
+    for column, telling in (("image_id", "about image {}"), ("question", '"{}"')):
+        if column in questions.column_names and column in annotations.column_names:
+            ours, theirs = _comparable(questions, annotations, column)
+            row = pc.index(pc.not_equal(ours, theirs), True).as_py()
+            if row >= 0:
+                raise VqaPrepError(
+                    f"The question id {questions['question_id'][row]} is "
+                    f"{telling.format(ours[row])} in {names[0]}, but "
+                    f"{telling.format(theirs[row])} in {names[1]}. "
+                    "Check that both files are of the same release and split."
+                )
 
 
 def _comparable(

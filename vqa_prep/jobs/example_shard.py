@@ -13,6 +13,7 @@ from vqa_prep.jobs.stages import settings_of
 from vqa_prep.jobs.text_shards import LAYOUT_COLUMNS
 from vqa_prep.jobs.workspace import read_table, write_table
 from vqa_prep.layouts.stage import count_modules
+from vqa_prep.store.reader import read_words
 from vqa_prep.text.tokens import encode
 
 VERSION = 1
@@ -67,7 +68,7 @@ def write_examples_shard(shard: Shard) -> None:
 
 
 def _add_token_ids(shard: Shard, columns: Columns) -> dict[str, int]:
-    words = shard.folder.read_bytes(shard.inputs["word_list"]).decode().split("\n")[:-1]
+    words = read_words(shard.folder, shard.inputs["word_list"])
     index = {word: number for number, word in enumerate(words)}
     length = shard.stages["tokens"].settings["length"]
     tokens = columns["tokens"].to_pylist()

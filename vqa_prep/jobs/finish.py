@@ -13,7 +13,7 @@ from vqa_prep.jobs.example_plan import ExamplePlan, plan_examples
 from vqa_prep.jobs.heartbeats import HEARTBEATS
 from vqa_prep.jobs.images import listing_path
 from vqa_prep.jobs.inputs import Split
-from vqa_prep.jobs.job import JOB, describe_source, remember
+from vqa_prep.jobs.job import describe_source, remember
 from vqa_prep.jobs.plan import Plan
 from vqa_prep.jobs.region_plan import WORK_LISTS, Placed
 from vqa_prep.jobs.status import PLANNED
@@ -177,8 +177,7 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     """Drop the work files that no later run can use. With the lists go the failures in them."""
     work, job = plan.work, plan.job
     _remove_unlisted(plan, manifest)
-    sources = [*job.galleries, *(source.images for source in job.sources.values())]
-    useful = {listing_path(location) for location in sources if location}
+    useful = set(map(listing_path, job.image_locations()))
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
     useful.update(shard.path for shard in plan.text_shards)
     useful.update(path for each in plan.vocabularies for path in each.sums)
@@ -187,5 +186,5 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     for directory in (WORK_LISTS, HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
         for path in set(work.folder.names(directory)) - useful:
             work.folder.remove(path)
+    remember(work.folder, job)
     work.folder.remove(PLANNED)
-    work.folder.remove(JOB)

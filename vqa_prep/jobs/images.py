@@ -49,6 +49,21 @@ class Wanted:
     splits: dict[str, Lookup[str]] = field(default_factory=dict)  # found: the location
     gone: set[str] = field(default_factory=set)  # sources known only from an earlier listing
 
+    def point_at(
+        self, rows: dict[str, T], reasons: dict[str, str], otherwise: str
+    ) -> dict[str, Lookup[T]]:
+        """Replace each found location by its row, or by the reason that it has none."""
+        result: dict[str, Lookup[T]] = {}
+        for split, lookup in self.splits.items():
+            pointed = result[split] = Lookup(missing=dict(lookup.missing))
+            for key, location in lookup.found.items():
+                if location in rows:
+                    pointed.found[key] = rows[location]
+                else:
+                    reason = reasons.get(location, otherwise)
+                    pointed.missing[key] = f"image {self.images[location].name}: {reason}"
+        return result
+
 
 def image_keys(table: pa.Table) -> list[ImageKey]:
     columns = [
@@ -110,6 +125,10 @@ def list_images(location: str) -> dict[str, str]:
     return listing
 
 
+def real_location(location: str) -> str:
+    return location if files.is_url(location) else os.path.realpath(location)
+
+
 def listing_path(location: str) -> str:
     return f"{WORK}/listings/{files.fingerprint(location)}.json"
 
@@ -122,18 +141,20 @@ def find_images(
     listings: dict[str, dict[str, str]] = {}
     finders: dict[str, Callable[[ImageKey], str]] = {}
 
-    def real(location: str) -> str:
-        return location if files.is_url(location) else os.path.realpath(location)
-
     def listing_of(location: str) -> dict[str, str]:
         if location not in listings:
             earlier = folder.read_note(listing_path(location))
+            if not earlier and not files.exists(location):
+                raise VqaPrepError(
+                    f"{folder} was made from the images in {location}, which are gone, and so is "
+                    "its .work/. Put either back, or run `vqa-prep prepare` with their new place."
+                )
             listings[location] = earlier if earlier and location not in named else {}
             listings[location] = listings[location] or list_images(location)
             if listings[location] != earlier:
                 folder.write_json(listing_path(location), listings[location])
             if not files.exists(location):
-                wanted.gone.add(real(location))
+                wanted.gone.add(real_location(location))
         return listings[location]
 
     def want(source: str, name: str, stamp: str, image_id: Id) -> str:
@@ -143,7 +164,7 @@ def find_images(
     where = {split.name: job.sources[split.origin].images or "" for split in splits}
     for split in (split for split in splits if where[split.name]):
         location = where[split.name]
-        listing, source = listing_of(location), real(location)
+        listing, source = listing_of(location), real_location(location)
         find = finders.setdefault(location, finder_for(listing, location))
         lookup = look_up(distinct_keys(folder, split), find, split.name, location)
         for key, name in lookup.found.items():
@@ -153,7 +174,7 @@ def find_images(
     checked = {name: lookup for name, lookup in wanted.splits.items() if where[name] in named}
     check_set_up(checked, where, allow_missing)
     for location in job.galleries:
-        source = real(location)
+        source = real_location(location)
         for name, stamp in listing_of(location).items():
             want(source, name, stamp, id_from_name(name))
     return wanted

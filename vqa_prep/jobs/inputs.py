@@ -22,6 +22,7 @@ from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import record
 
 QUESTIONS_PER_SHARD = 20_000
+MAX_SHARDS_PER_SPLIT = 2_000
 _HASHES = f"{WORK}/input-hashes.json"
 _SLOW_BYTES = 20_000_000
 
@@ -68,7 +69,7 @@ def plan_inputs(work: Workspace, job: Job, parsed: bool) -> list[Split]:
                 raise VqaPrepError(
                     f"Both {other.questions or other.annotations} and "
                     f"{source.questions or source.annotations} give a split named {split.name}. "
-                    "Name one differently with --split, or start the folder anew with --overwrite."
+                    "Name one differently with --split, or use a new folder."
                 )
             splits[split.name] = split
     if hashes != known:
@@ -113,7 +114,7 @@ def _splits_of(work: Workspace, name: str, source: Source, parsed: bool) -> list
         if not files.exists(outer_file(location)):
             raise VqaPrepError(
                 f"Split {name} was made from {location}, which is gone. Name it again from its "
-                "new place, or start the folder anew with --overwrite."
+                "new place, or use a new folder."
             )
     say(f"Reading {' and '.join(filter(None, names))}")
     read, tables = read_source(name, source)
@@ -121,7 +122,9 @@ def _splits_of(work: Workspace, name: str, source: Source, parsed: bool) -> list
     for split, table in tables.items():
         if parsed and "question" in table.column_names:
             table = _without_unparsable(table, split, names[0] or names[1], read.set_aside)
-        parts = [table.slice(start, size) for start in range(0, len(table), size)]
+        # A small size that is meant for images must not cut the text into 100,000 files.
+        step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
+        parts = [table.slice(start, step) for start in range(0, len(table), step)]
         chunks = [_write_chunk(work, part) for part in parts]
         rows = [len(part) for part in parts]
         splits.append(Split(split, name, read.format, table.column_names, chunks, rows, [], note))

@@ -1,6 +1,6 @@
 """Everything a folder should hold: what it held before, with a request laid over it.
 
-While a job is unfinished it lies in .work/job.json; afterwards the manifest tells the same.
+It lies in .work/job.json. Without that, the manifest of a finished folder tells the same.
 """
 
 from dataclasses import asdict, dataclass, field, replace
@@ -27,6 +27,9 @@ class Job:
     sources: dict[str, Source] = field(default_factory=dict)
     galleries: list[str] = field(default_factory=list)
     stages: dict[str, Stage] = field(default_factory=dict)
+
+    def image_locations(self) -> list[str]:
+        return [*self.galleries, *(s.images for s in self.sources.values() if s.images)]
 
 
 def recall(folder: Folder) -> Job:

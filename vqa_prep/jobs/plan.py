@@ -1,13 +1,14 @@
 """Plan: decide what a folder should hold, and which shards of that are still to do."""
 
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import fingerprint
-from vqa_prep.jobs.images import find_images
+from vqa_prep.jobs.images import Wanted, find_images, real_location
 from vqa_prep.jobs.inputs import Split, plan_inputs
-from vqa_prep.jobs.job import JOB, Job, Stage, merge, recall, remember
+from vqa_prep.jobs.job import Job, Stage, merge, recall, remember
 from vqa_prep.jobs.region_borrow import borrow, borrowed_stage, is_borrowed
 from vqa_prep.jobs.region_plan import Placed, RegionPlan, region_receipts
 from vqa_prep.jobs.request import Request
@@ -18,11 +19,13 @@ from vqa_prep.jobs.text_shards import plan_text
 from vqa_prep.jobs.vocabularies import Vocabulary, plan_vocabularies
 from vqa_prep.jobs.workspace import Workspace
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
 
 
 @dataclass
 class Plan:
     work: Workspace
+    earlier: Job
     job: Job
     splits: list[Split]
     text_shards: list[Shard]  # all of them, done or not
@@ -38,7 +41,17 @@ class Plan:
     def place_regions(self) -> Placed:
         if self.extraction is None:
             return self.borrowed
-        return self.extraction.place(extracted=bool(self.region_shards))
+        placed = self.extraction.place(extracted=bool(self.region_shards))
+        if placed.set_aside and not placed.files:
+            self.extraction.forget_failures()
+            remember(self.work.folder, self.earlier)
+            self.work.folder.remove(PLANNED)
+            first = placed.set_aside[0]
+            raise VqaPrepError(
+                f"No image could be used. The first, {first.source}: {first.reason}. "
+                "Check that the files are whole images."
+            )
+        return placed
 
     def announce(self, shards: list[Shard]) -> None:
         """Record an unfinished job, for `status` and for the next run."""
@@ -58,6 +71,11 @@ def settle_regions(folder: Folder, request: Request) -> Stage | None:
         settings = settings_of("regions", request.stages["regions"])
         if settings.from_ and Folder(settings.from_).root == folder.root:
             stage = recall(folder).stages.get("regions") or borrowed_stage(folder.root)
+            if not is_borrowed(stage):
+                raise UsageError(
+                    f"The regions in {folder} were extracted there. To join them to questions, "
+                    "give the same images and settings in place of regions.from."
+                )
         elif settings.from_:
             stage = borrowed_stage(settings.from_)
         elif request.gallery or any(source.images for source in request.sources.values()):
@@ -73,6 +91,11 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
     if regions is None:  # a command without images leaves a split's images as they are
         stages = {name: values for name, values in request.stages.items() if name != "regions"}
         request = replace(request, stages=stages)
+    if "regions" not in earlier.stages and region_receipts(work) and not request.overwrite:
+        raise VqaPrepError(
+            f"{folder} holds region files that no manifest lists. Run the command that made "
+            "them again first, such as an import that was stopped."
+        )
     job = merge(earlier, request)
     if regions:
         if not request.overwrite:
@@ -83,26 +106,40 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
     job.stages = dict(sorted(job.stages.items(), key=lambda item: item[0] != "regions"))
-    plan = Plan(work, job, splits, plan_text(work, job, splits), plan_vocabularies(job, splits))
+    text_shards = plan_text(work, job, splits)
+    plan = Plan(work, earlier, job, splits, text_shards, plan_vocabularies(job, splits))
 
-    stage = job.stages.get("regions")
-    if stage and is_borrowed(stage):
-        plan.borrowed = borrow(work, stage, splits, request.allow_missing or regions is None)
-    elif stage:
+    if stage := job.stages.get("regions"):
         named = {request.gallery, *(source.images for source in request.sources.values())}
         fresh = {location for location in named if location and regions}
-        wanted = find_images(folder, job, splits, fresh, request.allow_missing)
-        plan.extraction = RegionPlan(work, stage, wanted)
-        # A loss that --overwrite allowed stays allowed while that same job is unfinished.
-        same_input = (job.sources, job.galleries) == (earlier.sources, earlier.galleries)
-        if not request.overwrite and not (same_input and folder.exists(JOB)):
-            plan.extraction.check_loss()
-        if plan.extraction.has_work():
-            remember(folder, job)  # clearing a damaged file withdraws the manifest
-        run = uuid.uuid4().hex
-        shards = plan.extraction.shards(request.shard_size)
-        plan.region_shards = [replace(shard, options={"run": run}) for shard in shards]
+        if is_borrowed(stage):
+            plan.borrowed = borrow(work, job, splits, fresh, request.allow_missing or not regions)
+        else:
+            wanted = find_images(folder, job, splits, fresh, request.allow_missing)
+            _plan_extraction(plan, request, wanted)
     return plan
+
+
+def _plan_extraction(plan: Plan, request: Request, wanted: Wanted) -> None:
+    job, earlier, folder = plan.job, plan.earlier, plan.work.folder
+    names = Counter(image.name for image in wanted.images.values())
+    if job.stages["regions"].settings["given_boxes"] and max(names.values(), default=0) > 1:
+        raise VqaPrepError(
+            f"Two image folders hold a {names.most_common(1)[0][0]}, and regions.given_boxes "
+            "cannot tell them apart. Prepare each into a folder of its own."
+        )
+    # Only a command about regions retries failed images: a text command must need no detector.
+    failed = [] if "regions" in request.stages else (find_manifest(folder) or Manifest()).set_aside
+    plan.extraction = RegionPlan(plan.work, job.stages["regions"], wanted, failed)
+    # A loss that --overwrite allowed stays allowed while that same job is unfinished.
+    same_input = (job.sources, job.galleries) == (earlier.sources, earlier.galleries)
+    if not request.overwrite and not (same_input and folder.exists(PLANNED)):
+        plan.extraction.check_loss({real_location(each) for each in earlier.image_locations()})
+    if plan.extraction.has_work():
+        remember(folder, job)  # clearing a damaged file withdraws the manifest
+    run = uuid.uuid4().hex
+    shards = plan.extraction.shards(request.shard_size)
+    plan.region_shards = [replace(shard, options={"run": run}) for shard in shards]
 
 
 def _refuse_mixing(work: Workspace, old: Stage | None, new: Stage) -> None:

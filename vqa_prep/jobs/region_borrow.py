@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,17 +12,16 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import AmbiguousImage, ImageFinder, id_from_name, stem
 from vqa_prep.core.progress import progress
-from vqa_prep.jobs.images import ImageKey, check_set_up, distinct_keys, look_up
+from vqa_prep.jobs.images import ImageKey, check_set_up, distinct_keys, find_images, look_up
 from vqa_prep.jobs.inputs import Split
-from vqa_prep.jobs.job import Stage
-from vqa_prep.jobs.region_match import Row
+from vqa_prep.jobs.job import Job, Stage
+from vqa_prep.jobs.region_match import Row, match_images
 from vqa_prep.jobs.region_plan import Placed, region_receipts
 from vqa_prep.jobs.workspace import Workspace, staged_path
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, read_manifest
-from vqa_prep.store.receipts import install, produce
-from vqa_prep.store.region_files import read_index
-from vqa_prep.store.region_summary import record_regions, with_details
+from vqa_prep.store.receipts import Receipt, install, produce
+from vqa_prep.store.region_summary import describe_regions, record_regions, with_details
 
 
 def is_borrowed(stage: Stage) -> bool:
@@ -38,7 +38,10 @@ def borrowed_stage(location: str) -> Stage:
     return Stage(stage["settings"] | {"from": location}, stage["identity"])
 
 
-def borrow(work: Workspace, stage: Stage, splits: Sequence[Split], allow_missing: bool) -> Placed:
+def borrow(
+    work: Workspace, job: Job, splits: Sequence[Split], named: set[str], allow_missing: bool
+) -> Placed:
+    stage = job.stages["regions"]
     origin = stage.settings.get("from")
     if origin and files.exists(origin):
         source, entries = Folder(origin), read_manifest(Folder(origin)).region_files()
@@ -49,8 +52,16 @@ def borrow(work: Workspace, stage: Stage, splits: Sequence[Split], allow_missing
                 f"{source.location(damaged[0])} is damaged. Import the features into a new "
                 "folder, and give that with --set regions.from=FOLDER."
             )
-    find, placed = _finder(source, entries), Placed()
-    for split in splits:
+    described = [
+        replace(Receipt(**vars(e)), details=describe_regions(source, e.path)) for e in entries
+    ]
+    find, placed = _finder(described), Placed()
+    if "imported" not in stage.identity:
+        # Names repeat between datasets, so where the images are at hand their content decides.
+        wanted = find_images(work.folder, replace(job, galleries=[]), splits, named, allow_missing)
+        rows = match_images(work.folder, wanted, described).rows
+        placed.splits = wanted.point_at(rows, {}, "no features were made from this very file")
+    for split in [split for split in splits if split.name not in placed.splits]:
         keys = distinct_keys(work.folder, split)
         placed.splits[split.name] = look_up(keys, find, split.name, source.root)
     check_set_up(placed.splits, dict.fromkeys(placed.splits, source.root), allow_missing)
@@ -67,16 +78,14 @@ def borrow(work: Workspace, stage: Stage, splits: Sequence[Split], allow_missing
     return placed
 
 
-def _finder(source: Folder, entries: Sequence[FileEntry]) -> Callable[[ImageKey], Row]:
+def _finder(receipts: Sequence[Receipt]) -> Callable[[ImageKey], Row]:
     by_id: dict[str, list[Row]] = defaultdict(list)
     by_name: dict[str, list[Row]] = defaultdict(list)
-    for entry in entries:
-        index = read_index(source.location(entry.path))
-        for row, (image_id, name) in enumerate(
-            zip(index.image_ids, index.image_names, strict=True)
-        ):
-            by_id[str(image_id)].append((entry.path, row))
-            by_name[name].append((entry.path, row))
+    for receipt in receipts:
+        images = zip(receipt.details["ids"], receipt.details["names"], strict=True)
+        for row, (image_id, name) in enumerate(images):
+            by_id[str(image_id)].append((receipt.path, row))
+            by_name[name].append((receipt.path, row))
     names = ImageFinder(by_name)
 
     def find(key: ImageKey) -> Row:

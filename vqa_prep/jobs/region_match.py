@@ -16,7 +16,10 @@ from vqa_prep.core.images import open_images
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import Id
 from vqa_prep.jobs.images import Image, Wanted
+from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import Receipt
+
+_HASHES = f"{WORK}/image-hashes.json"
 
 Row = tuple[str, int]  # a region file, and a row in it
 Hashes = dict[str, list[str]]  # an image's location -> its stamp and SHA-256
@@ -40,15 +43,28 @@ class Match:
 
 
 def match_images(
+    folder: Folder, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
+) -> Match:
+    """Earlier receipts are preferred. The folder keeps the hashes that are learnt."""
+    known = folder.read_note(_HASHES) or {}
+    hashes = dict(known)
+    match = _match(wanted, receipts, lists, hashes)
+    if hashes != known:
+        folder.write_json(_HASHES, hashes)
+    return match
+
+
+def _match(
     wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList], hashes: Hashes
 ) -> Match:
-    """Earlier receipts are preferred. `hashes` gains whatever is learnt."""
     match, left = Match(), dict(wanted.images)
     by_path = {receipt.path: receipt for receipt in receipts}
     for work_list in sorted(lists, key=lambda each: each.path not in by_path):
         if work_list.path in by_path:
-            _take_results(work_list, by_path[work_list.path], left, match, hashes)
-        elif all(left.get(image.location) == image for image in work_list.images):
+            _take_results(work_list, by_path[work_list.path], left, wanted.gone, match, hashes)
+        elif all(
+            left.get(i.location) == i and i.source not in wanted.gone for i in work_list.images
+        ):
             match.pending.append(work_list)
             for image in work_list.images:
                 del left[image.location]
@@ -86,12 +102,17 @@ def match_images(
 
 
 def _take_results(
-    work_list: WorkList, receipt: Receipt, left: dict[str, Image], match: Match, hashes: Hashes
+    work_list: WorkList,
+    receipt: Receipt,
+    left: dict[str, Image],
+    gone: set[str],
+    match: Match,
+    hashes: Hashes,
 ) -> None:
     failures = dict(receipt.details["notes"]["set_aside"])
     row = 0
     for position, image in enumerate(work_list.images):
-        is_wanted = left.get(image.location) == image
+        is_wanted = left.get(image.location) == image and image.source not in gone
         if position in failures:
             if is_wanted:
                 match.failed[image.location] = failures[position]

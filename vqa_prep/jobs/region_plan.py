@@ -20,7 +20,6 @@ from vqa_prep.store.region_summary import record_regions, with_details
 
 IMAGES_PER_SHARD = 256
 WORK_LISTS = f"{WORK}/regions"
-_HASHES = f"{WORK}/image-hashes.json"
 
 
 @dataclass
@@ -42,11 +41,12 @@ def read_work_list(folder: Folder, name: str) -> WorkList | None:
 
 
 class RegionPlan:
-    def __init__(self, work: Workspace, stage: Stage, wanted: Wanted) -> None:
+    def __init__(
+        self, work: Workspace, stage: Stage, wanted: Wanted, failed: Sequence[SetAside]
+    ) -> None:
         self.work, self.stage, self.wanted = work, stage, wanted
         self.fingerprint = fingerprint(stage.identity)
-        self._saved_hashes = work.folder.read_note(_HASHES) or {}
-        self._hashes = dict(self._saved_hashes)
+        self._not_retried = {(b.source, b.id): b.reason for b in failed if b.kind == "image"}
         self._match = self._survey()
 
     def _survey(self) -> Match:
@@ -71,16 +71,17 @@ class RegionPlan:
         # Of a file and the shorter copy that replaces it, the copy comes first.
         order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
         mine = [each for each in lists if each.fingerprint == self.fingerprint]
-        match = match_images(self.wanted, order, mine, self._hashes)
-        if self._hashes != self._saved_hashes:
-            folder.write_json(_HASHES, self._hashes)
-            self._saved_hashes = dict(self._hashes)
+        match = match_images(folder, self.wanted, order, mine)
+        for image in match.unplanned:
+            if reason := self._not_retried.get((image.name, image.image_id)):
+                match.failed[image.location] = reason
+        match.unplanned = [i for i in match.unplanned if i.location not in match.failed]
         return match
 
-    def check_loss(self) -> None:
+    def check_loss(self, earlier_sources: set[str]) -> None:
         """Refuse to throw most of the folder's extraction away."""
         kept = set(self._match.rows.values())
-        edited = {image.name for image in self.wanted.images.values()}
+        edited = {i.name for i in self.wanted.images.values() if i.source in earlier_sources}
         receipts = self._receipts.values()
         held = sum(receipt.rows for receipt in receipts)
         lost = sum(
@@ -110,6 +111,11 @@ class RegionPlan:
         by_file = self._images_by_file()
         for path in self._damaged:
             images = list(by_file.get(path, {}).values())
+            if gone := {image.source for image in images} & self.wanted.gone:
+                raise VqaPrepError(
+                    f"{self.work.folder.location(path)} is damaged, and its images in "
+                    f"{min(gone)} are gone. Put back the file or the images."
+                )
             if images and self._holds_exactly(path, by_file[path]):
                 match.pending.append(self._write_list(path, images))  # pointers to it stay right
             else:
@@ -146,24 +152,10 @@ class RegionPlan:
         for location, reason in sorted(match.failed.items()):
             image = self.wanted.images[location]
             placed.set_aside.append(SetAside("image", image.image_id, reason, image.name))
-        if match.failed and not placed.files:
-            first = placed.set_aside[0]
-            self._forget_failures()
-            raise VqaPrepError(
-                f"No image could be used. The first, {first.source}: {first.reason}. "
-                "Check that the files are whole images."
-            )
-        for split, lookup in self.wanted.splits.items():
-            rows = placed.splits[split] = Lookup(missing=dict(lookup.missing))
-            for key, location in lookup.found.items():
-                if location in match.rows:
-                    rows.found[key] = match.rows[location]
-                else:
-                    reason = match.failed.get(location, "its folder is gone")
-                    rows.missing[key] = f"image {self.wanted.images[location].name}: {reason}"
+        placed.splits = self.wanted.point_at(match.rows, match.failed, "its folder is gone")
         return placed
 
-    def _forget_failures(self) -> None:
+    def forget_failures(self) -> None:
         for path in self._listed & self._receipts.keys():
             self.work.forget(path)
             self.work.folder.remove(_list_path(path))

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def _extract(shard: Shard, path: Path) -> None:
     digests: dict[int, str] = {}
 
     def read(position: int) -> bytes:
+        if re.search("[\ud800-\udfff]", images[position].name):  # how Python shows such bytes
+            raise BadRecord("its file name is not UTF-8; rename it")
         content = sources[images[position].source].read(images[position].name)
         digests[position] = hashlib.sha256(content).hexdigest()
         return content

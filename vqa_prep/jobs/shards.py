@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vqa_prep.core.errors import VqaPrepError, explain_os_error
+from vqa_prep.core.errors import VqaPrepError, explained
 from vqa_prep.jobs.heartbeats import Heartbeat
 from vqa_prep.jobs.job import Stage
 from vqa_prep.store.folder import Folder
@@ -44,7 +44,7 @@ ShardFunction = Callable[[Shard], None]
 
 def carry_out(shard: Shard, function: ShardFunction, workers_per_host: int | None = None) -> str:
     """Do a shard unless it is done: a runner may hand out the same one twice."""
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, explained(shard.root):
         if workers_per_host:  # read by torch when it loads, in the first shard that needs it
             threads = str(max(usable_cores() // workers_per_host, 1))
             os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
@@ -52,8 +52,6 @@ def carry_out(shard: Shard, function: ShardFunction, workers_per_host: int | Non
             if read_receipt(shard.folder, shard.path) is None:
                 function(shard)
             Heartbeat(shard.folder, shard.path).beat(shard.rows)
-        except OSError as error:  # Beam would drop its errno on the way to the driver
-            raise VqaPrepError(explain_os_error(error, shard.root)) from error
         except RuntimeError as error:  # how torch reports a lost device, or one out of memory
             raise VqaPrepError(
                 f"The {shard.stage} stage failed: {error}\nNo record is at fault. Once that is "

@@ -27,7 +27,10 @@ class SlurmJobs:
 
     def array_script(self) -> str:
         directives = [f"--array=0-{self.tasks - 1}"]
-        if self.device and not any(_ASKS_FOR_GPUS.match(" ".join(o)) for o in self._options()):
+        given = [" ".join(option) for option in self._options()]
+        if self.device and not any(map(_ASKS_FOR_GPUS.match, given)):
+            if any(option.startswith(("--gres=", "--gres ")) for option in given):
+                raise UsageError("--gres in --sbatch replaces the GPU request. Add gpu:1 to it.")
             directives.append("--gres=gpu:1")
         # A named device fails without a GPU, where `auto` would spend days on the CPU.
         device = f" --set regions.device={self.device}" if self.device else ""
@@ -42,7 +45,7 @@ class SlurmJobs:
 
     def finish_command(self, array_id: str | None) -> list[str]:
         options = [option for option in self._options() if not _ONLY_FOR_TASKS.match(option[0])]
-        after = ([f"--dependency=afterany:{array_id}"] if array_id else [])
+        after = [f"--dependency=afterany:{array_id}"] if array_id else []
         return self._sbatch("finish-%j.log", options) + after
 
     def _options(self) -> list[list[str]]:

@@ -1,10 +1,12 @@
 """Settle each stage's settings, and what they stand for."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from vqa_prep.answers import stage as answers
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.progress import say
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.jobs.inputs import Split
@@ -68,7 +70,10 @@ def settle_text_stages(job: Job, request: Request, splits: Sequence[Split]) -> N
         if not usable or (earlier is None and name not in request.stages):
             continue
         stage = earlier
-        if stage is None or name in request.stages:
+        # A stage command without options adds its split under the folder's own settings.
+        if stage is None or (
+            name in request.stages and (request.stages[name] or not request.one_stage)
+        ):
             values = dict(request.stages[name])
             named = settings_of(name, values)
             known = {*request.known_splits, *(split.name for split in splits)}
@@ -83,6 +88,11 @@ def settle_text_stages(job: Job, request: Request, splits: Sequence[Split]) -> N
         same_rule = earlier and earlier.settings.get("splits") == stage.settings.get("splits")
         steps = earlier.vocabulary_steps if earlier and same_rule else []
         stage.vocabulary_steps = _next_steps(steps, stage.settings.get("splits") or [], usable)
+        if steps and name != "layouts" and "train" in chain(*stage.vocabulary_steps[len(steps) :]):
+            say(
+                f"The {name} vocabulary began with {', '.join(steps[0])}, whose ids stay. For one "
+                "that begins with train, use a new folder or `vqa-prep prepare --overwrite`."
+            )
         job.stages[name] = stage
 
 

@@ -43,7 +43,8 @@ def read_status(folder: Folder) -> Status:
         if not folder.exists(WORK):
             manifest = read_manifest(folder)  # says what is wrong with the path
         return Status(manifest is not None, manifest)
-    done, beats, now = receipted_paths(folder), read_heartbeats(folder), time.time()
+    beats = read_heartbeats(folder, {path for shards in planned.values() for path in shards})
+    done, now = receipted_paths(folder), time.time()
     status = Status(
         False, manifest, idle_seconds=min((now - b.time for b in beats.values()), default=None)
     )

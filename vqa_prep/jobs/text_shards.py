@@ -61,7 +61,8 @@ def _distinct_questions(folder: Folder, job: Job, splits: Sequence[Split]) -> It
     """Group questions by the chunk that first has them, so an edit or a new split moves few."""
     seen: set[str] = set()
     for split in splits:
-        size = job.sources[split.origin].shard_size or PARSES_PER_SHARD
+        chosen = job.sources[split.origin].shard_size
+        size = max(split.chunk_rows, default=1) if chosen else PARSES_PER_SHARD
         for table in split.tables(folder, ["question"]):
             new = [q for q in pc.unique(table["question"]).to_pylist() if q not in seen]
             seen.update(new)

@@ -69,7 +69,7 @@ def _lease(folder: Folder, name: str, shared: bool, waiting: str | None) -> Iter
         while not released.wait(RENEW_SECONDS):
             try:
                 announce()
-            except OSError:
+            except Exception:
                 continue  # the job's own writes report a lasting fault
 
     renewer = threading.Thread(target=renew, daemon=True)

@@ -114,8 +114,8 @@ class Examples:
         return np.load(io.BytesIO(self.folder.read_bytes(EMBEDDINGS)))
 
 
-def read_words(folder: Folder) -> list[str]:
-    return folder.read_bytes(WORDS).decode().split("\n")[:-1]
+def read_words(folder: Folder, path: str = WORDS) -> list[str]:
+    return folder.read_bytes(path).decode().split("\n")[:-1]
 
 
 def read_batches(

@@ -147,7 +147,7 @@ class RegionWriter:
 @contextmanager
 def open_region_file(location: files.Location) -> Iterator[h5py.File]:
     # Through a file object, HDF5 reads URLs too and takes no lock of its own.
-    with files.open_binary(location) as stream:
+    with files.open_binary(location, scattered=True) as stream:
         try:
             file = h5py.File(stream, "r")
         except OSError as error:

@@ -7,8 +7,8 @@ are safe after a fork, and they keep nothing of the store in the process.
 import functools
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +56,7 @@ class RegionReader:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._arrays: dict[str, dict[str, _Array]] = {}
-        kind: Callable[[str], _LocalFile | _RemoteFile]
-        kind = _LocalFile if folder.is_local else _RemoteFile
+        kind: Any = _LocalFile if folder.is_local else _RemoteFile
         self._open = functools.lru_cache(_OPEN_FILES)(kind)
 
     def __reduce__(self) -> tuple[type, tuple[Folder]]:
@@ -67,7 +66,7 @@ class RegionReader:
         """Return `features`, `boxes`, `image_size` (width, height) and any label arrays."""
         location = self._folder.location(name)
         arrays = self._arrays.get(name) or self._arrays.setdefault(name, _locate(location))
-        file = self._open(location)
+        file: _LocalFile | _RemoteFile = self._open(location)
 
         def rows(array: _Array, first: int, count: int) -> np.ndarray:
             out = np.empty((count, *array.row_shape), array.dtype)

@@ -13,7 +13,7 @@ from vqa_prep.store.region_files import read_index
 
 def record_regions(folder: Folder, path: str, fingerprint: str) -> Receipt:
     """Write a region file's receipt. It comes from the file, whichever writer won."""
-    details = _describe(folder, path)
+    details = describe_regions(folder, path)
     return record(folder, path, "regions", fingerprint, len(details["names"]), **details)
 
 
@@ -21,7 +21,7 @@ def with_details(folder: Folder, receipt: Receipt) -> Receipt:
     """Fill in a receipt that was remade from the manifest."""
     if receipt.details:
         return receipt
-    return write_receipt(folder, replace(receipt, details=_describe(folder, receipt.path)))
+    return write_receipt(folder, replace(receipt, details=describe_regions(folder, receipt.path)))
 
 
 def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
     }
 
 
-def _describe(folder: Folder, path: str) -> dict[str, Any]:
+def describe_regions(folder: Folder, path: str) -> dict[str, Any]:
     index = read_index(folder.location(path))
     counts = np.diff(index.offsets).tolist()
     return {
