@@ -19,7 +19,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device(name)
     if kind != "cuda" or not (number or "0").isdecimal():
         raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise VqaPrepError(
             f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
