@@ -59,8 +59,10 @@ class Learner:
         self._parameters = list(model.parameters())
         self._forward = model
         if team.size > 1:
-            # A batch's layouts may leave out a whole type of module.
-            self._forward = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+            partly = "layouts" in settings.stages  # a batch may leave out a whole type of module
+            self._forward = nn.parallel.DistributedDataParallel(
+                model, find_unused_parameters=partly
+            )
 
     def step(self, batch: Batch, targets: Tensor, questions: int, epoch: int, step: int) -> Tensor:
         """Learn from this process's share of a batch of `questions`; return its summed loss."""

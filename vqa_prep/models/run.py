@@ -88,10 +88,11 @@ def load_model(folder: Path, run: Run, checkpoint: str = "best") -> nn.Module:
 
 def differences(trained: Mapping[str, Any], found: Mapping[str, Any], prefix: str = "") -> str:
     """Name each value that is not the run's. Empty if there is none."""
+    keys = sorted({*trained, *found})
+    changed = [key for key in keys if json.dumps(found.get(key)) != json.dumps(trained.get(key))]
     return "; ".join(
         f"{prefix}{key} is {found.get(key)!r}, but the run has {trained.get(key)!r}"
-        for key in sorted({*trained, *found})
-        if json.dumps(found.get(key)) != json.dumps(trained.get(key))
+        for key in (["detector"] if "detector" in changed else changed)  # the rest follows from it
     )
 
 
