@@ -32,7 +32,9 @@ def test_the_readme_commands(cli, tmp_path, monkeypatch):
         for command, shown in re.findall(r"^\$ vqa-prep (.*)\n([^$]*)", block, re.MULTILINE):
             # The default detector's weights and GloVe are too large to fetch in a test.
             lighter = LIGHT if command.startswith("prepare vqa2") else []
-            assert shown.strip() in cli(*shlex.split(command), *lighter)
+            as_in_a_terminal = ["--format=table"] if command.startswith("layouts") else []
+            said = cli(*shlex.split(command), *lighter, *as_in_a_terminal)
+            assert " ".join(shown.split()) in " ".join(said.split())
     for made in ("out/manifest.json", "report.html", "why.png", "tars/*.tar"):
         assert list(tmp_path.glob(made))
 
