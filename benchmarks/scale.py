@@ -103,17 +103,34 @@ def parsing(count: int) -> None:
     )
 
 
+def planning(count: int) -> None:
+    """A rerun with nothing to do is all planning, which every `--task` repeats."""
+    with tempfile.TemporaryDirectory() as name:
+        photos = Path(name, "photos")
+        photos.mkdir()
+        for number in range(count):
+            pixel = number.to_bytes(3)
+            (photos / f"COCO_train2014_{number:012d}.ppm").write_bytes(b"P6 1 1 255 " + pixel)
+        job = ["regions", photos, "-o", Path(name, "out"), "--detector=pixels", "--size=3"]
+        measure_command(*job)
+        seconds, megabytes, _ = measure_command(*job)
+    print(f"planning {count:,} images: {seconds:.1f} s, peak {megabytes:,.0f} MB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", default="110000,1100000")
     parser.add_argument("--distinct", type=float, default=0.4)
     parser.add_argument("--parse", type=int, default=200_000, help="questions; 0 skips it")
+    parser.add_argument("--images", type=int, default=0, help="also plan this many images")
     options = parser.parse_args()
     times = [text_stages(int(size), options.distinct) for size in options.sizes.split(",") if size]
     if len(times) > 1:
         print(f"time grew {times[-1] / times[0]:.1f} times")
     if options.parse:
         parsing(options.parse)
+    if options.images:
+        planning(options.images)
 
 
 if __name__ == "__main__":
