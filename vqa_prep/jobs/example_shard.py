@@ -14,10 +14,9 @@ from vqa_prep.jobs.text_shards import LAYOUT_COLUMNS
 from vqa_prep.jobs.workspace import read_table, write_table
 from vqa_prep.layouts.stage import count_modules
 from vqa_prep.store.reader import read_words
-from vqa_prep.text.tokens import encode
+from vqa_prep.text.tokens import UNKNOWN_ID, encode
 
 VERSION = 1
-UNKNOWN_ID = 1
 # Every split of a folder has the same columns, or `datasets` could not open it.
 COLUMNS = {
     "question_id": None,  # ids keep the dataset's type
