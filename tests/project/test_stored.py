@@ -2,23 +2,34 @@
 
 format-1.zip has the input of `make_data`, its prepared folder without .work/, a tiny trained run of
 each model, and what each run then answered.
+
+format-1-work.zip has a finished and a half-finished folder, both with .work/, for each of three
+detectors, and their input. Commit 30b937c made them with the command in `prepare_again`, and with
+`--task 0/2` for the half-finished ones.
 """
 
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import vqa_prep
-from tests.support import LIGHT, number_of, written
+from tests.support import LIGHT, image_names, number_of, written
+from vqa_prep.regions.butd.seeded import hub_state
+
+
+def unpack(name, folder):
+    with zipfile.ZipFile(Path(__file__).with_name("stored") / name) as archive:
+        archive.extractall(folder)
+    return folder
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with zipfile.ZipFile(Path(__file__).with_name("stored") / "format-1.zip") as archive:
-        archive.extractall(tmp_path)
-    return tmp_path
+    return unpack("format-1.zip", tmp_path)
 
 
 def test_a_folder_opens_whole(cli, stored):
@@ -46,3 +57,59 @@ def test_a_run_answers_as_it_did(cli, stored, model):
     then = json.loads((stored / f"{model}.json").read_text())
     assert len({record["answer"] for record in then}) > 1
     assert json.loads(predictions.read_text()) == then
+
+
+class StablePickler(pickle.Pickler):
+    """A folder records its weights' hash, so the bytes must not depend on numpy's version."""
+
+    def reducer_override(self, value):
+        if isinstance(value, np.ndarray):
+            return np.ndarray, (value.shape, value.dtype.str, value.tobytes())
+        return NotImplemented
+
+
+@pytest.fixture(scope="module")
+def stable_weights(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "seeded.pkl"
+    with path.open("wb") as stream:
+        pickler = StablePickler(stream, protocol=3)
+        pickler.fast = True  # no references between objects
+        pickler.dump(dict(sorted(hub_state().items())))
+    yield path
+    path.unlink()
+
+
+@pytest.fixture
+def prepare_again(cli, tmp_path, monkeypatch, stable_weights):
+    monkeypatch.chdir(unpack("format-1-work.zip", tmp_path))
+    settings = {
+        "butd": [f"weights={stable_weights}", "size=96", "proposals=3"],
+        "grid": ["detector=grid", "weights=timm-model", "size=64"],
+        "pixels": ["detector=pixels"],
+    }
+
+    def run(detector, out):
+        job = ["prepare", "qa.csv", "--images=photos", "--shard-size=2", "--set=tokens.glove=none"]
+        said = cli(*job, "-o", out, *(f"--set=regions.{each}" for each in settings[detector]))
+        cli("verify", out)
+        assert image_names(out) == [f"{number}.png" for number in range(4)]
+        return said
+
+    return run
+
+
+@pytest.mark.parametrize("detector", ["butd", "grid", "pixels"])
+def test_a_finished_folder_with_its_work_area_extracts_nothing(prepare_again, tmp_path, detector):
+    out = tmp_path / f"{detector}-finished"
+    before = written(out, "regions/*")
+    assert "regions" not in prepare_again(detector, out).partition("Computed:")[2]
+    assert written(out, "regions/*") == before
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("detector", ["butd", "grid", "pixels"])
+def test_a_half_finished_folder_repeats_no_region_shard(prepare_again, tmp_path, detector):
+    out = tmp_path / f"{detector}-half"
+    (done,) = written(out, "regions/*").items()
+    assert "regions 2 images" in prepare_again(detector, out).partition("Computed:")[2]
+    assert done in written(out, "regions/*").items()
