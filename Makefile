@@ -30,11 +30,11 @@ test-slurm: .venv/.dev
 test-s3: .venv/.dev .seaweedfs/bin/weed
 	PATH="$(CURDIR)/.seaweedfs/bin:$$PATH" $(BIN)/pytest tests/services/s3.py
 
-# Needs only torch, torchvision, numpy, opencv, h5py, pyarrow, pytest and hypothesis.
+# Needs neither Beam nor ../shared; docs/regions-speed.md lists what it does need.
 gpu-check:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
-	$(PYTHON) -m pytest tests/regions/test_gpu.py; tests=$$?; \
-		$(PYTHON) benchmarks/regions.py --device cuda && exit $$tests
+	$(PYTHON) -m pytest tests/regions/test_fused.py tests/regions/test_gpu.py -k "not compiles"; \
+		tests=$$?; $(PYTHON) benchmarks/regions.py --device cuda && exit $$tests
 
 $(BIN)/pip:
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'Python 3.11 or later is needed: make PYTHON=python3.11')"

@@ -9,12 +9,12 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[1]
 
 
-def measure_command(*arguments: object) -> tuple[float, float, str]:
+def measure_command(*arguments: object, checkout: Path = REPOSITORY) -> tuple[float, float, str]:
     """Return wall seconds, the peak resident megabytes of its largest process, and its log."""
     command = [sys.executable, "-m", "vqa_prep", *map(str, arguments)]
     started = time.perf_counter()
     process = subprocess.Popen(
-        command, cwd=REPOSITORY, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, cwd=checkout, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     assert process.stdout is not None
     log = process.stdout.read()

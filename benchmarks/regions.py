@@ -1,11 +1,11 @@
-"""Time butd from JPEG to written shard, beside a baseline and the machine's matrix-multiply peak.
+"""Time butd from JPEGs to a finished folder, beside a baseline and the machine's peak.
 
     .conda/bin/python benchmarks/regions.py                 # CPU, against detectron2
-    python benchmarks/regions.py --device cuda              # float32 and float16
+    python benchmarks/regions.py --device cuda              # float32 and auto, against eager torch
 
-It needs ../shared and no Beam. Each contender runs in a new process. It first does the oracle's
-cases, which it must pass, and which warm it up. It then writes one shard of the images that the
-baseline does too, which gives the ratio, and one of the rest. Loading the model is not timed.
+It needs neither ../shared nor Beam. Each contender runs in a new process. It first does the
+oracle's cases, which it must pass, and which warm it up. It then goes through the same planning,
+shards, receipts and manifest as `vqa-prep regions`. Loading the model is not timed.
 """
 
 import argparse
@@ -17,21 +17,32 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
-from itertools import cycle, islice
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import torch  # noqa: E402
+import torch
 
-from benchmarks import regions_baseline  # noqa: E402
-from tests.regions import oracle  # noqa: E402
-from vqa_prep.regions.detectors import load_detector  # noqa: E402
-from vqa_prep.regions.devices import choose_device  # noqa: E402
-from vqa_prep.regions.settings import RegionSettings  # noqa: E402
-from vqa_prep.store.region_files import RegionWriter, StoredImage  # noqa: E402
+from benchmarks import regions_baseline
+from benchmarks.photographs import SHAPES, count_shapes, write_photographs
+from tests.regions import oracle
+from vqa_prep.core.devices import describe_device
+from vqa_prep.jobs import region_shard
+from vqa_prep.jobs.finish import finish, foresee
+from vqa_prep.jobs.plan import make_plan, settle_regions
+from vqa_prep.jobs.request import Request
+from vqa_prep.jobs.shards import carry_out
+from vqa_prep.jobs.verify import verify
+from vqa_prep.regions.butd.seeded import write_checkpoint
+from vqa_prep.regions.butd.torch_layers import has_onednn
+from vqa_prep.regions.detectors import load_detector
+from vqa_prep.regions.devices import choose_device, use_exact_arithmetic
+from vqa_prep.regions.paths import best_seconds
+from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.store.folder import Folder
 
 BASELINES = {"detectron2": regions_baseline.detectron2_parts, "eager": regions_baseline.plain_parts}
 STEPS = ("backbone", "proposals", "res5", "selection")
@@ -43,57 +54,50 @@ def wait_for(device):
 
 
 def matmul_peak(device_name, precision):
-    """Return the best GFLOP/s seen over several shapes."""
+    """Return the best GFLOP/s of any library: on AMD's CPUs, torch.mm's is under half the best."""
     device, best = choose_device(device_name), 0.0
+    use_exact_arithmetic()
+
+    def repeat(product):
+        for _ in range(10):
+            product()
+        wait_for(device)
+
     for side in (4096, 8192) if device.type == "cuda" else (512, 1024, 2048):
         a, b, out = torch.randn(3, side, side, device=device, dtype=getattr(torch, precision))
-        for _ in range(6):
-            wait_for(device)
-            start = time.perf_counter()
-            torch.mm(a, b, out=out)
-            wait_for(device)
-            best = max(best, 2 * side**3 / (time.perf_counter() - start) / 1e9)
+        products = [partial(torch.mm, a, b, out=out)]
+        if device.type == "cpu" and has_onednn():
+            packed = torch.ops.mkldnn._reorder_linear_weight(b, side)
+            linear = torch.ops.mkldnn._linear_pointwise
+            products.append(partial(linear, a, packed, None, "none", [], ""))
+        for product in products * 2:
+            best = max(best, 20 * side**3 / best_seconds(partial(repeat, product)) / 1e9)
     return best
 
 
-def write_shard(detector, paths):
-    """Return the seconds from the first JPEG to the closed file."""
-    images = [oracle.image_input(path) for path in paths]
-    with tempfile.TemporaryDirectory() as folder, RegionWriter(Path(folder), "float16") as writer:
+def write_folder(detector, photos, options):
+    """Return the images a second, from listing the JPEGs to the written manifest."""
+    stages = {"regions": {"weights": str(options.weights)}}
+    request = Request({}, stages, str(photos), shard_size=16 if options.device == "cpu" else None)
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(region_shard, "_detector", lambda _: detector),
+    ):
+        folder = Folder(out)
+        stage = settle_regions(folder, request)
         start = time.perf_counter()
-        for image, regions in zip(images, detector.extract(images), strict=True):
-            writer.add(StoredImage(image.image_id, image.name, regions))
-        writer.write(Path(folder) / "shard.h5")
-        return time.perf_counter() - start
+        plan = make_plan(folder, request, stage)
+        carry_out(plan.region_shards, region_shard.extract_shards)
+        plan.work.refresh()
+        manifest = finish(plan, foresee(plan))
+        seconds = time.perf_counter() - start
+        if faults := verify(folder)[1] or manifest.set_aside:
+            sys.exit(f"The folder is not whole: {faults}")
+        return manifest.stages["regions"]["images"] / seconds
 
 
-def peak_gigabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-
-
-def judge(detector, precision, cases):
-    """Apply the oracle's rule to float32, and the looser limits to half precision."""
-    found = list(zip(detector.extract(image for image, _ in cases), cases, strict=True))
-    if precision == "float32":
-        misses = max(oracle.row_misses(regions, case, "fixed36") for regions, (_, case) in found)
-        return f"{misses} rows missed", misses <= oracle.ALLOWED_MISSES
-    kept = min(oracle.boxes_kept(regions, case) for regions, (_, case) in found)
-    error = max(oracle.head_errors(detector, *case).max() for case in cases)
-    return f"{kept} kept, {error:.1e}", kept >= oracle.HALF_KEPT and error <= oracle.HALF_ERROR
-
-
-def measure(name, precision, paths, options):
-    device = choose_device(options.device)
-    if name in BASELINES:
-        detector = regions_baseline.Baseline(BASELINES[name](), options.weights, device)
-    else:
-        settings = {"weights": str(options.weights), "device": options.device}
-        detector = load_detector(RegionSettings(**settings, precision=precision))
-    cases = [oracle.load_case(options.shared, case) for case in oracle.CASES[: options.cases]]
-    verdict, passed = judge(detector, precision, cases)
-    early_memory = peak_gigabytes()
-
+def time_steps(detector, device, photos):
+    """Return each step's milliseconds an image. The waits would slow the main pass."""
     seconds = Counter()
 
     @contextmanager
@@ -103,30 +107,54 @@ def measure(name, precision, paths, options):
         wait_for(device)
         seconds[step] += time.perf_counter() - start
 
-    stepped = len(paths)
-    if device.type == "cuda":  # waiting after each step slows a GPU, so that gets its own pass
-        distinct = sorted(set(paths))
-        write_shard(detector, distinct * 3)  # lets cuDNN meet each shape
-        detector.step, stepped = timed, len(distinct)
-        write_shard(detector, distinct)
-    detector.step = nullcontext if device.type == "cuda" else timed
-    detector.proposals_scored = 0
-    common, rest = paths[: options.baseline_images], paths[options.baseline_images :]
-    common_seconds = write_shard(detector, common)
-    total_seconds = common_seconds + (write_shard(detector, rest) if rest else 0)
-    row = {
-        "images": len(paths),
-        "images a second": f"{len(paths) / total_seconds:.3f}",
-        f"  on the first {len(common)}": f"{len(common) / common_seconds:.3f}",
-        "proposals an image": f"{detector.proposals_scored / len(paths):.0f}",
-        **{f"{step}, ms an image": f"{1000 * seconds[step] / stepped:.1f}" for step in STEPS},
-        f"peak GB after {len(cases)} images": f"{early_memory:.2f}",
+    images = [oracle.image_input(path) for path in sorted(photos.iterdir())]
+    detector.step = timed
+    for start in range(0, len(images), detector.group_size):  # one lane at a time
+        list(detector.extract(images[start : start + detector.group_size]))
+    detector.step = nullcontext
+    return {step: 1000 * seconds[step] / len(images) for step in STEPS}
+
+
+def peak_gigabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def measure(name, precision, photos, sample, options):
+    """Return a column of the table, the rate on the baseline's images, and the oracle's misses."""
+    device = choose_device(options.device)
+    if name in BASELINES:
+        detector = regions_baseline.Baseline(BASELINES[name](), options.weights, device)
+    else:
+        settings = {"weights": str(options.weights), "device": options.device}
+        detector = load_detector(RegionSettings(**settings, precision=precision))
+    images, cases = zip(*map(oracle.load_case, oracle.FREE_CASES), strict=True)
+    rule = detector.ran()["precision"]
+    found = zip(detector.extract(images), cases, strict=True)
+    misses = max(oracle.row_misses(regions, case, "fixed36", rule) for regions, case in found)
+    early_memory = peak_gigabytes()
+
+    steps = time_steps(detector, device, sample)
+    detector.proposals_scored, count = 0, len(list(photos.iterdir()))
+    rate = write_folder(detector, photos, options)
+    proposals, ran = detector.proposals_scored / count, detector.ran()
+    same_images = count_shapes(photos) == count_shapes(sample)  # perhaps repeated
+    sample_rate = rate if same_images else write_folder(detector, sample, options)
+    column = {
+        "path": f"{ran['kernels']} {ran['precision']}",
+        "images": count,
+        "shapes": count_shapes(photos),
+        "images a second": f"{rate:.3f}",
+        "  on the baseline's images": f"{sample_rate:.3f}",
+        "proposals an image": f"{proposals:.0f}",
+        **{f"{step}, ms an image": f"{steps[step]:.1f}" for step in STEPS},
+        "peak GB after the oracle": f"{early_memory:.2f}",
         "peak GB at the end": f"{peak_gigabytes():.2f}",
-        "oracle, worst case": verdict,
+        "oracle rows missed, at most": misses,
     }
     if device.type == "cuda":
-        row["peak GB on the GPU"] = f"{torch.cuda.max_memory_reserved() / 1e9:.2f}"
-    return row, common_seconds, passed
+        column["peak GB on the GPU"] = f"{torch.cuda.max_memory_reserved() / 1e9:.2f}"
+    return column, sample_rate, misses
 
 
 def in_new_process(function, *arguments):
@@ -138,16 +166,14 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--device", default="cpu")
-    add("--images", type=int, help="for butd; 40 on a CPU, 2000 on a GPU, repeating the 40")
-    add("--baseline-images", type=int, help="4 on a CPU, 200 on a GPU")
+    add("--images", type=int, help=f"for butd; 200 on a CPU, {32 * SHAPES} on a GPU")
+    add("--baseline-images", type=int, help=f"5 on a CPU, {SHAPES} on a GPU")
     add("--baseline", choices=BASELINES, help="detectron2 if it is installed")
-    add("--cases", type=int, default=4, choices=range(1, 5), help="oracle cases to check")
-    add("--shared", type=Path, default=ROOT.parent / "shared")
-    add("--weights", type=Path, help="the seeded checkpoint in MILVLG's layout; made if not given")
+    add("--photos", type=Path, help="a folder of JPEGs to crop, in place of scikit-image's")
     options = parser.parse_args()
     on_cpu = options.device == "cpu"
-    options.images = options.images or (40 if on_cpu else 2000)
-    options.baseline_images = min(options.baseline_images or (4 if on_cpu else 200), options.images)
+    options.images = options.images or (200 if on_cpu else 32 * SHAPES)
+    options.baseline_images = options.baseline_images or (5 if on_cpu else SHAPES)
     installed = importlib.util.find_spec("detectron2")
     options.baseline = options.baseline or ("detectron2" if installed else "eager")
     return options
@@ -155,31 +181,29 @@ def parse_options():
 
 def main():
     options = parse_options()
-    photos = sorted((options.shared / "data" / "coco_fullsize").glob("*.jpg"))
-    if not photos:
-        sys.exit(f"{options.shared} has no data/coco_fullsize. Give its place with --shared.")
-    paths = list(islice(cycle(photos), options.images))
-    precisions = ("float32",) if options.device == "cpu" else ("float32", "float16")
-    print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    for precision in precisions:
+    on_cpu, device = options.device == "cpu", describe_device(choose_device(options.device))
+    print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    for precision in ("float32",) if on_cpu else ("float32", "float16"):
         peak = in_new_process(matmul_peak, options.device, precision)
         print(f"matrix-multiply peak in {precision}: {peak:,.0f} GFLOP/s", flush=True)
 
-    contenders = [(options.baseline, "float32", paths[: options.baseline_images])]
-    contenders += [("butd", precision, paths) for precision in precisions]
-    with tempfile.TemporaryDirectory() as folder:
-        options.weights = options.weights or oracle.seeded_checkpoint(
-            options.shared, "milvlg", folder
-        )
-        results = [in_new_process(measure, *contender, options) for contender in contenders]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options.weights = write_checkpoint("milvlg", folder / "milvlg.pth")
+        photos = write_photographs(folder / "photos", options.images, options.photos)
+        sample = write_photographs(folder / "sample", options.baseline_images, options.photos)
+        contenders = [(options.baseline, "float32", sample), ("butd", "auto", photos)]
+        if not on_cpu:
+            contenders.insert(1, ("butd", "float32", sample))
+        results = [in_new_process(measure, *each, sample, options) for each in contenders]
 
-    rows, seconds, passed = zip(*results, strict=True)
+    columns, rates, misses = zip(*results, strict=True)
     table = {"": [f"{name} {precision}" for name, precision, _ in contenders]}
-    table |= {label: [row[label] for row in rows] for label in rows[0]}
-    table["times the baseline"] = [f"{seconds[0] / each:.2f}" for each in seconds]
+    table |= {label: [column[label] for column in columns] for label in columns[0]}
+    table["times the baseline"] = [f"{rate / rates[0]:.2f}" for rate in rates]
     for label, cells in table.items():
         print(f"{label:30}" + "".join(f"{cell:>20}" for cell in cells))
-    if not all(passed):
+    if max(misses) > oracle.ALLOWED_MISSES:
         sys.exit("A contender failed the oracle, so its speed means nothing.")
 
 

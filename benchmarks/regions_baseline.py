@@ -16,6 +16,7 @@ from torchvision.ops import FrozenBatchNorm2d, batched_nms, nms, roi_pool
 from vqa_prep.core.records import Regions
 from vqa_prep.regions import devices
 from vqa_prep.regions.butd.resize import network_input
+from vqa_prep.regions.detectors import Detector
 from vqa_prep.regions.feed import extract_in_groups
 
 PLUS_ONE = (0, 0, 1, 1)  # turns torchvision's sides into Caffe's
@@ -73,10 +74,8 @@ def detectron2_parts():
     return BasicStem(norm="FrozenBN"), block, lambda res4, rois: pooler([res4], [Boxes(rois)])
 
 
-class Baseline(nn.Module):
+class Baseline(nn.Module, Detector):
     """Loads a checkpoint in MILVLG's layout, and keeps 36 boxes."""
-
-    object_names = attribute_names = None
 
     def __init__(self, parts, checkpoint, device):
         super().__init__()
@@ -113,17 +112,22 @@ class Baseline(nn.Module):
             tensor.copy_(state[key])
         self.anchors = state["proposal_generator.anchor_generator.cell_anchors.0"].to(device)
         self.device, self.proposals_scored, self.step = device, 0, nullcontext
+        self.group_size = devices.decode_threads(device)
         self.eval().to(device)
+        devices.use_exact_arithmetic()
 
-    def extract(self, images):
+    def ran(self):
+        return {"kernels": "torch", "precision": "float32", "device": self.device.type}
+
+    def extract_shards(self, shards, dtype):
         def prepare(_, pixels):
             resized, scale = network_input(pixels)
             planes = torch.from_numpy(resized).permute(2, 0, 1).contiguous()
             return pixels.shape[1], pixels.shape[0], devices.staged(planes, self.device), scale
 
-        threads = devices.decode_threads(self.device)
+        threads = self.group_size
         return extract_in_groups(
-            images, prepare, lambda group: [self.detect(*x) for x in group], threads, threads
+            shards, prepare, lambda group: [self.detect(*x) for x in group], threads, threads
         )
 
     @torch.inference_mode()

@@ -13,6 +13,7 @@ from typing import Any
 import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, wait
 
+from vqa_prep.core.devices import listed_gpus
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import say
 from vqa_prep.jobs.shards import usable_cores
@@ -32,6 +33,11 @@ class Cluster:
         self._await_workers()
         hosts = Counter(address.rpartition(":")[0] for address in self._client.nthreads())
         return max(hosts.values(), default=1)
+
+    def count_gpu_workers(self) -> int:
+        self._await_workers()
+        answers = self._client.run(listed_gpus, on_error="ignore")  # a worker may just have died
+        return sum(map(bool, answers.values()))
 
     def wait(self, result: Any) -> None:
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from vqa_prep.core.devices import count_usable_gpus
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.jobs.example_plan import example_shards
 from vqa_prep.jobs.finish import finish, foresee, still_good
@@ -96,7 +97,7 @@ class _Run:
             runner, mine = self._runner, [shard for shard in shards if shard.stage == stage]
             rows = {shard.path: shard.rows for shard in mine}
             with watching(self._plan.work.folder, stage, UNITS[stage], rows):
-                runner.run(mine, MapShards(stage, runner.workers_per_host))
+                runner.run(runner.deal(mine), MapShards(stage, runner.workers_per_host))
             self.computed[stage] += sum(rows.values())
         if shards:
             self._plan.work.refresh()
@@ -129,9 +130,7 @@ def visible_gpus(settings: dict[str, Any]) -> list[str]:
     """Name the GPUs to share among workers. A device that the user numbered is not shared out."""
     if settings["device"] not in ("auto", "cuda") or settings["detector"] == "pixels":
         return []
-    import torch
-
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, named = count_usable_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(number) for number in range(count)]
 
 

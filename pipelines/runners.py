@@ -9,9 +9,12 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.jobs.shards import Shard
 from vqa_prep.pipelines.options import RunOptions
 
 _STEP_NOTE = re.compile(r" \[while running '.*'\]$")
+# A GPU idles between two lists of shards, and at the end of a job while others finish theirs.
+GPU_SHARDS_IN_A_ROW = 16
 
 
 class Runner:
@@ -22,6 +25,7 @@ class Runner:
         self._cluster = None
         self.workers_per_host: int | None = None
         named_runner = _check_flags(self._flags)
+        self._in_process = not named_runner
         workers = options.workers or (1 if named_runner else len(gpus))
         if (options.scheduler or workers > 1) and named_runner:
             raise UsageError("--workers and --scheduler run on Dask; drop them or Beam's --runner.")
@@ -33,6 +37,17 @@ class Runner:
                 self.workers_per_host = self._cluster.workers_per_host()
             else:
                 self._cluster = stack.enter_context(dask_cluster.local(workers, gpus))
+
+    def deal(self, shards: Sequence[Shard]) -> list[list[Shard]]:
+        """Divide one stage's shards into lists. Extraction reads ahead within a list."""
+        count = len(shards)
+        if shards[0].stage == "regions" and self._cluster:
+            if workers := self._cluster.count_gpu_workers():
+                rounds = -(-len(shards) // (workers * GPU_SHARDS_IN_A_ROW))
+                count = min(workers * rounds, len(shards))
+        elif shards[0].stage == "regions" and self._in_process:
+            count = 1
+        return [list(shards[first::count]) for first in range(count)]
 
     def run(self, elements: Sequence[Any], transform: beam.PTransform) -> None:
         pipeline = self._pipeline()

@@ -1,4 +1,4 @@
-"""Beam transforms. An element describes a shard; it is never an image or a feature array."""
+"""Beam transforms. An element describes shards; it is never an image or a feature array."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,32 +9,32 @@ import apache_beam as beam
 
 from vqa_prep.core.errors import explained
 from vqa_prep.jobs.example_shard import write_examples_shard
-from vqa_prep.jobs.region_shard import extract_shard
-from vqa_prep.jobs.shards import Shard, ShardFunction, carry_out
+from vqa_prep.jobs.region_shard import extract_shards
+from vqa_prep.jobs.shards import Shard, ShardFunction, carry_out, one_by_one
 from vqa_prep.jobs.text_shards import count_answers_shard, parse_shard, read_counts, tokenize_shard
 from vqa_prep.jobs.vocabularies import write_sum
 
 SHARD_FUNCTIONS: dict[str, ShardFunction] = {
-    "regions": extract_shard,
-    "tokens": tokenize_shard,
-    "layouts": parse_shard,
-    "answers": count_answers_shard,
-    "examples": write_examples_shard,
+    "regions": extract_shards,
+    "tokens": one_by_one(tokenize_shard),
+    "layouts": one_by_one(parse_shard),
+    "answers": one_by_one(count_answers_shard),
+    "examples": one_by_one(write_examples_shard),
 }
 
 
 @dataclass
 class MapShards(beam.PTransform):
-    """Shard -> the path of its published file."""
+    """A list of shards, for one worker to do in a row -> the path of each published file."""
 
     stage: str
     workers_per_host: int | None = None
 
-    def _carry_out(self, shard: Shard) -> str:
-        return carry_out(shard, SHARD_FUNCTIONS[self.stage], self.workers_per_host)
+    def _carry_out(self, shards: list[Shard]) -> list[str]:
+        return carry_out(shards, SHARD_FUNCTIONS[self.stage], self.workers_per_host)
 
     def expand(self, shards: Any) -> Any:
-        return shards | self.stage >> beam.Map(self._carry_out)
+        return shards | self.stage >> beam.FlatMap(self._carry_out)
 
 
 def add_counts(parts: Iterable[Counter[str]]) -> Counter[str]:

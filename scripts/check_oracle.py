@@ -2,24 +2,25 @@
 
     python scripts/check_oracle.py [OPTIONS FOR vqa-prep regions]
 
-It needs ../shared, and takes about three minutes on two cores.
+It takes about two minutes on two cores. COCO's four cases need ../shared.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
 sys.path.insert(0, str(ROOT))
 
 from tests.regions import oracle  # noqa: E402
+from vqa_prep.regions.butd.seeded import write_checkpoint  # noqa: E402
 from vqa_prep.store.region_files import read_images  # noqa: E402
 
 
-def extract(weights, boxes, out):
-    command = [sys.executable, "-m", "vqa_prep", "regions", SHARED / "oracle" / "cases", "-o", out]
+def extract(photos, weights, boxes, out):
+    command = [sys.executable, "-m", "vqa_prep", "regions", photos, "-o", out]
     command += ["--weights", weights, "--boxes", boxes, "--dtype", "float32", *sys.argv[1:]]
     subprocess.run(command, check=True, cwd=ROOT, stdout=subprocess.DEVNULL)
     images = (image for path in out.glob("regions/*.h5") for image in read_images(path))
@@ -27,16 +28,18 @@ def extract(weights, boxes, out):
 
 
 def main():
-    worst = 0
-    with tempfile.TemporaryDirectory() as folder:
+    worst, cases = 0, oracle.available_cases()
+    print(f"Cases: {', '.join(cases)}")
+    with tempfile.TemporaryDirectory() as name:
+        folder, photos = Path(name), Path(name) / "photos"
+        photos.mkdir()
+        for case in cases:
+            shutil.copy(oracle.case_files(case)[0], photos)
         for layout in ("hub", "milvlg"):
-            weights = oracle.seeded_checkpoint(SHARED, layout, folder)
+            weights = write_checkpoint(layout, folder / f"{layout}.pth")
             for boxes, mode in oracle.MODES.items():
-                found = extract(weights, boxes, Path(folder) / f"{layout}-{mode}")
-                misses = [
-                    oracle.row_misses(found[name], oracle.load_case(SHARED, name)[1], mode)
-                    for name in oracle.CASES
-                ]
+                found = extract(photos, weights, boxes, folder / f"{layout}-{mode}")
+                misses = [oracle.row_misses(found[c], oracle.load_case(c)[1], mode) for c in cases]
                 print(
                     f"{layout:7} --boxes {boxes:7} rows missed in each case: {misses}", flush=True
                 )

@@ -1,8 +1,15 @@
+import functools
 import logging
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from vqa_prep.core.devices import listed_gpus
+
+if not listed_gpus():  # Triton reads this when it is imported, and then runs kernels on the CPU
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -15,6 +22,17 @@ def shared():
     if not (path / "data").is_dir():
         pytest.skip("needs the sample data in ../shared")
     return path
+
+
+@pytest.fixture(scope="session")
+def seeded(tmp_path_factory):
+    """Return a function from `hub` or `milvlg` to the oracle's checkpoint in that layout."""
+    from vqa_prep.regions.butd.seeded import write_checkpoint
+
+    folder = tmp_path_factory.mktemp("seeded")
+    yield functools.cache(lambda layout: write_checkpoint(layout, folder / f"{layout}.pth"))
+    for path in folder.iterdir():  # 262 MB each
+        path.unlink()
 
 
 @pytest.fixture

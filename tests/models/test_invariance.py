@@ -81,10 +81,8 @@ def test_every_parameter_gets_a_gradient(case):
 
 
 @pytest.mark.parametrize("name", ["nmn", "hiecoatt", "dfaf"])
-def test_half_precision_stays_close_to_full(name, monkeypatch):
+def test_half_precision_stays_close_to_full(name):
     model, batch = tiny_model(name), tiny_batch()
-    # oneDNN has no bfloat16 LSTM on many processors.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     with torch.autocast("cpu", torch.bfloat16):
         mixed = model(batch)
     assert_close(mixed.float(), model(batch), atol=0.05, rtol=0.05)
@@ -111,3 +109,17 @@ def test_any_mix_of_layouts_equals_one_by_one(layouts, modules):
     model = tiny_model("nmn", "grid", modules=modules)
     batch = replace(tiny_batch("grid"), layouts=tuple(layouts))
     assert_close(model(batch), torch.cat([model(alone(batch, row)) for row in range(7)]))
+
+
+@pytest.mark.parametrize("name", ["nmn", "hiecoatt", "dfaf"])
+def test_recurrent_layers_stay_out_of_autocast(name):
+    """cuDNN would run them in float16, for which a bfloat16 run has no loss scaling."""
+    model, seen = tiny_model(name), set()
+    for module in model.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            module.register_forward_pre_hook(
+                lambda _, inputs: seen.add((torch.is_autocast_enabled("cpu"), inputs[0].dtype))
+            )
+    with torch.autocast("cpu", torch.bfloat16):
+        model(tiny_batch())
+    assert seen == {(False, torch.float32)}

@@ -1,5 +1,8 @@
+import re
 import shlex
 import sys
+
+import pytest
 
 
 def test_dry_run_prints_both_scripts_with_paths_as_text(cli, job, tmp_path):
@@ -31,3 +34,17 @@ def test_on_the_cpu_no_gpu_is_asked_for(cli, job):
     said = cli(*job, "--slurm=2", "--device=cpu", "--dry-run")
     assert "gres" not in said
     assert "cuda" not in said
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "asked"),
+    [
+        ("--time=5 --comment=-c", ["--cpus-per-task=6", "--mem=16G"]),
+        ("-c 3", ["--mem=16G"]),
+        ("--mem 9G --mem-bind=local", ["--cpus-per-task=6"]),
+        ("--cpus-per-gpu=4 --mem-per-cpu=2G", []),
+    ],
+)
+def test_a_gpu_task_asks_for_cores_and_memory_unless_the_user_does(cli, job, sbatch, asked):
+    said = cli(*job, "--slurm=2", f"--sbatch={sbatch}", "--dry-run")
+    assert re.findall(r"^#SBATCH (--(?:cpus|mem).*)", said, re.MULTILINE) == asked

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +15,9 @@ import pytest
 import vqa_prep
 from tests.support import content, environment, make_data, run, start, wait_until
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.jobs.shards import Shard
+from vqa_prep.pipelines.options import RunOptions
+from vqa_prep.pipelines.runners import Runner
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +126,16 @@ def test_beam_options_pass_through(cli, job):
     assert "no option --direct_wrkers" in cli(*job, "--", "--direct_wrkers=2", status=2)
     assert "--workers" in cli(*job, "--", "--direct_running_mode=multi_processing", status=2)
     cli(*job, "--", "--job_name=mine", "--direct_num_workers=2")
+
+
+@pytest.mark.parametrize(
+    ("gpu_workers", "lengths"), [(0, {1}), (2, {12, 13}), (8, {12, 13}), (200, {1})]
+)
+def test_only_gpu_workers_get_several_region_shards_in_a_row(gpu_workers, lengths):
+    runner = Runner(RunOptions(), [], None)
+    shards = [Shard("regions", index, "out", f"{index}.h5", "", 1, {}) for index in range(100)]
+    assert runner.deal(shards) == [shards]
+    runner._cluster = SimpleNamespace(count_gpu_workers=lambda: gpu_workers)
+    dealt = runner.deal(shards)
+    assert set(map(len, dealt)) == lengths
+    assert sorted(shard.index for each in dealt for shard in each) == list(range(100))

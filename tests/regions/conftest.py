@@ -1,14 +1,11 @@
-import functools
-
 import pytest
 
 from tests.regions import oracle
 
 
-@pytest.fixture(scope="session")
-def seeded(shared, tmp_path_factory):
-    """Return a function from `hub` or `milvlg` to the oracle's checkpoint in that layout."""
-    folder = tmp_path_factory.mktemp("seeded")
-    yield functools.cache(lambda layout: oracle.seeded_checkpoint(shared, layout, folder))
-    for path in folder.iterdir():  # 262 MB each
-        path.unlink()
+@pytest.fixture(params=oracle.FREE_CASES + oracle.COCO_CASES)
+def case(request):
+    """An image, and what the original network made of it."""
+    if request.param in oracle.COCO_CASES:
+        request.getfixturevalue("shared")
+    return oracle.load_case(request.param)

@@ -1,7 +1,9 @@
-"""The comparison rule of ../shared/oracle/README.md, for tests, benchmarks and scripts."""
+"""Compare with the original network's outputs; reference/README.md has the arrays and the rule.
 
-import subprocess
-import sys
+This shares no code with the product's own check of its fast paths, which it also tests.
+"""
+
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +13,38 @@ from vqa_prep.core.boxes import match_boxes
 from vqa_prep.core.decode import decode_image
 from vqa_prep.core.records import ImageInput
 
-CASES = ("000000000086", "000000000307", "000000000597", "COCO_train2014_000000132417")
+FREE_CASES = ("chelsea", "coffee", "camera")
+COCO_CASES = ("000000000086", "000000000307", "000000000597", "COCO_train2014_000000132417")
 MODES = {"36": "fixed36", "10-100": "adaptive"}
 ALLOWED_MISSES = 2
 KEPT_IOU = 0.9
-HALF_KEPT, HALF_ERROR = 33, 5e-3  # what half precision must reach before `auto` may use it
+LIMITS = {"float32": (1e-3, 2e-3), "mixed": (2e-3, 1e-2)}  # of features, and of confidences
 
 
-def seeded_checkpoint(shared, layout, folder):
-    path = Path(folder) / f"{layout}.pth"
-    script = Path(shared) / "oracle" / "seeded_checkpoint.py"
-    subprocess.run([sys.executable, script, "--layout", layout, path], check=True)
-    return path
+def photograph(name):
+    return Path(find_spec("skimage").origin).with_name("data") / name
+
+
+def case_files(name):
+    if name in FREE_CASES:
+        return photograph(f"{name}.png"), Path(__file__).with_name("reference") / f"{name}.npz"
+    folder = Path(__file__).resolve().parents[3] / "shared" / "oracle" / "cases"
+    return folder / f"{name}.jpg", folder / f"{name}.npz"
+
+
+def available_cases():
+    return [name for name in FREE_CASES + COCO_CASES if case_files(name)[1].exists()]
 
 
 def image_input(path):
     return ImageInput(path.stem, path.name, path.read_bytes)
 
 
-def load_case(shared, name):
+def load_case(name):
     """Return a case's image and what the original network made of it."""
-    folder = Path(shared) / "oracle" / "cases"
-    with np.load(folder / f"{name}.npz") as arrays:
-        return image_input(folder / f"{name}.jpg"), dict(arrays)
+    image, outputs = case_files(name)
+    with np.load(outputs) as arrays:
+        return image_input(image), dict(arrays)
 
 
 def relative_error(found, expected, axis=None):
@@ -45,34 +56,39 @@ def box_misses(found, expected):
     return _misses(_same_box(found, expected))
 
 
-def boxes_kept(regions, case):
-    """Count the original's 36 boxes that are found again. Half precision moves each a little."""
-    return len(match_boxes(regions.boxes, case["fixed36_boxes"], KEPT_IOU)[0])
-
-
-def row_misses(regions, case, mode):
+def row_misses(regions, case, mode, precision="float32"):
     """Return the larger row count less the rows that agree in box, feature and labels."""
+    feature_limit, score_limit = LIMITS[precision]
 
     def expected(name):
         return case[f"{mode}_{name}"]
 
     agree = _same_box(regions.boxes, expected("boxes"))
-    agree &= relative_error(regions.features[:, None], expected("features")[None], axis=2) <= 1e-3
+    if f"{mode}_features" in case:  # coffee has no adaptive ones
+        errors = relative_error(regions.features[:, None], expected("features")[None], axis=2)
+        agree &= errors <= feature_limit
     agree &= regions.object_ids[:, None] == expected("object_ids")
     agree &= regions.attribute_ids[:, None] == expected("attr_ids")
-    agree &= abs(regions.object_scores[:, None] - expected("object_conf")) <= 2e-3
-    agree &= abs(regions.attribute_scores[:, None] - expected("attr_conf")) <= 2e-3
+    agree &= abs(regions.object_scores[:, None] - expected("object_conf")) <= score_limit
+    agree &= abs(regions.attribute_scores[:, None] - expected("attr_conf")) <= score_limit
     return _misses(agree)
 
 
-@torch.inference_mode()
+def kept_errors(regions, case):
+    """Return the feature error of each of the original's 36 boxes that is found again."""
+    here, there = match_boxes(regions.boxes, case["fixed36_boxes"], KEPT_IOU)
+    return relative_error(regions.features[here], case["fixed36_features"][there], axis=1)
+
+
 def head_errors(detector, image, case):
     """Return the feature error of each of the original's 36 RoIs, given exactly those."""
-    network, prepared = detector.network, detector.prepare(image, decode_image(image.read()))
-    scans = network.scan([prepared.pixels], [prepared.scale])
-    rois = torch.tensor(case["rois"][case["fixed36_index"]], device=network.device)
-    features = network.res5(*network.locate(scans, [rois])).mean(dim=1).cpu().numpy()
-    return relative_error(features, case["fixed36_features"], axis=1)
+    network = detector.networks[detector.paths[0]]
+    prepared = detector.prepare(image, decode_image(image.read()), detector.settings)
+    with detector.streams.lane(), torch.inference_mode():
+        scan = network.scan([prepared.pixels])
+        rois = torch.tensor(case["rois"][case["fixed36_index"]], device=network.device)
+        features = network.describe(scan, network.locate(scan, [rois]), detector.chunk_size)
+        return relative_error(features.mean(dim=1).cpu().numpy(), case["fixed36_features"], axis=1)
 
 
 def _same_box(found, expected):

@@ -1,10 +1,13 @@
 """res5, batching, precision and options, on a narrow network. A GPU runs this same code."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.regions.tiny import (
     CHANNELS,
@@ -14,39 +17,48 @@ from tests.regions.tiny import (
     picture,
     plain_res5,
     tiny_detector,
+    tiny_layers,
     tiny_weights,
 )
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput
-from vqa_prep.regions import devices
-from vqa_prep.regions.butd import conv
-from vqa_prep.regions.butd.chunks import ChunkedRes5
-from vqa_prep.regions.butd.conv import as_rows
-from vqa_prep.regions.butd.pooling import roi_grids
-from vqa_prep.regions.butd.res5 import DenseRes5, WinogradRes5
+from vqa_prep.regions.butd import architecture, torch_layers, winograd
+from vqa_prep.regions.butd.memory import Arena
+from vqa_prep.regions.butd.network import Network, Scan
+from vqa_prep.regions.butd.torch_layers import TorchLayers, as_rows
 from vqa_prep.regions.butd.weights import Layer
+from vqa_prep.regions.paths import REFERENCE
+from vqa_prep.regions.streams import Streams
 
 IMAGES = [as_input(picture(w, h, w)) for w, h in ((200, 150), (120, 260), (333, 250))]
 
 
-class Watched:
-    """A res5 that notes its chunks' sizes, and has memory for only so many grids."""
+class GpuRes5(TorchLayers):
+    """A GPU's plain res5. It notes its chunks' sizes, and has memory for only so many grids."""
 
-    def __init__(self, res5, capacity=10**9):
-        self.res5, self.capacity, self.multiple, self.sizes = res5, capacity, res5.multiple, []
+    def __init__(self, capacity=10**9, error=torch.OutOfMemoryError):
+        super().__init__(tiny_weights().starting_with(architecture.RES5), CPU, torch.float32)
+        self.grid_multiple, self.capacity, self.error, self.sizes = 128, capacity, error, []
 
-    def __call__(self, cells, grids):
-        if len(grids) > self.capacity:
-            raise torch.OutOfMemoryError
-        self.sizes.append(len(grids))
-        return self.res5(cells, grids)
+    def conv_mean(self, name, x, add):
+        if len(x) > self.capacity:
+            raise self.error
+        self.sizes.append(len(x))
+        return super().conv_mean(name, x, add)
 
 
-def as_on_a_gpu(detector, capacity=10**9):
-    """Give a detector a GPU's groups, kernel and padded chunks."""
-    res5 = Watched(DenseRes5(tiny_weights(), CPU, torch.float32), capacity)
-    detector.group_size, detector.network.res5 = 8, ChunkedRes5(res5, None, 256)
+def as_on_a_gpu(detector, **limits):
+    """Give a detector a GPU's groups, layers and padded chunks."""
+    detector.group_size, detector.chunk_size = 8, 512
+    res5 = detector.networks[REFERENCE].res5 = GpuRes5(**limits)
     return res5
+
+
+def describe(res4, rois, res5=None):
+    network = Network(tiny_weights(), CPU, Streams(CPU), REFERENCE)
+    network.res5 = res5 or network.res5
+    scan = Scan(as_rows(res4).contiguous(), None, [tuple(res4.shape[2:])], None)
+    return network.describe(scan, network.locate(scan, [rois]), 256).mean(dim=1)
 
 
 @pytest.fixture(scope="module")
@@ -56,26 +68,39 @@ def alone():
 
 @pytest.mark.parametrize("kind", ["winograd", "dense"])
 def test_res5_equals_dilated_convolutions_on_pooled_rois(kind):
-    generator, weights = torch.Generator().manual_seed(0), tiny_weights()
+    generator = torch.Generator().manual_seed(0)
     res4 = torch.rand(1, CHANNELS, 30, 40, generator=generator)
     rois = (470 * torch.rand(90, 2, 2, generator=generator)).sort(dim=1).values.view(-1, 4)
-    res5 = WinogradRes5(weights) if kind == "winograd" else DenseRes5(weights, CPU, torch.float32)
-    grids = roi_grids(rois, torch.tensor([[0, 30, 40]] * 90))
-    found = ChunkedRes5(res5, None, 1200)(as_rows(res4).contiguous(), grids).mean(dim=1)
-    torch.testing.assert_close(found, plain_res5(weights, res4, rois), rtol=1e-4, atol=1e-5)
+    found = describe(res4, rois, GpuRes5() if kind == "dense" else None)
+    torch.testing.assert_close(found, plain_res5(tiny_layers(), res4, rois), rtol=1e-4, atol=1e-5)
 
 
 def test_repeated_grids_run_once():
-    res5 = Watched(WinogradRes5(tiny_weights()))
+    res5 = GpuRes5()
+    res5.grid_multiple = 1
     rois = torch.tensor([[0, 0, 96, 96], [2, 2, 99, 99], [0, 0, 96, 300.0]])  # 7x7, 7x7, 7x20 cells
-    grids = roi_grids(rois, torch.tensor([[0, 30, 40]] * 3))
-    ChunkedRes5(res5, None, 1200)(torch.rand(1200, CHANNELS), grids)
+    describe(torch.rand(1, CHANNELS, 30, 40), rois, res5)
     assert res5.sizes == [1 + 2]
 
 
-def test_a_cpu_without_fused_kernels_gives_the_same(alone, monkeypatch):
-    monkeypatch.setattr(conv, "can_fuse", lambda *_: False)
+def test_a_cpu_without_onednn_gives_the_same(alone, monkeypatch):
+    for module in (torch_layers, winograd):
+        monkeypatch.setattr(module, "has_onednn", lambda: False)
     assert_same_regions(next(tiny_detector().extract(IMAGES[:1])), alone[0])
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 5)), max_size=30))
+def test_the_arena_never_lends_memory_that_is_in_use(requests):
+    arena, held = Arena(), {}
+    for number, (size, slot) in enumerate(requests):
+        held[slot] = number, arena.empty(2, size).fill_(number)[1]  # a view keeps it alive
+        assert all((values == mark).all() for mark, values in held.values())
+
+
+def test_the_arena_reuses_what_was_let_go():
+    arena = Arena()
+    first = arena.empty(1000).data_ptr()
+    assert arena.empty(500).data_ptr() == first
 
 
 def test_output_does_not_depend_on_neighbours(alone):
@@ -91,30 +116,41 @@ def test_chunks_shared_between_images_change_nothing(alone):
     for found, expected in zip(results[::2], alone, strict=True):
         assert_same_regions(found, expected)
     assert all(isinstance(result, BadRecord) for result in results[1::2])
-    assert set(res5.sizes[:-1]) == {256} and res5.sizes[-1] in (128, 256)
+    assert len(res5.sizes) > 1 and set(res5.sizes) <= {128, 256, 384, 512}
 
 
-def test_out_of_memory_halves_the_chunk_and_goes_on(alone):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+        RuntimeError("GET was unable to find an engine to execute this computation"),
+    ],
+)
+def test_out_of_memory_halves_the_chunk_and_goes_on(alone, error):
     detector = tiny_detector()
-    res5 = as_on_a_gpu(detector, capacity=100)
+    res5 = as_on_a_gpu(detector, capacity=200, error=error)
     for found, expected in zip(detector.extract(IMAGES), alone, strict=True):
         assert_same_regions(found, expected)
-    assert set(res5.sizes) == {64}
+    assert set(res5.sizes) == {128}
 
 
-def test_out_of_memory_in_the_backbone_halves_the_group(alone):
-    detector = tiny_detector()
+def test_a_group_that_was_halved_stays_halved(alone):
+    detector, tried = tiny_detector(), []
     as_on_a_gpu(detector)
-    scan = detector.network.scan
+    network, detector.group_size = detector.networks[REFERENCE], 2
+    scan = network.scan
 
-    def scan_one(images, scales):
+    def scan_one(images):
+        tried.append(len(images))
         if len(images) > 1:
             raise torch.OutOfMemoryError
-        return scan(images, scales)
+        return scan(images)
 
-    detector.network.scan = scan_one
-    for found, expected in zip(detector.extract(IMAGES), alone, strict=True):
+    network.scan = scan_one
+    for found, expected in zip(detector.extract(IMAGES * 2), alone * 2, strict=True):
         assert_same_regions(found, expected)
+    assert tried == [2] + [1] * 6
 
 
 def test_no_memory_at_all_is_an_error_not_a_bad_image():
@@ -122,6 +158,28 @@ def test_no_memory_at_all_is_an_error_not_a_bad_image():
     as_on_a_gpu(detector, capacity=0)
     with pytest.raises(VqaPrepError, match="no memory left"):
         list(detector.extract(IMAGES))
+
+
+def test_another_runtime_error_is_not_taken_for_a_lack_of_memory():
+    detector = tiny_detector()
+    as_on_a_gpu(detector, capacity=0, error=RuntimeError("an illegal memory access"))
+    with pytest.raises(RuntimeError, match="illegal"):
+        list(detector.extract(IMAGES))
+
+
+def test_two_lanes_give_the_same_results_in_order(alone):
+    detector = tiny_detector()
+    detector.streams.lanes = 2
+    for found, expected in zip(detector.extract(IMAGES * 3), alone * 3, strict=True):
+        assert_same_regions(found, expected)
+
+
+def test_the_next_shard_is_decoded_while_this_one_is_computed():
+    read = threading.Event()
+    following = ImageInput(2, "b.png", lambda: read.set() or IMAGES[0].read())
+    results = tiny_detector().extract_shards([IMAGES[:1], [following]], "float16")
+    assert next(results).features.dtype == np.float16
+    assert read.wait(60)
 
 
 def test_a_failing_disk_is_an_error_not_a_bad_image():
@@ -138,7 +196,9 @@ def test_images_are_read_only_a_bounded_way_ahead():
     assert len(list(supply)) >= 297
 
 
-@pytest.mark.parametrize(("precision", "error"), [("float16", 5e-3), ("bfloat16", 4e-2)])
+@pytest.mark.parametrize(
+    ("precision", "error"), [("mixed", 2e-3), ("float16", 5e-3), ("bfloat16", 4e-2)]
+)
 def test_half_precision_keeps_boxes_scores_and_the_mean_in_float32(precision, error, tmp_path):
     detector = tiny_detector(precision=precision, proposals=20)
     (found,) = detector.extract(IMAGES[:1])
@@ -146,7 +206,7 @@ def test_half_precision_keeps_boxes_scores_and_the_mean_in_float32(precision, er
     rois = detector.propose(IMAGES[0]).boxes * (192 / 150)
     for values in (found.features, *scores, rois):
         assert values.dtype == np.float32
-        rounded = torch.tensor(values).to(getattr(torch, precision)).float().numpy()
+        rounded = torch.tensor(values).to(getattr(torch, precision, torch.float16)).float().numpy()
         assert (abs(rounded - values) > 1e-5 * abs(values)).mean() > 0.3
     path = tmp_path / "boxes.json"
     path.write_text(json.dumps({"a.png": found.boxes.tolist()}))
@@ -159,7 +219,7 @@ def test_half_precision_keeps_boxes_scores_and_the_mean_in_float32(precision, er
 
 @pytest.mark.parametrize("block", ["res3.0", "res5.1"])
 def test_an_overflow_is_redone_in_float32(block):
-    weights = tiny_weights()  # the same function, through activations that float16 cannot hold
+    weights = tiny_layers()  # the same function, through activations that float16 cannot hold
     weights[f"{block}.conv1"] = Layer(*(300 * part for part in weights[f"{block}.conv1"]))
     weight, bias = weights[f"{block}.conv2"]
     weights[f"{block}.conv2"] = Layer(300 * weight, 300**2 * bias)
@@ -170,21 +230,6 @@ def test_an_overflow_is_redone_in_float32(block):
     (expected,) = tiny_detector(proposals=1).extract(IMAGES[:1])
     np.testing.assert_allclose(found.features, expected.features, atol=0.03)
     assert detector.ran()["overflows_redone_in"] == "float32"
-
-
-def test_choosing_a_gpu_turns_tf32_and_autotuning_off(monkeypatch):
-    for name, value in {"is_available": True, "device_count": 1, "set_device": None}.items():
-        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    cudnn.allow_tf32 = cudnn.benchmark = matmul.allow_tf32 = True
-    assert devices.choose_device("auto") == torch.device("cuda", 0)
-    assert not (cudnn.allow_tf32 or cudnn.benchmark or matmul.allow_tf32)
-
-
-def test_asking_for_a_missing_gpu_is_an_error(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(VqaPrepError, match="finds 0 CUDA GPUs"):
-        devices.choose_device("cuda")
 
 
 def test_an_image_with_few_proposals_keeps_its_true_count():

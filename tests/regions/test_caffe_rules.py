@@ -9,12 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import roi_pool
 
-from tests.regions.tiny import CHANNELS, CPU, as_input, picture, tiny_detector, tiny_weights
-from vqa_prep.regions.butd import proposals
-from vqa_prep.regions.butd.backbone import Backbone, Bottleneck
+from tests.regions.tiny import (
+    CHANNELS,
+    CPU,
+    as_input,
+    picture,
+    tiny_detector,
+    tiny_layers,
+    tiny_weights,
+)
+from vqa_prep.regions.butd import architecture, proposals
 from vqa_prep.regions.butd.pooling import pool_windows, roi_grids
 from vqa_prep.regions.butd.resize import MEAN_BGR, network_input
-from vqa_prep.regions.butd.weights import Layer
+from vqa_prep.regions.butd.torch_layers import TorchLayers
+from vqa_prep.regions.butd.weights import Layer, caffe_anchors
+from vqa_prep.regions.paths import REFERENCE
 from vqa_prep.regions.selection import choose_boxes, select_boxes, surviving_confidences
 
 
@@ -67,29 +76,31 @@ def test_resizing_and_clipping_give_the_published_largest_coordinates(shared, na
         width, height = (int(row[column]) for column in size_columns)
         published = np.frombuffer(base64.b64decode(row[-2]), np.float32).reshape(-1, 4)
         image, scale = network_input(np.zeros((height, width, 3), np.uint8))
-        whole = proposals.clip_boxes(torch.tensor([[0, 0, 1e6, 1e6]]), *image.shape[1::-1]) / scale
+        size = torch.tensor(image.shape[:2])
+        whole = proposals.clip_boxes(torch.tensor([[0, 0, 1e6, 1e6]]), size) / scale
         np.testing.assert_allclose(whole[0, 2:], published[:, 2:].max(axis=0), atol=1e-3)
 
 
 def test_stride_is_in_the_first_1x1_so_odd_positions_are_never_seen():
-    block = Bottleneck(tiny_weights(), "res3.0", CPU, torch.float32)
+    layers = TorchLayers(tiny_weights().starting_with(("res3",)), CPU, torch.float32)
     x = torch.rand(1, CHANNELS, 8, 8).contiguous(memory_format=torch.channels_last)
     changed = x.clone()
     changed[:, :, 1::2] += 5
-    assert torch.equal(block(x), block(changed))
+    assert torch.equal(*(architecture.bottleneck(layers, "res3.0", each) for each in (x, changed)))
 
 
 def test_stem_pool_has_no_padding_and_rounds_up():
     centre = torch.zeros(CHANNELS, 3, 7, 7)
     centre[:, 0, 3, 3] = 1
-    weights = tiny_weights() | {"stem": Layer(centre, torch.zeros(CHANNELS))}
+    layers = TorchLayers({"stem": Layer(centre, torch.zeros(CHANNELS))}, CPU, torch.float32)
     image = torch.arange(12.0).view(1, 12, 1).expand(12, 12, 3).contiguous()
     # The convolution leaves 0 2 4 6 8 10. Padding by 1 would pool that to 2 6 10.
-    assert Backbone(weights, CPU, torch.float32).stem(image)[0, 0, 0].tolist() == [4, 8, 10]
+    assert architecture.stem(layers, *layers.load([image]))[0, 0, 0].tolist() == [4, 8, 10]
 
 
 def test_anchors_have_caffes_order_and_centre():
-    boxes = proposals.decode_boxes(torch.zeros(2, 3, 12, 4), proposals.anchor_sizes())
+    cells = torch.tensor([(x, y) for y in range(2) for x in range(3)])
+    boxes = proposals.decode_boxes(torch.zeros(6, 12, 4), cells, caffe_anchors())
     corners = (boxes - torch.tensor([0, 0, 1, 1])).view(2, 3, 12, 4)  # decoding has no -1
     assert corners[0, 0, 0].tolist() == [-38, -16, 53, 31]
     assert corners[0, 0, 6].tolist() == [-120, -120, 135, 135]
@@ -98,14 +109,14 @@ def test_anchors_have_caffes_order_and_centre():
 
 
 def test_huge_deltas_are_not_clamped_and_clip_to_the_image():
-    deltas = torch.tensor([0, 0, 5.0, 200.0]).expand(1, 1, 12, 4)
-    boxes = proposals.decode_boxes(deltas, proposals.anchor_sizes())
+    deltas = torch.tensor([0, 0, 5.0, 200.0]).expand(1, 12, 4)
+    (boxes,) = proposals.decode_boxes(deltas, torch.zeros(1, 2), caffe_anchors())
     assert boxes[4, 2] == pytest.approx(8 + 32 * np.exp(5))
-    assert proposals.clip_boxes(boxes, 800, 600)[4].tolist() == [0, 0, 799, 599]
+    assert proposals.clip_boxes(boxes, torch.tensor([600, 800]))[4].tolist() == [0, 0, 799, 599]
 
 
 def test_label_ids_drop_background_and_scores_are_not_renormalised():
-    weights = tiny_weights()
+    weights = tiny_layers()
     for name, shares in {"classes": {0: 0.6, 3: 0.3}, "attributes": {0: 0.7, 5: 0.2}}.items():
         weight, bias = weights[name]
         bias.fill_(0.1 / (len(bias) - 2))[list(shares)] = torch.tensor(list(shares.values()))
@@ -158,8 +169,9 @@ def test_class_nms_is_in_original_pixels():
     detector = tiny_detector(size=200)
     # Enlarged ten times, the first two have IoU 21/91 = 0.23; in the image's own pixels, 3/10.
     rois = torch.tensor([[0, 0, 90.0, 90], [0, 0, 90, 20], [150, 150, 190, 190]])
-    detector.network.propose = lambda scan, limit: (rois, None)
-    detector.network.classify = lambda features: torch.tensor([[0.1, 0.9], [0.2, 0.8], [0.3, 0.7]])
+    network = detector.networks[REFERENCE]
+    network.propose = lambda *_: [(rois, None)]
+    network.classify = lambda _: torch.tensor([[0.1, 0.9, 0], [0.2, 0.8, 0], [0.3, 0.7, 0]])
     (regions,) = detector.extract([as_input(picture(20, 20))])
     assert regions.object_scores.tolist() == pytest.approx(
         [0.9, 0.7, 0.8]
@@ -194,7 +206,8 @@ def pooled(res4, rois):
     """Put the four grids of each RoI together again, as [R, C, 14, 14]."""
     _, channels, rows, columns = res4.shape
     grids = roi_grids(rois, torch.tensor([[0, rows, columns]] * len(rois)))
-    values = pool_windows(res4[0].flatten(1).T.contiguous(), grids.flatten())
+    out = torch.full((grids.numel(), channels), torch.nan)
+    values = pool_windows(res4[0].flatten(1).T.contiguous(), grids.flatten(), out)
     return (
         values.view(-1, 2, 2, 7, 7, channels)
         .permute(0, 5, 3, 1, 4, 2)

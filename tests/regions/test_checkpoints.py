@@ -81,7 +81,7 @@ def milvlg(seeded):
 
 @pytest.fixture(scope="module")
 def expected(milvlg):
-    return convert(dict(milvlg), "milvlg")
+    return convert(dict(milvlg), "milvlg").layers
 
 
 def without(state, *parts):
@@ -91,7 +91,7 @@ def without(state, *parts):
 def test_hub_and_airsplay_layouts_become_the_same_network_as_milvlg(hub, expected, tmp_path):
     airsplay(hub, tmp_path / "a.pkl", protocol=4)
     for state in (dict(hub), read_tensors(tmp_path / "a.pkl")):
-        torch.testing.assert_close(convert(state, "hub"), expected, rtol=0, atol=0)
+        torch.testing.assert_close(convert(state, "hub").layers, expected, rtol=0, atol=0)
     (tmp_path / "a.pkl").unlink()
 
 
@@ -107,18 +107,24 @@ def test_anchor_order_is_read_from_the_file_wherever_they_are_centred(hub, expec
     state = hub | {ANCHORS: torch.tensor([(-w, -h, w, h) for w, h in sizes])[order] / 2}
     for key in [key for key in state if "objectness" in key or "anchor_deltas" in key]:
         state[key] = state[key].unflatten(0, (12, -1))[order].flatten(0, 1)
-    torch.testing.assert_close(convert(state, "x")["rpn_output"], expected["rpn_output"])
+    torch.testing.assert_close(convert(state, "x").layers["rpn_output"], expected["rpn_output"])
+
+
+@pytest.mark.parametrize("change", [[0, 0, 0, 0], [0, 0, 1, 1], [-1, -1, 0, 0], [0.5] * 4])
+def test_anchors_within_a_pixel_of_caffes_are_caffes(hub, change):
+    found = convert(hub | {ANCHORS: hub[ANCHORS] + torch.tensor(change)}, "x").anchors
+    assert found[[0, 11]].tolist() == [[8, 8, 92, 48], [8, 8, 352, 704]]
 
 
 def test_absent_anchors_are_assumed_aloud(hub, milvlg, expected, capsys):
     for state in (hub, milvlg):
-        found = convert(without(state, ANCHORS), "x")
+        found = convert(without(state, ANCHORS), "x").layers
         torch.testing.assert_close(found["rpn_output"], expected["rpn_output"])
         assert "stores no anchors" in capsys.readouterr().err
 
 
 def test_airsplays_file_without_attributes_loads(hub):
-    weights = convert(without(hub, "cls_embedding", "fc_attr", "attr_score"), "x")
+    weights = convert(without(hub, "cls_embedding", "fc_attr", "attr_score"), "x").layers
     assert "classes" in weights and "attributes" not in weights
 
 

@@ -49,6 +49,7 @@ def test_identity_follows_content_and_settings_but_not_paths_or_the_device(weigh
     (tmp_path / "copy.pkl").write_bytes(b"weights")
     same = {"device": "cuda", "precision": "float32", "proposals": 300, "size": 600}
     assert identify(RegionSettings(weights=str(tmp_path / "copy.pkl"), **same)) == plain
+    assert identify(RegionSettings(weights=weights, precision="mixed")) == plain
     (tmp_path / "b.json").write_text('{"a": [[0, 0, 5, 5]]}')
     changes = {"boxes": "10-100", "size": 500, "precision": "float16", "dtype": "float32"}
     changes |= {"proposals": 100, "cascade": 50, "given_boxes": str(tmp_path / "b.json")}

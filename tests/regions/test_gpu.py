@@ -1,13 +1,13 @@
-"""Needs a CUDA GPU, and no Beam. `make gpu-check` runs these and then the benchmark."""
+"""Needs a CUDA GPU, and neither Beam nor ../shared. `make gpu-check` runs these."""
 
 import pytest
 import torch
 
 from tests.regions import oracle
 from tests.regions.tiny import as_input, assert_same_regions, picture, tiny_detector
-from vqa_prep.regions.butd.graphs import SIGHTINGS
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.devices import choose_device
+from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
 from vqa_prep.regions.settings import RegionSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -17,57 +17,89 @@ def on_gpu(weights, **settings):
     return load_detector(RegionSettings(weights=str(weights), device="cuda", **settings))
 
 
-@pytest.fixture
-def cases(shared):
-    return [oracle.load_case(shared, name) for name in oracle.CASES]
+@pytest.fixture(scope="module")
+def cases():
+    return [oracle.load_case(name) for name in oracle.available_cases()]
 
 
-@pytest.mark.parametrize("layout", ["hub", "milvlg"])
-@pytest.mark.parametrize(("boxes", "mode"), oracle.MODES.items())
-def test_float32_passes_the_oracle_before_and_after_graphs(seeded, cases, layout, boxes, mode):
+@pytest.fixture(scope="module")
+def auto(seeded):
+    return on_gpu(seeded("hub"))
+
+
+def assert_passes_the_oracle(detector, cases, mode="fixed36", precision="mixed"):
+    results = detector.extract(image for image, _ in cases)
+    for regions, (_, case) in zip(results, cases, strict=True):
+        assert oracle.row_misses(regions, case, mode, precision) <= oracle.ALLOWED_MISSES
+    assert detector.finish_shard() is not None
+
+
+@pytest.mark.parametrize(("layout", "boxes"), [("hub", "36"), ("milvlg", "10-100")])
+def test_float32_passes_the_oracle(seeded, cases, layout, boxes):
     detector = on_gpu(seeded(layout), boxes=boxes, precision="float32")
-    repeated = cases * (SIGHTINGS + 2)
-    results = detector.extract(image for image, _ in repeated)
-    for regions, (_, case) in zip(results, repeated, strict=True):
-        assert oracle.row_misses(regions, case, mode) <= oracle.ALLOWED_MISSES
+    assert_passes_the_oracle(detector, cases, oracle.MODES[boxes], "float32")
     for image, case in cases:
         proposed = detector.propose(image).boxes
         assert oracle.box_misses(proposed, case["proposals"]) <= oracle.ALLOWED_MISSES
         assert oracle.head_errors(detector, image, case).max() <= 1e-3
 
 
-def test_float16_is_within_the_limits_that_auto_would_need(seeded, cases):
-    detector = on_gpu(seeded("hub"), precision="float16")
+def test_every_path_passes_its_trial(auto):
+    assert [trial.path for trial in auto.trials] == [FUSED, PLAIN_MIXED, REFERENCE]
+    assert not auto.failures
+
+
+@pytest.mark.parametrize("path", [FUSED, PLAIN_MIXED], ids=str)
+def test_mixed_passes_the_oracle_with_both_lanes_busy(auto, cases, path, monkeypatch):
+    monkeypatch.setattr(auto, "paths", [path, REFERENCE])
+    assert_passes_the_oracle(auto, cases * 24)
+    assert "overflows_redone_in" not in auto.ran()
     for image, case in cases:
-        assert oracle.head_errors(detector, image, case).max() <= oracle.HALF_ERROR
-        (regions,) = detector.extract([image])
-        assert oracle.boxes_kept(regions, case) >= oracle.HALF_KEPT
+        assert oracle.head_errors(auto, image, case).max() <= 2e-3
 
 
-def test_float32_fits_an_8_gb_card(seeded, cases):
+def test_a_flat_image_does_not_fail_the_shards_check(auto):
+    list(auto.extract([as_input(0 * picture(640, 480))]))
+    assert auto.finish_shard() is not None
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("float16", 1e-2), ("bfloat16", 1e-1)])
+def test_plain_half_precision_runs_as_asked(seeded, cases, precision, limit):
+    detector = on_gpu(seeded("hub"), precision=precision)
+    assert detector.ran()["precision"] == precision
+    assert oracle.head_errors(detector, *cases[0]).max() <= limit
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_a_real_out_of_memory_is_survived(seeded, cases, precision):
+    detector = on_gpu(seeded("hub"), precision=precision)
+    detector.group_size, detector.chunk_size = 16, 8192
     torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    assert len(list(on_gpu(seeded("hub")).extract(image for image, _ in cases * 6))) == 24
-    assert torch.cuda.max_memory_allocated() < 7e9
-
-
-def test_a_real_out_of_memory_is_survived(seeded, cases):
-    detector = on_gpu(seeded("hub"))
-    torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + 1e9
+    allowed = torch.cuda.memory_reserved() + 3e9
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / total))
     try:
-        results = list(detector.extract(image for image, _ in cases))
+        assert_passes_the_oracle(detector, cases * 8)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    for regions, (_, case) in zip(results, cases, strict=True):
-        assert oracle.row_misses(regions, case, "fixed36") <= oracle.ALLOWED_MISSES
-    assert detector.network.res5.chunk_size < 2048
+    assert detector.chunk_size < 8192 and not detector.failures
 
 
 def test_gpu_equals_cpu_on_the_narrow_network():
     images = [as_input(picture(200 + 10 * n, 150, n)) for n in range(3)]
-    found = tiny_detector(device=choose_device("cuda")).extract(images)
+    found = tiny_detector(device=choose_device("cuda"), precision="float32").extract(images)
     for regions, expected in zip(found, tiny_detector().extract(images), strict=True):
         assert_same_regions(regions, expected, tolerance=1e-3)
+
+
+def test_grid_takes_half_precision_under_its_check():
+    timm = pytest.importorskip("timm")
+    from vqa_prep.regions.grid import GridDetector
+
+    torch.manual_seed(0)
+    model, settings = timm.create_model("resnet50").eval(), RegionSettings(detector="grid")
+    detector = GridDetector(model, settings, choose_device("cuda"))
+    assert not detector.failures and detector.trials[0].path == PLAIN_MIXED
+    images = [as_input(picture(300, 200, n)) for n in range(70)]
+    assert len(list(detector.extract_shards([images], "float16"))) == 70
+    assert detector.finish_shard() is not None

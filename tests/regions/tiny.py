@@ -10,14 +10,14 @@ from torchvision.ops import roi_pool
 
 from vqa_prep.core.records import ImageInput
 from vqa_prep.regions.butd.detector import ButdDetector
-from vqa_prep.regions.butd.weights import Layer
+from vqa_prep.regions.butd.weights import Layer, Weights, caffe_anchors
 from vqa_prep.regions.settings import RegionSettings
 
 CPU = torch.device("cpu")
 CHANNELS, FEATURES, CLASSES = 16, 32, 21
 
 
-def tiny_weights():
+def tiny_layers():
     generator = torch.Generator().manual_seed(0)
 
     def layer(*shape, gain=1.4):
@@ -35,7 +35,7 @@ def tiny_weights():
         weights[f"{name}.conv3"] = layer(outputs, 8, 1, 1, gain=0.7)
     return weights | {
         "rpn": layer(8, CHANNELS, 3, 3),
-        "rpn_output": layer(60, 8, gain=0.1),
+        "rpn_output": layer(60, 8, 1, 1, gain=0.1),
         "classes": layer(CLASSES, FEATURES, gain=0.5),
         "embedding": layer(CLASSES, 4),
         "attribute_hidden": layer(8, FEATURES + 4),
@@ -43,9 +43,13 @@ def tiny_weights():
     }
 
 
-def tiny_detector(weights=None, device=CPU, **settings):
+def tiny_weights(layers=None):
+    return Weights(layers or tiny_layers(), caffe_anchors())
+
+
+def tiny_detector(layers=None, device=CPU, **settings):
     settings = RegionSettings(**{"size": 192} | settings)
-    return ButdDetector(weights or tiny_weights(), settings, device)
+    return ButdDetector(tiny_weights(layers), settings, device)
 
 
 def plain_res5(weights, res4, rois):

@@ -31,7 +31,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=3 Gres=gpu:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=3 RealMemory=12288 Gres=gpu:1
 PartitionName=main Nodes=localhost Default=YES State=UP
 """
 
@@ -82,6 +82,7 @@ def test_an_array_gives_what_one_process_gives(slurm, tmp_path, cli):
     assert done.returncode == 0, done.stderr
     array = ask(slurm, "scontrol", "show", "job", done.stdout.split()[1].rstrip(":"))
     assert "Requeue=1" in array
+    assert "MinMemoryNode=4G" in array
     assert "TimeLimit=00:10:00" in array
     drain(slurm)
     assert logs(out, "task-*").count("regions 8 images") == 3
@@ -95,6 +96,7 @@ def test_a_task_without_its_gpu_fails_and_the_last_job_says_what_is_missing(slur
     out, grid = tmp_path / "out", ["--detector=grid", "--size=64"]
     done = run("regions", tmp_path / "photos", "-o", out, *grid, "--slurm=1", env=slurm)
     assert done.returncode == 0, done.stderr
+    assert "Slurm refused --cpus-per-task=6 --mem=16G" in done.stderr  # the node is smaller
     assert "gres:gpu:1" in ask(slurm, "scontrol", "show", "job").replace("/", ":")
     drain(slurm)
     assert "0 CUDA GPUs" in logs(out, "task-*")

@@ -13,12 +13,13 @@ from vqa_prep.core.errors import UsageError, VqaPrepError, explain_os_error
 from vqa_prep.core.progress import say
 from vqa_prep.core.quiet import debugging, quiet_libraries
 
-_MODULES = "demo stages layouts inspection report download interop compare models evaluate"
+_MODULES = "demo stages layouts inspection report download interop compare models evaluate doctor"
 _PANELS = {
     "Prepare": ("demo", "prepare", "regions", "tokens", "layouts", "answers", "download"),
     "Look at a folder": ("status", "verify", "report", "compare"),
     "Other projects' files": ("import", "export"),
     "Models": ("train", "predict", "evaluate", "ask"),
+    "This machine": ("doctor",),
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from vqa_prep.cli.running import Running
 from vqa_prep.core.progress import counted
 from vqa_prep.jobs.request import Request
-from vqa_prep.jobs.slurm import SlurmJobs, require_sbatch, submit
+from vqa_prep.jobs.slurm import SlurmJobs, require_sbatch, submit, submit_array
 from vqa_prep.jobs.stages import settings_of
 from vqa_prep.pipelines.options import RunOptions
 from vqa_prep.pipelines.prepare import Result, prepare
@@ -33,7 +33,8 @@ def run_on_slurm(
     )
     array_command = jobs.array_command()  # checks --sbatch before any work
     if running.dry_run:
-        print(f"{jobs.array_script()}# Submitted with: {shlex.join(array_command)!r}\n")
+        array_script = jobs.array_script(jobs.resources())
+        print(f"{array_script}# Submitted with: {shlex.join(array_command)!r}\n")
         finish_command = shlex.join(jobs.finish_command("ARRAY_ID"))
         print(f"{jobs.finish_script()}# Submitted with: {finish_command!r}")
         return None
@@ -44,7 +45,7 @@ def run_on_slurm(
     logs.mkdir(parents=True, exist_ok=True)
     array_id = None
     if result.shards_left:
-        array_id = submit(array_command, jobs.array_script())
+        array_id = submit_array(jobs)
         shards = counted(result.shards_left, "shards")
         print(f"Job {array_id}: {counted(jobs.tasks, 'tasks')} for {shards}.")
     finish_id = submit(jobs.finish_command(array_id), jobs.finish_script())

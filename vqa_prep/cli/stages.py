@@ -78,7 +78,7 @@ def regions(
     size: Annotated[Text, Option(metavar="PX", help="The side that images are resized to.")] = None,
     device: options.Device = None,
     precision: Annotated[
-        Text, Option(metavar="P", help="The arithmetic: auto, float32, float16 or bfloat16.")
+        Text, Option(metavar="P", help="The arithmetic: auto, float32, mixed, float16 or bfloat16.")
     ] = None,
     dtype: Annotated[
         Text, Option(metavar="TYPE", help="Store features as float16 (the default) or float32.")

@@ -80,6 +80,12 @@ def print_manifest(manifest: Manifest) -> None:
         print_table([["split", *shown], *zip(manifest.splits, *shown.values(), strict=True)])
         print()
     print_table([[name, _describe(name, stage)] for name, stage in manifest.stages.items()], left=2)
+    runs = manifest.stages.get("regions", {}).get("ran", [])
+    if places := dict.fromkeys(f"{r.get('gpu', r['device'])} in {r['precision']}" for r in runs):
+        print()
+        print(printable(f"Extracted on {', '.join(places)}."))
+    for failure in dict.fromkeys(each for ran in runs for each in ran.get("failed_paths", [])):
+        print(printable(f"A faster path failed, and was not used. {failure}."))
 
 
 def _share(part: int, whole: int) -> str:

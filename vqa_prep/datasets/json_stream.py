@@ -9,8 +9,6 @@ from decimal import Decimal
 from itertools import accumulate, islice
 from typing import IO, Any, Literal
 
-import ijson
-
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
 from vqa_prep.datasets.rows import Unreadable
@@ -62,7 +60,7 @@ def _fields(
     """Yield the path to each key that `is_field` knows, and an empty one for a top-level list."""
     with _open(source) as stream:
         path: list[str | None] = []  # an object's current key, or None for an array
-        events = ijson.basic_parse(stream, multiple_values=True, buf_size=_BLOCK)
+        events = _ijson().basic_parse(stream, multiple_values=True, buf_size=_BLOCK)
         for event, value in islice(events, most_events):
             if event == "start_array" and not path:
                 yield path
@@ -103,13 +101,13 @@ def records(source: Source, shape: Shape) -> Iterator[Any]:
         with _open(source) as stream:
             many = shape.kind == "objects"
             prefix = "" if many else "item" if shape.key is None else f"{shape.key}.item"
-            yield from ijson.items(stream, prefix, multiple_values=many, buf_size=_BLOCK)
+            yield from _ijson().items(stream, prefix, multiple_values=many, buf_size=_BLOCK)
 
 
 def pairs(source: Source) -> Iterator[tuple[str, Any]]:
     """Yield the keys and values of a top-level object, repeated keys included."""
     with _open(source) as stream:
-        yield from ijson.kvitems(stream, "", buf_size=_BLOCK)
+        yield from _ijson().kvitems(stream, "", buf_size=_BLOCK)
 
 
 def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, Any]]:
@@ -131,13 +129,20 @@ def _parse_line(line: str, source: Source) -> Any:
         return Unreadable(f"its line is not valid JSON ({getattr(error, 'msg', error)})")
 
 
+def _ijson() -> Any:
+    """Import it late: a GPU machine without it can still plan and extract images."""
+    import ijson
+
+    return ijson
+
+
 @contextmanager
 def _open(source: Source) -> Iterator["_CheckedStream"]:
     with source.text() as text:
         stream = _CheckedStream(text, _Limits(source))
         try:
             yield stream
-        except (ijson.JSONError, ArithmeticError, ValueError) as error:
+        except (_ijson().JSONError, ArithmeticError, ValueError) as error:
             if isinstance(error, UnicodeDecodeError) and not stream.decoded:
                 raise  # Source.text explains it
             raise VqaPrepError(f"{source.location} is not valid JSON: {_explain(error)}") from None

@@ -1,7 +1,7 @@
 """`ask`: prepare one image and question as the run's training data was, and answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from vqa_prep.models.nmn import ATTENTION_TYPES, Nmn
 from vqa_prep.models.programs import program_of
 from vqa_prep.models.run import Run, load_model, read_run
 from vqa_prep.regions.detectors import load_detector
+from vqa_prep.regions.settings import USED_BY
 from vqa_prep.text import stage as tokens_stage
 from vqa_prep.text.tokens import encode, tokenize
 
@@ -133,6 +134,9 @@ def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
 
 def _regions(run: Run, name: str, content: bytes, moved: Mapping[str, str]) -> dict[str, Any]:
     settings = _stage_settings(run, "regions", moved)
+    # One image does not repay the compiling and checking of a faster path.
+    if settings.precision == "auto" and "precision" in USED_BY[settings.detector]:
+        settings = replace(settings, precision="float32")
     (regions,) = load_detector(settings).extract([ImageInput(name, name, lambda: content)])
     if isinstance(regions, BadRecord):
         raise VqaPrepError(f"{name}: {regions}")

@@ -1,16 +1,26 @@
-"""The map step of the regions stage."""
+"""The map step of the regions stage: one worker's shards, as one stream of images.
+
+While a shard's last images are on the GPU, the next shard's are being decoded, and the shard
+before it is being written in another thread. Each shard is still published by itself.
+"""
 
 import functools
 import hashlib
 import json
 import re
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.images import ImageSource, open_images
-from vqa_prep.core.records import ImageInput
+from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.jobs.heartbeats import Heartbeat
+from vqa_prep.jobs.images import Image
 from vqa_prep.jobs.job import Stage
 from vqa_prep.jobs.region_plan import read_work_list
 from vqa_prep.jobs.shards import Shard
@@ -20,15 +30,32 @@ from vqa_prep.store.receipts import produce
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 from vqa_prep.store.region_summary import record_regions
 
+_OPENING = threading.Lock()  # so that the decoding threads do not each open the same zip
 
-def extract_shard(shard: Shard) -> None:
-    produce(shard.folder, shard.path, functools.partial(_extract, shard))
-    record_regions(shard.folder, shard.path, shard.fingerprint)
+
+def extract_shards(shards: Sequence[Shard]) -> None:
+    todo: deque[_ShardImages] = deque()
+    for shard in shards:
+        if shard.folder.exists(shard.path):  # its worker died before it wrote the receipt
+            _record(shard)
+        else:
+            todo.append(_ShardImages(shard))
+    if not todo:
+        return
+    stage = shards[0].stages["regions"]
+    detector = _detector(json.dumps(asdict(stage)))
+    with closing(_Publisher()) as publisher:
+        while todo:  # it starts over at a shard that failed its check, on the detector's next path
+            waiting = deque(todo)
+            feed = (waiting.popleft() for _ in range(len(waiting)))  # holds no finished shard
+            with closing(detector.extract_shards(feed, stage.settings["dtype"])) as results:
+                while todo and _collect(todo[0], results, detector, publisher):
+                    todo.popleft()
 
 
 @functools.lru_cache(maxsize=1)
 def _detector(stage_json: str) -> Detector:
-    """Runners call a transform's set-up for every shard, so the model is cached here."""
+    """Runners call a transform's set-up for every element, so the model is cached here."""
     return load_detector(confirmed_settings("regions", Stage(**json.loads(stage_json))))
 
 
@@ -38,42 +65,104 @@ def _source(location: str, run: str) -> ImageSource:
     return open_images(location)
 
 
-def _extract(shard: Shard, path: Path) -> None:
-    work_list = read_work_list(shard.folder, shard.inputs["in"])
-    if work_list is None:
-        raise VqaPrepError(
-            f"A worker cannot read the plan in {shard.root}. Every worker needs that folder at "
-            "the same path."
-        )
-    images, stage = work_list.images, shard.stages["regions"]
-    heartbeat = Heartbeat(shard.folder, shard.path)
-    heartbeat.beat(0)
-    sources = {s: _source(s, shard.options["run"]) for s in {image.source for image in images}}
-    digests: dict[int, str] = {}
+class _ShardImages:
+    """A shard's images as a detector takes them. It keeps the hash of each one that is read."""
 
-    def read(position: int) -> bytes:
-        if re.search("[\ud800-\udfff]", images[position].name):  # how Python shows such bytes
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.digests: dict[int, str] = {}
+
+    @functools.cached_property
+    def images(self) -> list[Image]:
+        work_list = read_work_list(self.shard.folder, self.shard.inputs["in"])
+        if work_list is None:
+            raise VqaPrepError(
+                f"A worker cannot read the plan in {self.shard.root}. Every worker needs that "
+                "folder at the same path."
+            )
+        return work_list.images
+
+    def __iter__(self) -> Iterator[ImageInput]:
+        for position, image in enumerate(self.images):
+            yield ImageInput(image.image_id, image.name, functools.partial(self._read, position))
+
+    def _read(self, position: int) -> bytes:
+        image = self.images[position]
+        if re.search("[\ud800-\udfff]", image.name):  # how Python shows such bytes
             raise BadRecord("its file name is not UTF-8; rename it")
-        content = sources[images[position].source].read(images[position].name)
-        digests[position] = hashlib.sha256(content).hexdigest()
+        with _OPENING:
+            source = _source(image.source, self.shard.options["run"])
+        content = source.read(image.name)
+        self.digests[position] = hashlib.sha256(content).hexdigest()
         return content
 
-    detector = _detector(json.dumps(asdict(stage)))
-    results = detector.extract(
-        ImageInput(image.image_id, image.name, functools.partial(read, position))
-        for position, image in enumerate(images)
-    )
-    set_aside = []
-    with RegionWriter(path.parent, stage.settings["dtype"]) as writer:
-        for position, (image, result) in enumerate(zip(images, results, strict=True)):
+
+class _Publisher:
+    """Writes, syncs and hashes finished shards in another thread, one at a time."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="publish")
+        self._latest: Future[None] | None = None
+
+    def publish(self, shard: Shard, writer: RegionWriter, **details: Any) -> None:
+        def write() -> None:
+            with writer:
+                produce(shard.folder, shard.path, functools.partial(writer.write, **details))
+            _record(shard)
+
+        self._wait()
+        self._latest = self._thread.submit(write)
+
+    def raise_if_failed(self) -> None:
+        if self._latest and self._latest.done():
+            self._wait()
+
+    def _wait(self) -> None:
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.result()
+
+    def close(self) -> None:
+        """A finished shard is published even if the one after it failed."""
+        self._thread.shutdown()
+        self._wait()
+
+
+def _collect(
+    work: _ShardImages,
+    results: Iterator[Regions | BadRecord],
+    detector: Detector,
+    publisher: _Publisher,
+) -> bool:
+    """Take one shard's results, and publish them unless they fail the detector's check."""
+    shard, set_aside = work.shard, []
+    heartbeat = Heartbeat(shard.folder, shard.path)
+    heartbeat.beat(0)
+    with shard.folder.scratch() as scratch, ExitStack() as unless_published:
+        writer = RegionWriter(scratch.parent, shard.stages["regions"].settings["dtype"])
+        unless_published.enter_context(writer)
+        for position, image in enumerate(work.images):
+            result = next(results)
             if isinstance(result, BadRecord):
                 set_aside.append((position, str(result).rstrip(".")))
             else:
-                writer.add(StoredImage(image.image_id, image.name, result, digests[position]))
+                writer.add(StoredImage(image.image_id, image.name, result, work.digests[position]))
             heartbeat.beat(position)
-        writer.write(
-            path,
+            publisher.raise_if_failed()
+        ran = detector.finish_shard()
+        if ran is None:
+            return False
+        publisher.publish(
+            shard,
+            writer,
             object_names=detector.object_names,
             attribute_names=detector.attribute_names,
-            notes={"ran": detector.ran(), "set_aside": set_aside},
+            notes={"ran": ran, "set_aside": set_aside},
         )
+        unless_published.pop_all()
+    return True
+
+
+def _record(shard: Shard) -> None:
+    record_regions(shard.folder, shard.path, shard.fingerprint)
+    shard.report_done()

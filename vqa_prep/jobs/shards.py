@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,27 +37,46 @@ class Shard:
         """Publish the shard's file, and then its receipt."""
         produce(self.folder, self.path, write)
         record(self.folder, self.path, self.stage, self.fingerprint, self.rows, **details)
+        self.report_done()
+
+    def report_done(self) -> None:
+        Heartbeat(self.folder, self.path).beat(self.rows)
 
 
-ShardFunction = Callable[[Shard], None]
+# It gets the shards of one stage that a worker will do in a row, and publishes each in turn.
+ShardFunction = Callable[[Sequence[Shard]], None]
 
 
-def carry_out(shard: Shard, function: ShardFunction, workers_per_host: int | None = None) -> str:
-    """Do a shard unless it is done: a runner may hand out the same one twice."""
-    with _ONE_AT_A_TIME, explained(shard.root):
+def one_by_one(function: Callable[[Shard], None]) -> ShardFunction:
+    def do_each(shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            function(shard)
+
+    return do_each
+
+
+def carry_out(
+    shards: Sequence[Shard], function: ShardFunction, workers_per_host: int | None = None
+) -> list[str]:
+    """Do the shards that are not done: a runner may hand out the same ones twice."""
+    with _ONE_AT_A_TIME, explained(shards[0].root):
         if workers_per_host:  # read by torch when it loads, in the first shard that needs it
             threads = str(max(usable_cores() // workers_per_host, 1))
             os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
+        todo = []
+        for shard in shards:
+            if read_receipt(shard.folder, shard.path):
+                shard.report_done()
+            else:
+                todo.append(shard)
         try:
-            if read_receipt(shard.folder, shard.path) is None:
-                function(shard)
-            Heartbeat(shard.folder, shard.path).beat(shard.rows)
+            function(todo)
         except RuntimeError as error:  # how torch reports a lost device, or one out of memory
             raise VqaPrepError(
-                f"The {shard.stage} stage failed: {error}\nNo record is at fault. Once that is "
-                "mended, the same command goes on from here."
+                f"The {shards[0].stage} stage failed: {error}\nNo record is at fault. Once that "
+                "is mended, the same command goes on from here."
             ) from error
-    return shard.path
+    return [shard.path for shard in shards]
 
 
 def usable_cores() -> int:

@@ -10,10 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.progress import say
 
 _ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
 _ONLY_FOR_TASKS = re.compile(r"--gres|--gpu|-G|--\w+-per-gpu")
 _OURS = re.compile(r"--array|-a|--wrap")
+# What a task needs to keep its GPU fed, unless one of the user's options matches. Decoding takes
+# about 1.5 cores at 250 images a second, and the two threads that wait for the GPU one each.
+_FOR_A_GPU = {
+    "--cpus-per-task=6": re.compile(r"--cpus-per|-c"),
+    "--mem=16G": re.compile(r"--mem(-per-[cg]pu)?[= ]"),
+}
+_FOR_A_CPU = {"--mem=4G": _FOR_A_GPU["--mem=16G"]}
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,14 @@ class SlurmJobs:
     sbatch: Sequence[str]  # the user's options
     logs: Path
 
-    def array_script(self) -> str:
-        directives = [f"--array=0-{self.tasks - 1}"]
+    def resources(self) -> list[str]:
+        """Return the cores and memory to ask for. Slurm's own default is often one core."""
+        given = [" ".join(option) for option in self._options()]
+        wanted = _FOR_A_GPU if self.device else _FOR_A_CPU
+        return [ours for ours, theirs in wanted.items() if not any(map(theirs.match, given))]
+
+    def array_script(self, resources: Sequence[str]) -> str:
+        directives = [f"--array=0-{self.tasks - 1}", *resources]
         given = [" ".join(option) for option in self._options()]
         if self.device and not any(map(_ASKS_FOR_GPUS.match, given)):
             if any(option.startswith(("--gres=", "--gres ")) for option in given):
@@ -88,6 +102,22 @@ def require_sbatch() -> None:
             "--slurm needs sbatch, which is not on the PATH. Run this on the cluster's login "
             "node, or see the scripts with --dry-run."
         )
+
+
+def submit_array(jobs: SlurmJobs) -> str:
+    """Return the array's id. A cluster may have smaller nodes than we ask for."""
+    command, resources = jobs.array_command(), jobs.resources()
+    try:
+        return submit(command, jobs.array_script(resources))
+    except VqaPrepError:
+        if not resources:
+            raise
+    array_id = submit(command, jobs.array_script([]))
+    say(
+        f"Warning: Slurm refused {' '.join(resources)}, so the tasks get its defaults, which may "
+        "be too little. Give what your nodes have with --sbatch."
+    )
+    return array_id
 
 
 def submit(command: Sequence[str], script: str) -> str:

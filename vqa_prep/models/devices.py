@@ -8,24 +8,13 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core import devices
+from vqa_prep.core.errors import UsageError
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, number = name.partition(":")
-    if name == "cpu":
-        return torch.device(name)
-    if kind != "cuda" or not (number or "0").isdecimal():
-        raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise VqaPrepError(
-            f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
-            "Start one process for each GPU, or choose the device cpu."
-        )
-    return torch.device("cuda", index)
+    """Under torchrun, each process takes the GPU of its rank."""
+    return devices.choose_device(name, int(os.environ.get("LOCAL_RANK", "0")))
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from vqa_prep.models.inputs import Batch, DataShape, Trace
-from vqa_prep.models.layers import RegionInput, Words, masked_mean, masked_softmax
+from vqa_prep.models.layers import RegionInput, Words, masked_mean, masked_softmax, recur
 from vqa_prep.models.settings import DfafSettings
 
 
@@ -111,7 +111,7 @@ class Dfaf(nn.Module):
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         features, _, m_v = self.regions(batch)
         vectors, m_q = self.words(batch.tokens)
-        R, E = self.project_regions(features), self.project_words(self.gru(vectors)[0])
+        R, E = self.project_regions(features), self.project_words(recur(self.gru, vectors))
 
         for number, block in enumerate(self.blocks, 1):
             R, E, flows = block(R, E, m_v, m_q)

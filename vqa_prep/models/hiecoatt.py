@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vqa_prep.models.inputs import Batch, DataShape, Trace
-from vqa_prep.models.layers import RegionInput, Words, masked_softmax
+from vqa_prep.models.layers import RegionInput, Words, masked_softmax, recur
 from vqa_prep.models.settings import HieCoAttSettings
 
 LEVELS = ("word", "phrase", "question")
@@ -114,7 +114,7 @@ class HieCoAtt(nn.Module):
         Q_word = self.drop(vectors.tanh()) * m_q[..., None]
         Q_phrase = Q_question = self.drop(self.phrases(Q_word))
         for layer, lstm in enumerate(self.lstms):
-            Q_question, _ = lstm(self.drop(Q_question) if layer else Q_question)
+            Q_question = recur(lstm, self.drop(Q_question) if layer else Q_question)
 
         below: list[Tensor] = []  # each level's answer features feed the next
         for level, Q in enumerate((Q_word, Q_phrase, Q_question)):

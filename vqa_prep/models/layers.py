@@ -104,3 +104,13 @@ class RegionInput(nn.Module):
             features = features.masked_fill_(~mask[..., None], 0)
             boxes = boxes.masked_fill(~mask[..., None], 0)
         return Regions(self.stem(features), boxes, mask)
+
+
+def recur(rnn: nn.Module, inputs: Tensor) -> Tensor:
+    """Return an LSTM's or a GRU's outputs, computed in float32.
+
+    Even under bfloat16 autocast cuDNN would run it in float16, where gradients underflow unless
+    the loss is scaled.
+    """
+    with torch.autocast(inputs.device.type, enabled=False):
+        return rnn(inputs.float())[0]

@@ -10,7 +10,7 @@ from vqa_prep.core.query import MODULE_TYPES
 from vqa_prep.models import nmn_modules as modules
 from vqa_prep.models.answer_logic import AnswerLogic
 from vqa_prep.models.inputs import Batch, DataShape, Trace
-from vqa_prep.models.layers import RegionInput, Regions, Words, masked_mean
+from vqa_prep.models.layers import RegionInput, Regions, Words, masked_mean, recur
 from vqa_prep.models.programs import Step, program_of
 from vqa_prep.models.settings import NmnSettings
 
@@ -123,7 +123,7 @@ class QuestionReader(nn.Module):
         """Return the state after the last real token; zeros for an empty question."""
         vectors, mask = self.words(tokens)
         is_last = mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
-        return masked_mean(self.lstm(vectors)[0], is_last)
+        return masked_mean(recur(self.lstm, vectors), is_last)
 
 
 class Nmn(nn.Module):

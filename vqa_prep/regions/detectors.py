@@ -1,4 +1,4 @@
-"""The detector protocol, and what the rest of the program asks about a detector.
+"""What a detector does, and what the rest of the program asks about a detector.
 
 Nothing here imports torch until `load_detector` is called.
 """
@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
 
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import fingerprint, sha256
@@ -28,13 +29,28 @@ _BACK_ENDS = {
 }
 
 
-class Detector(Protocol):
-    object_names: list[str] | None
-    attribute_names: list[str] | None
+class Detector(ABC):
+    object_names: list[str] | None = None
+    attribute_names: list[str] | None = None
 
     def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
         """Yield one result for each image, in order, in float32. A broken set-up raises."""
+        return self.extract_shards([images], "float32")
 
+    @abstractmethod
+    def extract_shards(
+        self, shards: Iterable[Iterable[ImageInput]], dtype: str
+    ) -> Generator[Regions | BadRecord, None, None]:
+        """The same for one shard after another. The features may already be cast to `dtype`."""
+
+    def finish_shard(self) -> dict[str, Any] | None:
+        """Call this after a shard's last result. Return `ran()`, or None if a check failed.
+
+        After None, extract that shard and those after it again.
+        """
+        return self.ran()
+
+    @abstractmethod
     def ran(self) -> dict[str, Any]:
         """Describe how the work was done: precision, kind of device, library versions."""
 
@@ -54,7 +70,9 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
     identity |= {"dtype": settings.dtype, "exif_orientation": "applied"}
     identity["size"] = settings.size if settings.detector == "detectron2" else settings.side
     if "precision" in used:
-        identity["precision"] = settings.arithmetic
+        # `mixed` is held to float32's results, so a folder may move between machines.
+        like_float32 = settings.precision in ("auto", "mixed")
+        identity["precision"] = "float32" if like_float32 else settings.precision
     if settings.detector == "butd":
         identity |= {"proposals": settings.proposals or 300, "cascade": settings.cascade}
     if settings.detector == "detectron2":
@@ -87,7 +105,7 @@ def describe_downloads(settings: RegionSettings) -> list[tuple[str, int]]:
     name = weights.missing_download(settings)
     if name is None:
         return []
-    known = name == weights.DEFAULT_WEIGHTS[settings.detector]
+    known = weights.are_default(settings)
     return [(name, weights.DOWNLOAD_BYTES[settings.detector] if known else 0)]
 
 

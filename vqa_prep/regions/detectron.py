@@ -5,7 +5,6 @@ regressed, so each feature was pooled from exactly the box stored beside it.
 """
 
 import warnings
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,14 @@ from torch import Tensor
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
+from vqa_prep.regions.agreement import Detection
+from vqa_prep.regions.autocast import autocast
 from vqa_prep.regions.checkpoints import describe_misfit, read_tensors
 from vqa_prep.regions.detectron_config import read_config
-from vqa_prep.regions.feed import extract_in_groups
 from vqa_prep.regions.given import read_given_boxes
 from vqa_prep.regions.labels import OBJECTS, read_labels
+from vqa_prep.regions.neural import NeuralDetector
+from vqa_prep.regions.paths import REFERENCE, ComputePath
 from vqa_prep.regions.selection import select_boxes
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import weight_files
@@ -50,26 +52,20 @@ class Prepared:
     given: np.ndarray | None
 
 
-class DetectronDetector:
-    attribute_names: list[str] | None = None
+class DetectronDetector(NeuralDetector[Prepared, ComputePath]):
+    packages = ("detectron2",)
+    fast_paths = ()  # `auto` is float32
 
     def __init__(
         self, model: Any, config: CfgNode, settings: RegionSettings, device: torch.device
     ) -> None:
-        self.model, self.config, self.settings, self.device = model, config, settings, device
+        super().__init__(settings, device, devices.decode_threads(device))
+        self.model, self.config = model, config
         self.object_names = _object_names(config, settings)
         self.given = read_given_boxes(settings.given_boxes) if settings.given_boxes else None
+        self.start(lambda path: path)
 
-    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
-        threads = devices.decode_threads(self.device)
-        return extract_in_groups(
-            images, self._resize, lambda group: [self._detect(x) for x in group], threads, threads
-        )
-
-    def ran(self) -> dict[str, Any]:
-        return devices.describe_run(self.settings, self.device, "detectron2")
-
-    def _resize(self, image: ImageInput, pixels: np.ndarray) -> Prepared:
+    def prepare(self, image: ImageInput, pixels: np.ndarray, settings: RegionSettings) -> Prepared:
         height, width = pixels.shape[:2]
         short, long = self.config.INPUT.MIN_SIZE_TEST, self.config.INPUT.MAX_SIZE_TEST
         if self.settings.size:
@@ -82,30 +78,33 @@ class DetectronDetector:
         given = self.given.of(image, width, height) if self.given else None
         return Prepared(width, height, tensor, given)
 
-    @torch.inference_mode()
-    def _detect(self, image: Prepared) -> Regions | BadRecord:
+    def detect(
+        self, path: ComputePath, group: list[Prepared], settings: RegionSettings
+    ) -> list[Detection | BadRecord]:
+        return [self._detect(path, image, settings.dtype) for image in group]
+
+    def _detect(self, path: ComputePath, image: Prepared, dtype: str) -> Detection | BadRecord:
         batch = self.model.preprocess_image([{"image": image.pixels}])
         limits = torch.tensor([image.width, image.height] * 2, device=self.device)
         scales = torch.tensor(image.pixels.shape[:0:-1] * 2, device=self.device) / limits
         given = None if image.given is None else torch.tensor(image.given, device=self.device)
 
-        def run() -> tuple[Tensor, ...]:
+        with autocast(REFERENCE if path.precision == "mixed" else path, self.device):
             maps = self.model.backbone(batch.tensor)
             if given is None:
                 rois = self.model.proposal_generator(batch, maps)[0][0].proposal_boxes.tensor
             else:
                 rois = given * scales
-            if not len(rois) and not all(each.isfinite().all() for each in maps.values()):
-                return rois, rois.new_full((1,), torch.nan)  # detectron2 drops such proposals
-            return rois, torch.cat([self._pool(maps, part) for part in rois.split(ROI_BATCH)])
-
-        rois, features = devices.with_precision(run, self.settings, self.device)
-        if not features.isfinite().all():
-            raise VqaPrepError(f"{self.settings.weights} gives NaN or infinite features.")
         if not len(rois):
+            for each in maps.values():  # detectron2 drops proposals that are NaN
+                devices.require_finite(each)
             return BadRecord(
                 f"the detector proposes no box in the {image.width}x{image.height} image"
             )
+        with autocast(path, self.device):
+            features = torch.cat([self._pool(maps, part) for part in rois.split(ROI_BATCH)])
+        rois, features = rois.float(), features.float()
+        devices.require_finite(features)
         predictor = self.model.roi_heads.box_predictor
         scores = predictor.cls_score(features).softmax(dim=1)[:, :-1]  # background is last
         boxes = torch.minimum(rois / scales, limits) if given is None else given
@@ -113,8 +112,15 @@ class DetectronDetector:
             (keep,) = select_boxes([boxes], [scores], *self.settings.box_range, offset=0)
             boxes, features, scores = boxes[keep], features[keep], scores[keep]
         best, ids = scores.max(dim=1)
-        arrays = (values.cpu().numpy() for values in (boxes, features, ids, best))
-        return Regions(image.width, image.height, *arrays)
+        regions = Regions(
+            image.width,
+            image.height,
+            boxes.cpu().numpy(),
+            devices.features_to_host(features, dtype),
+            object_ids=ids.cpu().numpy(),
+            object_scores=best.cpu().numpy(),
+        )
+        return Detection(regions)
 
     def _pool(self, maps: dict[str, Tensor], rois: Tensor) -> Tensor:
         """Return what the classifier sees of each RoI."""

@@ -1,7 +1,6 @@
 """The `detr` detector: DETR's object queries as regions, with COCO's object names."""
 
 import json
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,13 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
-from vqa_prep.regions.feed import extract_in_groups
+from vqa_prep.regions.agreement import Detection, Verdict, judge_features
+from vqa_prep.regions.autocast import autocast, keep_first_layers_exact
+from vqa_prep.regions.neural import NeuralDetector
+from vqa_prep.regions.paths import REFERENCE, ComputePath
 from vqa_prep.regions.selection import choose_boxes
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import weight_files, weights_source
@@ -24,60 +26,64 @@ Prepared = tuple[int, int, Tensor]  # width, height, resized uint8 [H, W, 3]
 LONG_SIDE = 1333 / 800  # the longest side allowed, as a multiple of the short one
 
 
-class DetrDetector:
+class DetrDetector(NeuralDetector[Prepared, ComputePath]):
     """A feature is the decoder's last state. Images run alone, since padding would change it."""
 
-    attribute_names: list[str] | None = None
+    packages = ("transformers",)
 
     def __init__(
         self, model: Any, statistics: dict[str, Any], settings: RegionSettings, device: torch.device
     ) -> None:
-        self.settings, self.device = settings, device
+        super().__init__(settings, device, devices.decode_threads(device))
         self.model = model.eval().to(device, memory_format=torch.channels_last)
+        keep_first_layers_exact(self.model, settings.precision)
         self.mean = 255 * torch.tensor(statistics["image_mean"], device=device)
         self.std = 255 * torch.tensor(statistics["image_std"], device=device)
         names = model.config.id2label
-        self.object_names: list[str] | None = [names[index] for index in range(len(names))]
+        self.object_names = [names[index] for index in range(len(names))]
+        self.start(lambda path: path)
 
-    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
-        threads = devices.decode_threads(self.device)
-        return extract_in_groups(
-            images, self._resize, lambda group: [self._detect(*x) for x in group], threads, threads
-        )
-
-    def ran(self) -> dict[str, Any]:
-        return devices.describe_run(self.settings, self.device, "transformers")
-
-    def _resize(self, _: ImageInput, pixels: np.ndarray) -> Prepared:
+    def prepare(self, image: ImageInput, pixels: np.ndarray, settings: RegionSettings) -> Prepared:
         height, width = pixels.shape[:2]
-        scale = self.settings.side / max(min(height, width), max(height, width) / LONG_SIDE)
+        scale = settings.side / max(min(height, width), max(height, width) / LONG_SIDE)
         size = max(1, round(width * scale)), max(1, round(height * scale))
         resized = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
         return width, height, devices.staged(torch.from_numpy(resized), self.device)
 
-    @torch.inference_mode()
-    def _detect(self, width: int, height: int, pixels: Tensor) -> Regions:
+    def detect(
+        self, path: ComputePath, group: list[Prepared], settings: RegionSettings
+    ) -> list[Detection]:
+        states = [self._states(path, pixels) for *_, pixels in group]  # all queued before any wait
+        return [self._choose(*each, settings) for each in zip(group, states, strict=True)]
+
+    def judge_features(self, image: Prepared, found: Detection) -> Verdict:
+        states = self.within_memory(lambda: self._states(REFERENCE, image[2]).cpu().numpy())
+        return judge_features(found.regions.features, states[found.kept], each_region=False)
+
+    def _states(self, path: ComputePath, pixels: Tensor) -> Tensor:
+        """Return every query's last state [100, 256], in float32."""
         batch = (pixels.to(self.device, non_blocking=True)[None] - self.mean) / self.std
+        with autocast(path, self.device):
+            output = self.model.model(pixel_values=batch.permute(0, 3, 1, 2))
+        return output.last_hidden_state[0].float()
 
-        def run() -> tuple[Tensor, ...]:
-            output = self.model(pixel_values=batch.permute(0, 3, 1, 2))
-            states = output.last_hidden_state[0]
-            with torch.autocast(self.device.type, enabled=False):  # boxes and scores stay float32
-                logits = self.model.class_labels_classifier(states.float())
-                return states, logits, self.model.bbox_predictor(states.float()).sigmoid()
-
-        states, logits, centred = devices.with_precision(run, self.settings, self.device)
-        scores, ids = logits.softmax(-1)[:, :-1].max(-1)  # the last class is "no object"
-        keep = choose_boxes(scores, *self.settings.box_range)
-        boxes = box_convert(centred[keep], "cxcywh", "xyxy").clamp(0, 1).cpu().numpy()
-        return Regions(
+    def _choose(self, image: Prepared, states: Tensor, settings: RegionSettings) -> Detection:
+        width, height, _ = image
+        devices.require_finite(states)
+        shares = self.model.class_labels_classifier(states).softmax(-1)
+        scores, ids = shares[:, :-1].max(-1)  # the last class is "no object"
+        keep = choose_boxes(scores, *settings.box_range)
+        centred = self.model.bbox_predictor(states).sigmoid()[keep]
+        boxes = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1).cpu().numpy()
+        regions = Regions(
             width,
             height,
             boxes * np.array([width, height, width, height], np.float32),
-            states[keep].cpu().numpy(),
+            devices.features_to_host(states[keep], settings.dtype),
             object_ids=ids[keep].cpu().numpy(),
             object_scores=scores[keep].cpu().numpy(),
         )
+        return Detection(regions, keep.cpu().numpy())
 
 
 def load(settings: RegionSettings) -> DetrDetector:

@@ -1,34 +1,50 @@
-"""Choose the device and the arithmetic, and say afterwards what ran."""
+"""Set a device up for extraction, and move data to and from it."""
 
-from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.core import devices
+
+# cuDNN and cuBLAS report a lack of workspace as a plain RuntimeError, in these words.
+_NO_MEMORY = (
+    "out of memory",
+    "ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+    "unable to find an engine",
+    "Unable to find a valid cuDNN algorithm",
+)
+
+
+class NotFinite(Exception):
+    """A network gave NaN or infinity. In half precision, that usually means an overflow."""
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or 0)
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if index >= count:
-        raise VqaPrepError(
-            f"The device is {name}, but torch {torch.__version__} finds {count} CUDA GPUs here. "
-            "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
-        )
-    torch.cuda.set_device(index)
-    # cuDNN's default, TF32, keeps 10 bits of each float32: enough to move boxes.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    torch.backends.cudnn.benchmark = False  # it would tune again for every image shape
-    return torch.device("cuda", index)
+    device = devices.choose_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def use_exact_arithmetic() -> None:
+    """Undo torch's defaults and the caller's choices: TF32's 10 bits are enough to move boxes."""
+    backends: Any = torch.backends
+    cudnn, matmul = backends.cudnn, backends.cuda.matmul
+    cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    if hasattr(backends, "fp32_precision"):  # since torch 2.9; these override the two above
+        for each in (cudnn.conv, cudnn.rnn, matmul, backends.mkldnn.conv, backends.mkldnn.matmul):
+            each.fp32_precision = "ieee"
+    matmul.allow_fp16_reduced_precision_reduction = False
+    matmul.allow_bf16_reduced_precision_reduction = False
+    cudnn.benchmark = False  # it would tune again for every image shape
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in _NO_MEMORY)
 
 
 def decode_threads(device: torch.device) -> int:
@@ -44,20 +60,20 @@ def staged(tensor: Tensor, device: torch.device) -> Tensor:
         return tensor.pin_memory()
 
 
-def with_precision(
-    run: Callable[[], tuple[Tensor, ...]], settings: RegionSettings, device: torch.device
-) -> tuple[Tensor, ...]:
-    """Call `run` under autocast if half precision was asked for; an overflow redoes it in full."""
-    if settings.arithmetic != "float32":
-        with torch.autocast(device.type, getattr(torch, settings.arithmetic)):
-            results = run()
-        if all(result.isfinite().all() for result in results):
-            return tuple(result.float() for result in results)
-    return run()
+def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Like torch.tensor(values, device=device), which would wait for all the queued kernels."""
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
 
 
-def describe_run(settings: RegionSettings, device: torch.device, *packages: str) -> dict[str, Any]:
-    ran = {"precision": settings.arithmetic, "device": device.type}
-    if device.type == "cuda":
-        ran["gpu"] = torch.cuda.get_device_name(device)
-    return ran | {package: version(package) for package in ("torch", "pillow", *packages)}
+def require_finite(values: Tensor) -> None:
+    if not values.isfinite().all():
+        raise NotFinite
+
+
+def features_to_host(features: Tensor, dtype: str) -> np.ndarray:
+    """Cast on the device, which halves the copy and spares the host a slow conversion."""
+    cast = features.to(getattr(torch, dtype))
+    if cast.isfinite().all():
+        return cast.cpu().numpy()
+    require_finite(features)
+    return features.float().cpu().numpy()  # too large for `dtype`; the writer explains that

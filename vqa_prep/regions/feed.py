@@ -1,8 +1,9 @@
 """Read, decode and resize images in threads, a bounded distance ahead of the network."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -10,43 +11,59 @@ import numpy as np
 
 from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord
-from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.core.records import ImageInput
 
-T = TypeVar("T")
+Prepared = TypeVar("Prepared")
+Result = TypeVar("Result")
+GROUPS_AHEAD = 2  # for each lane
 
 
 def extract_in_groups(
-    images: Iterable[ImageInput],
-    prepare: Callable[[ImageInput, np.ndarray], T],
-    compute: Callable[[list[T]], Sequence[Regions | BadRecord]],
+    shards: Iterable[Iterable[ImageInput]],
+    prepare: Callable[[ImageInput, np.ndarray], Prepared],
+    compute: Callable[[list[Prepared]], Sequence[Result | BadRecord]],
     group_size: int,
     threads: int,
-) -> Iterator[Regions | BadRecord]:
-    """Yield one result an image, in order.
+    lanes: int = 1,
+) -> Generator[Result | BadRecord, None, None]:
+    """Yield one result an image, in order, reading ahead from one shard into the next.
 
-    `prepare` gets each image's RGB pixels in a thread, and may raise BadRecord. `compute` gets
-    up to `group_size` prepared images at a time, while the next two groups are being prepared.
+    `prepare` gets each image's RGB pixels in one of `threads`, and may raise BadRecord. `compute`
+    gets up to `group_size` prepared images at a time: in the caller's thread or, with several
+    `lanes`, in that many threads.
     """
 
-    def load(image: ImageInput) -> T | BadRecord:
+    def load(image: ImageInput) -> Prepared | BadRecord:
         try:
             return prepare(image, decode_image(image.read()))
         except BadRecord as bad:
             return BadRecord(str(bad))  # without the traceback, which holds the pixels
 
-    remaining = iter(images)
-    pending: deque[Future[T | BadRecord]] = deque()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
+    def finish(loads: list[Future[Prepared | BadRecord]]) -> list[Result | BadRecord]:
+        group = [each.result() for each in loads]
+        good = [item for item in group if not isinstance(item, BadRecord)]
+        results = deque(compute(good) if good else ())
+        return [item if isinstance(item, BadRecord) else results.popleft() for item in group]
+
+    def start(group: list[ImageInput]) -> Callable[[], list[Result | BadRecord]]:
+        loads = [decoding.submit(load, image) for image in group]
+        return computing.submit(finish, loads).result if lanes > 1 else partial(finish, loads)
+
+    decoding = ThreadPoolExecutor(threads, thread_name_prefix="decode")
+    computing = ThreadPoolExecutor(lanes, thread_name_prefix="lane")
+    groups = _groups(shards, group_size)
     try:
-        while True:
-            room = 3 * group_size - len(pending)
-            pending.extend(pool.submit(load, image) for image in islice(remaining, room))
-            if not pending:
-                return
-            group = [pending.popleft().result() for _ in range(min(group_size, len(pending)))]
-            good = [item for item in group if not isinstance(item, BadRecord)]
-            results = deque(compute(good) if good else ())
-            for item in group:
-                yield item if isinstance(item, BadRecord) else results.popleft()
+        pending = deque(map(start, islice(groups, GROUPS_AHEAD * lanes)))
+        while pending:
+            pending.extend(map(start, islice(groups, 1)))
+            yield from pending.popleft()()
     finally:
-        pool.shutdown(cancel_futures=True)
+        computing.shutdown(cancel_futures=True)
+        decoding.shutdown(cancel_futures=True)
+
+
+def _groups(shards: Iterable[Iterable[ImageInput]], size: int) -> Iterator[list[ImageInput]]:
+    """No group spans two shards, so a shard rounds the same way wherever a job resumes."""
+    for images in map(iter, shards):
+        while group := list(islice(images, size)):
+            yield group

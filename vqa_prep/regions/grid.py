@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,54 +14,51 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from vqa_prep.core.boxes import grid_boxes
-from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
-from vqa_prep.regions.feed import extract_in_groups
+from vqa_prep.regions.agreement import Detection
+from vqa_prep.regions.autocast import autocast, keep_first_layers_exact
+from vqa_prep.regions.neural import NeuralDetector
+from vqa_prep.regions.paths import ComputePath
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import weight_files, weights_source
 
 Prepared = tuple[int, int, Tensor]  # width, height, uint8 [size, size, 3]
 
 
-class GridDetector:
+class GridDetector(NeuralDetector[Prepared, ComputePath]):
     """The whole image is resized to a square, so that no part of it is cropped away."""
 
-    object_names: list[str] | None = None
-    attribute_names: list[str] | None = None
+    packages = ("timm",)
 
     def __init__(self, model: Any, settings: RegionSettings, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        # A CPU is fastest while a batch's activations fit its cache; a GPU wants far more.
+        batch_pixels = 448**2 * (1 if device.type == "cpu" else 32)
+        super().__init__(settings, device, min(max(batch_pixels // settings.side**2, 1), 256))
         self.model = model.to(device, memory_format=torch.channels_last)
+        keep_first_layers_exact(self.model, settings.precision)
         trained = model.pretrained_cfg
         self.resampling = Image.Resampling[trained["interpolation"].upper()]
         self.mean = 255 * torch.tensor(trained["mean"], device=device)
         self.std = 255 * torch.tensor(trained["std"], device=device)
+        self.start(lambda path: path)
 
-    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
-        # A CPU is fastest while a batch's activations fit its cache; a GPU wants far more.
-        batch_pixels = 448**2 * (1 if self.device.type == "cpu" else 32)
-        batch_size = max(1, batch_pixels // self.settings.side**2)
-        threads = devices.decode_threads(self.device)
-        return extract_in_groups(images, self._resize, self._compute, batch_size, threads)
-
-    def ran(self) -> dict[str, Any]:
-        return devices.describe_run(self.settings, self.device, "timm")
-
-    def _resize(self, _: ImageInput, pixels: np.ndarray) -> Prepared:
-        square = Image.fromarray(pixels).resize((self.settings.side,) * 2, self.resampling)
+    def prepare(self, image: ImageInput, pixels: np.ndarray, settings: RegionSettings) -> Prepared:
+        square = Image.fromarray(pixels).resize((settings.side,) * 2, self.resampling)
         tensor = devices.staged(torch.from_numpy(np.array(square)), self.device)
         return pixels.shape[1], pixels.shape[0], tensor
 
-    @torch.inference_mode()
-    def _compute(self, group: list[Prepared]) -> list[Regions]:
+    def detect(
+        self, path: ComputePath, group: list[Prepared], settings: RegionSettings
+    ) -> list[Detection]:
         batch = torch.stack([pixels.to(self.device, non_blocking=True) for *_, pixels in group])
-        batch = ((batch - self.mean) / self.std).permute(0, 3, 1, 2)
-        (maps,) = devices.with_precision(lambda: (self._cells(batch),), self.settings, self.device)
+        with autocast(path, self.device):
+            maps = self._cells(((batch - self.mean) / self.std).permute(0, 3, 1, 2))
         _, rows, columns, _ = maps.shape
-        features = maps.flatten(1, 2).contiguous().cpu().numpy()
+        features = devices.features_to_host(maps.flatten(1, 2).contiguous(), settings.dtype)
         return [
-            Regions(width, height, grid_boxes(width, height, rows, columns), cells)
+            Detection(Regions(width, height, grid_boxes(width, height, rows, columns), cells))
             for (width, height, _), cells in zip(group, features, strict=True)
         ]
 

@@ -1,6 +1,6 @@
 """The `pixels` detector: each cell's own pixels, for a model that trains its own small stem."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,21 @@ from PIL import Image
 from vqa_prep.core.boxes import grid_boxes
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.regions.detectors import Detector
 from vqa_prep.regions.feed import extract_in_groups
 from vqa_prep.regions.settings import RegionSettings
 
 
-class PixelDetector:
+class PixelDetector(Detector):
     """Cells come row by row. A feature is the cell's RGB in 0..1, flattened from [h, w, 3]."""
-
-    object_names: list[str] | None = None
-    attribute_names: list[str] | None = None
 
     def __init__(self, size: int, cells: int) -> None:
         self.size, self.cells = size, cells
 
-    def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
-        return extract_in_groups(images, self._cut, list, group_size=8, threads=1)
+    def extract_shards(
+        self, shards: Iterable[Iterable[ImageInput]], dtype: str
+    ) -> Generator[Regions | BadRecord, None, None]:
+        return extract_in_groups(shards, self._cut, list, group_size=8, threads=1)
 
     def ran(self) -> dict[str, Any]:
         return {"precision": "float32", "device": "cpu", "pillow": PIL.__version__}

@@ -34,7 +34,7 @@ class RegionSettings:
     boxes: Literal["36", "10-100"] = "36"
     size: int | None = None  # the resized short side; both sides for grid and pixels
     device: str = "auto"
-    precision: Literal["auto", "float32", "float16", "bfloat16"] = "auto"  # of the arithmetic
+    precision: Literal["auto", "float32", "mixed", "float16", "bfloat16"] = "auto"
     dtype: Literal["float16", "float32"] = "float16"  # of the stored features
     proposals: int | None = None  # at most this many boxes are scored; butd's default is 300
     cascade: int | None = None  # finish only this many proposals, chosen by a quick score
@@ -84,11 +84,6 @@ class RegionSettings:
     def side(self) -> int:
         """`size`, or the detector's default."""
         return self.size or DEFAULT_SIZES[self.detector]
-
-    @property
-    def arithmetic(self) -> str:
-        """The precision that runs: `auto` stays float32 until a GPU has shown half to be safe."""
-        return "float32" if self.precision == "auto" else self.precision
 
 
 def _check_range(name: str, value: int | None, low: int, high: int) -> None:

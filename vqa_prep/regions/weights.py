@@ -64,6 +64,10 @@ def weights_source(settings: RegionSettings) -> str:
     return DEFAULT_WEIGHTS[settings.detector]
 
 
+def are_default(settings: RegionSettings) -> bool:
+    return weights_source(settings) == DEFAULT_WEIGHTS.get(settings.detector)
+
+
 def missing_download(settings: RegionSettings) -> str | None:
     """Return the hub id that `weight_files` would have to download, if any."""
     if settings.detector not in MODEL_FILES:

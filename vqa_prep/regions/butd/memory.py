@@ -4,18 +4,43 @@ import ctypes
 import math
 import os
 import sys
+import threading
+import weakref
 
 import numpy as np
 import torch
 from torch import Tensor
 
 
-def large_empty(*shape: int) -> Tensor:
-    """Allocate float32 through NumPy, which asks Linux for huge pages; torch does not."""
-    count = math.prod(shape)
-    memory = torch.from_numpy(np.empty(count + 16, np.float32))
-    skip = -memory.data_ptr() % 64 // 4  # start on a cache line
-    return memory[skip : skip + count].view(shape)
+class Arena:
+    """Lends float32 arrays out of one block, and takes each back when nothing refers to it.
+
+    malloc returns large arrays to the system, and the first touch of new memory costs several
+    passes over it.
+    """
+
+    _SIZE = 140_000_000  # enough for a chunk of res5; only the part that gets used takes memory
+    _LINE = 16  # arrays start on a cache line
+
+    def __init__(self) -> None:
+        block = np.empty(self._SIZE, np.float32)  # NumPy asks Linux for huge pages; torch does not
+        self._block = block[-block.ctypes.data // 4 % self._LINE :]
+        self._lent: dict[int, int] = {}  # start -> end
+        self._lock = threading.Lock()
+
+    def empty(self, *shape: int) -> Tensor:
+        count, start = math.prod(shape), 0
+        with self._lock:
+            for taken, end in sorted(self._lent.items()):  # find the first gap that is long enough
+                if start + count <= taken:
+                    break
+                start = end + -end % self._LINE
+            if not count or start + count > len(self._block):
+                return torch.empty(shape)
+            self._lent[start] = start + count
+        array = self._block[start : start + count]
+        weakref.finalize(array, self._lent.pop, start)
+        return torch.from_numpy(array).view(shape)
 
 
 def limit_kernel_caches() -> None:

@@ -1,8 +1,7 @@
 """RoIPool, split so that nothing is pooled twice.
 
 Each of a RoI's 14x14 bins is the maximum over a *window* of res4's cells. An image's RoIs share
-most of their windows, so a window is named by one integer, and pooled once. The integer holds,
-from the top: its first cell, then a byte each for the map's width, its height and its width.
+most of their windows, so a window is named by one integer, and pooled once.
 
 res5's 3x3 convolutions have dilation 2, so bins of different row or column parity never meet.
 A RoI is therefore four independent 7x7 *grids* of windows, and its feature is their mean.
@@ -10,12 +9,16 @@ A RoI is therefore four independent 7x7 *grids* of windows, and its feature is t
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from vqa_prep.regions.butd.proposals import STRIDE
-
+STRIDE = 16  # resized pixels per cell of res4
 BINS = 14
 GRID = 7
+# Values gathered at a time. On a CPU they should stay in the cache until their maximum is taken.
+_GATHERED = {"cpu": 1 << 19, "cuda": 1 << 27}
+
+
+def name_windows(first_cell: Tensor, map_width: Tensor, height: Tensor, width: Tensor) -> Tensor:
+    return (first_cell << 32) + (map_width << 16) + (height << 8) + width
 
 
 def roi_grids(rois: Tensor, maps: Tensor) -> Tensor:
@@ -27,9 +30,8 @@ def roi_grids(rois: Tensor, maps: Tensor) -> Tensor:
     corners = (rois.double() / STRIDE + 0.5).floor().long()  # halves round up, not to even
     top, height = _bins(corners[:, 1:2], corners[:, 3:4], rows)
     left, width = _bins(corners[:, 0:1], corners[:, 2:3], columns)
-    vertical = ((first_cell + top * columns) << 24) + (columns << 16) + (height << 8)
-    horizontal = (left << 24) + width
-    windows = vertical[:, :, None] + horizontal[:, None, :]  # [R, 14, 14]
+    first_cells = (first_cell + top * columns)[:, :, None] + left[:, None]  # [R, 14, 14]
+    windows = name_windows(first_cells, columns[:, None], height[:, :, None], width[:, None])
     return windows.view(-1, GRID, 2, GRID, 2).permute(0, 2, 4, 1, 3).reshape(-1, 4, GRID * GRID)
 
 
@@ -44,13 +46,20 @@ def _bins(start: Tensor, end: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
     return low, high - low
 
 
-def pool_windows(cells: Tensor, windows: Tensor) -> Tensor:
-    """Return the maximum [U, C] of `cells` [N, C] over each window [U]. An empty one gives 0."""
-    first, stride = windows >> 24, (windows >> 16) & 255
+def pool_windows(cells: Tensor, windows: Tensor, out: Tensor) -> Tensor:
+    """Fill `out` [U, C] with the maximum of `cells` [N, C] over each window. An empty one is 0."""
+    first, stride = windows >> 32, (windows >> 16) & 65535
     height, width = (windows >> 8) & 255, windows & 255
-    areas = height * width
-    starts = areas.cumsum(0) - areas
-    window = torch.repeat_interleave(areas)
-    place = torch.arange(len(window), device=cells.device) - starts[window]
-    members = first[window] + place // width[window] * stride[window] + place % width[window]
-    return functional.embedding_bag(members, cells, starts, mode="max")
+    sorted_areas, order = (height * width).sort(stable=True)
+    areas, counts = torch.stack(sorted_areas.unique_consecutive(return_counts=True)).tolist()
+    for area, rows in zip(areas, order.split(counts), strict=True):
+        if not area:
+            out.index_fill_(0, rows, 0)
+            continue
+        place, across = torch.arange(area, device=cells.device), width[rows, None]
+        members = first[rows, None] + place // across * stride[rows, None] + place % across
+        step = max(_GATHERED[cells.device.type] // (area * cells.shape[1]), 1)
+        for part, part_members in zip(rows.split(step), members.split(step), strict=True):
+            gathered = cells.index_select(0, part_members.flatten()).view(len(part), area, -1)
+            out.index_copy_(0, part, gathered.amax(dim=1))
+    return out

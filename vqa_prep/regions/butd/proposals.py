@@ -3,50 +3,69 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-STRIDE = 16  # resized pixels per cell of res4
+from vqa_prep.regions.butd.architecture import Shape
+from vqa_prep.regions.butd.pooling import STRIDE
+from vqa_prep.regions.butd.tables import cell_places
+from vqa_prep.regions.devices import to_device
+
 MIN_SIDE = 16  # of a proposal, in the original image's pixels
 BEFORE_NMS = 6000
 AFTER_NMS = 300
 NMS_IOU = np.float32(0.7)
 
 
-def anchor_sizes() -> Tensor:
-    """Return the width and height [12, 2] of the anchors: four scales within each ratio."""
-    shapes = ((23, 12), (16, 16), (11, 22))
-    return torch.tensor([(w * n, h * n) for w, h in shapes for n in (4, 8, 16, 32)]).float()
+def candidates(
+    outputs: Tensor, anchors: Tensor, shapes: list[Shape], sizes: list[Shape], scales: list[float]
+) -> tuple[Tensor, Tensor]:
+    """Return each image's best boxes [B, K, 4] in resized pixels, and their logits [B, K].
+
+    `outputs` [N, 12, 5] has the cells of maps of these `shapes`, from images of these `sizes`.
+    """
+    image, y, x = cell_places(shapes, outputs.device)
+    boxes = decode_boxes(outputs[..., 1:], torch.stack([x, y], dim=1), anchors)
+    boxes = clip_boxes(boxes, to_device(sizes, outputs.device)[image, None])
+    counts = [len(anchors) * rows * columns for rows, columns in shapes]
+    # The maps differ in size. Padding has a logit of -inf, and so is never proposed.
+    return best_candidates(
+        pad_sequence(list(boxes.flatten(0, 1).split(counts)), batch_first=True),
+        pad_sequence(list(outputs[..., 0].flatten().split(counts)), True, -torch.inf),
+        to_device([[[MIN_SIDE * scale]] for scale in scales], outputs.device),
+    )
 
 
-def decode_boxes(deltas: Tensor, sizes: Tensor) -> Tensor:
-    """Apply deltas [rows, columns, 12, 4] to the anchors. Return boxes [rows * columns * 12, 4]."""
-    rows, columns = (torch.arange(count, device=deltas.device) for count in deltas.shape[:2])
-    cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
-    centres = deltas[..., :2] * sizes + (STRIDE * cells + STRIDE // 2)[:, :, None]
+def decode_boxes(deltas: Tensor, cells: Tensor, anchors: Tensor) -> Tensor:
+    """Apply deltas [N, 12, 4] to the anchors (see `weights`) of cells [N, 2], given as x and y."""
+    sizes = anchors[:, 2:]
+    centres = deltas[..., :2] * sizes + (STRIDE * cells[:, None] + anchors[:, :2])
     halves = 0.5 * deltas[..., 2:].exp() * sizes
-    return torch.cat([centres - halves, centres + halves], dim=-1).view(-1, 4)
+    return torch.cat([centres - halves, centres + halves], dim=-1)
 
 
-def clip_boxes(boxes: Tensor, width: int, height: int) -> Tensor:
-    """Clip to a resized image, in place."""
-    boxes[:, 0::2].clamp_(0, width - 1)
-    boxes[:, 1::2].clamp_(0, height - 1)
-    return boxes
+def clip_boxes(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Clip boxes [..., 4] to resized images whose `sizes` [..., 2] are height and width."""
+    return torch.minimum(boxes.clamp(min=0), (sizes.flip(-1) - 1).tile(2))
 
 
 def best_candidates(boxes: Tensor, logits: Tensor, min_side: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the best boxes and their logits, best first, with ties in anchor order.
+    """Return the best of boxes [..., K, 4] and their logits, best first; ties in anchor order.
 
     Boxes that are too small come last with a logit of -inf, which keeps the shapes fixed.
     """
-    large = (boxes[:, 2:] - boxes[:, :2] + 1 >= min_side).all(dim=1)
+    large = (boxes[..., 2:] - boxes[..., :2] + 1 >= min_side).all(dim=-1)
     logits, order = logits.masked_fill(~large, -torch.inf).sort(descending=True, stable=True)
-    return boxes[order[:BEFORE_NMS]], logits[:BEFORE_NMS]
+    return boxes.take_along_dim(order[..., :BEFORE_NMS, None], dim=-2), logits[..., :BEFORE_NMS]
+
+
+def exclusive(boxes: Tensor) -> Tensor:
+    """Move x2 and y2 one pixel on, so that a side is a plain difference."""
+    return torch.cat([boxes[..., :2], boxes[..., 2:] + 1], dim=-1)
 
 
 def suppress(boxes: Tensor, logits: Tensor, limit: int) -> Tensor:
-    """Return the rows of `best_candidates` that become proposals."""
-    exclusive = torch.cat([boxes[:, :2], boxes[:, 2:] + 1], dim=1)
-    keep = (device_nms if boxes.is_cuda else host_nms)(exclusive, limit)
+    """Return the rows of one image's candidates that become proposals."""
+    keep = (device_nms if boxes.is_cuda else host_nms)(exclusive(boxes), limit)
     return keep[logits[keep] > -torch.inf]
 
 

@@ -5,6 +5,7 @@ logit an anchor, and background first.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +37,19 @@ class Layer(NamedTuple):
     bias: Tensor
 
 
-Weights = dict[str, Layer]
+@dataclass
+class Weights:
+    layers: dict[str, Layer]  # named `stem`, `res4.22.conv1`, `rpn`, `classes` and so on
+    anchors: Tensor  # [12, 4]: the centre's x and y within its cell, the width and the height
+
+    def starting_with(self, prefixes: tuple[str, ...]) -> dict[str, Layer]:
+        return {name: layer for name, layer in self.layers.items() if name.startswith(prefixes)}
+
+
+def caffe_anchors() -> Tensor:
+    """Four scales within each of three ratios, centred on the cell."""
+    shapes = ((23, 12), (16, 16), (11, 22))
+    return torch.tensor([(8, 8, w * n, h * n) for w, h in shapes for n in (4, 8, 16, 32)]).float()
 
 
 def load_weights(path: Path) -> Weights:
@@ -44,7 +57,7 @@ def load_weights(path: Path) -> Weights:
 
 
 def convert(state: dict[str, Tensor], source: str) -> Weights:
-    """Empty `state` into layers named `stem`, `res4.22.conv1`, `rpn`, `classes` and so on."""
+    """Empties `state`, so that the weights are never in memory twice."""
     for key in [key for key in state if key.endswith("num_batches_tracked")]:
         del state[key]
     milvlg = state.get(RPN + "objectness_logits.weight", torch.empty(0)).shape[:1] == (24,)
@@ -77,7 +90,7 @@ def convert(state: dict[str, Tensor], source: str) -> Weights:
         weights["embedding"] = take(HEAD + names[0], not milvlg)
         weights["attribute_hidden"] = take(HEAD + names[1])
         weights["attributes"] = take(HEAD + names[2], not milvlg)
-    return weights
+    return Weights(weights, _anchors(stored_anchors, order))
 
 
 def convolutions() -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -142,6 +155,21 @@ def _anchor_order(stored: Tensor | None, milvlg: bool, source: str) -> Tensor:
     )
 
 
+def _anchors(stored: Tensor | None, order: Tensor) -> Tensor:
+    """Use the stored anchors if they are not Caffe's: the deltas were fitted to them.
+
+    A port may, for example, centre its anchors on 0 and keep the 8 px in its delta layer.
+    """
+    caffe = caffe_anchors()
+    if stored is None:
+        return caffe
+    corners, reach = stored[order].float(), (caffe[:, 2:] - 1) / 2
+    if (corners - torch.cat([7.5 - reach, 7.5 + reach], dim=1)).abs().max() <= 1:
+        return caffe
+    sizes = corners[:, 2:] - corners[:, :2]  # such ports count sides without Caffe's +1
+    return torch.cat([corners[:, :2] + sizes / 2, sizes], dim=1)
+
+
 def _rpn_output(objectness: Layer, deltas: Layer, order: Tensor) -> Layer:
     """Merge both into one layer of 12 x (logit, dx, dy, dw, dh) outputs."""
 
@@ -151,4 +179,5 @@ def _rpn_output(objectness: Layer, deltas: Layer, order: Tensor) -> Layer:
             scores = scores[12:] - scores[:12]
         return torch.cat([scores, moves.reshape(12, 4, -1)], dim=1)[order].flatten(0, 1)
 
-    return Layer(merge(objectness.weight, deltas.weight), merge(objectness.bias, deltas.bias)[:, 0])
+    weight, bias = merge(objectness.weight, deltas.weight), merge(objectness.bias, deltas.bias)
+    return Layer(weight[:, :, None, None], bias[:, 0])

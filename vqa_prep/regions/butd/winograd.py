@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa_prep.regions.butd.memory import large_empty
+from vqa_prep.regions.butd.memory import Arena
+from vqa_prep.regions.butd.torch_layers import has_onednn
+from vqa_prep.regions.butd.weights import Layer
 
 SIDE, POINTS = 7, 9
+_USUAL_GRIDS = 600  # oneDNN packs the weights for about this many rows
 
 
 def transforms() -> tuple[Tensor, Tensor, Tensor]:
@@ -30,29 +33,35 @@ def transforms() -> tuple[Tensor, Tensor, Tensor]:
 
 
 class WinogradConv:
-    """Float32, without bias, on grids laid out position first: [49, N, C]."""
+    """Float32, on grids laid out position first: [49, N, C]."""
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, layer: Layer, memory: Arena) -> None:
         to_points, kernel, from_points = transforms()
         self.to_points, self.from_points = to_points.float(), from_points.float()
-        channels = len(weight)
-        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
-        self.weight = large_empty(POINTS**2, channels, channels)
-        torch.mm(torch.kron(kernel, kernel).float(), taps, out=self.weight.view(POINTS**2, -1))
+        self.bias, self.memory, self.onednn = layer.bias, memory, has_onednn()
+        taps = layer.weight.flatten(2)
+        # torch.bmm goes to MKL, which reaches under half of oneDNN's rate on AMD's processors.
+        pack = torch.ops.mkldnn._reorder_linear_weight if self.onednn else lambda weight, _: weight
+        at_points = torch.kron(kernel, kernel).float()
+        self.weights = [pack(taps @ point, _USUAL_GRIDS) for point in at_points]
 
-    def apply_(self, grids: Tensor, scratch: Tensor) -> None:
-        """Convolve in place. `scratch` is [2, at least 81 * N * C]."""
+    def apply_(self, grids: Tensor) -> None:
+        """Convolve in place, and add the bias."""
         size = grids[0].numel()
-        first, second = scratch[:, : POINTS**2 * size]
-        half = second[: POINTS * SIDE * size].view(POINTS, SIDE, size)
+        scratch = self.memory.empty(POINTS * (SIDE + 1), size)
+        # Down the columns for all points at once; then along each row while it is in the cache.
+        half, line = scratch[POINTS:].view(POINTS, SIDE, size), scratch[:POINTS]
         torch.mm(self.to_points, grids.view(SIDE, -1), out=half.view(POINTS, -1))
-        torch.bmm(self.to_points.expand(POINTS, -1, -1), half, out=first.view(POINTS, POINTS, -1))
-
-        at_points = (POINTS**2, *grids.shape[1:])
-        torch.bmm(first.view(at_points), self.weight, out=second.view(at_points))
-
-        half = first[: POINTS * SIDE * size].view(POINTS, SIDE, size)
-        torch.bmm(
-            self.from_points.expand(POINTS, -1, -1), second.view(POINTS, POINTS, -1), out=half
-        )
+        for number, row in enumerate(half):
+            torch.mm(self.to_points, row, out=line)
+            weights = self.weights[number * POINTS : (number + 1) * POINTS]
+            for point, weight in zip(line.view(POINTS, *grids.shape[1:]), weights, strict=True):
+                point.copy_(self._product(point, weight))
+            torch.mm(self.from_points, line, out=row)
         torch.mm(self.from_points, half.view(POINTS, -1), out=grids.view(SIDE, -1))
+        grids.add_(self.bias)
+
+    def _product(self, rows: Tensor, weight: Tensor) -> Tensor:
+        if self.onednn:
+            return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+        return rows @ weight.T

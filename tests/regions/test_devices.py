@@ -1,0 +1,91 @@
+"""Choosing a device, on made-up machines."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support import ROOT, make_data
+from vqa_prep.core.devices import choose_device, listed_gpus
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.models import devices as training
+
+H100 = "NVIDIA H100 80GB HBM3, 81559 MiB, 470.82.01"
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Set what nvidia-smi prints, and how many GPUs torch counts. torch can use none."""
+
+    def set_up(prints, status=0, counted=0):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{prints}'\nexit {status}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: counted)
+
+    return set_up
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        ("", 9, 8),  # a driver too old for the wheel
+        (H100, 0, 0),  # a build of torch for CPUs
+        ("Failed to initialize NVML: Driver/library version mismatch", 18, 0),
+    ],
+)
+@pytest.mark.parametrize("choose", [choose_device, training.choose_device])
+def test_gpus_that_cannot_be_used_are_an_error_under_auto(machine, state, choose):
+    machine(*state)
+    with pytest.raises(
+        VqaPrepError, match=r"NVIDIA GPUs?, which torch .* cannot use.*--device cpu"
+    ):
+        choose("auto")
+    assert choose("cpu").type == "cpu"
+
+
+def test_no_worker_starts_on_such_a_machine(machine, cli, tmp_path):
+    machine("", 9, 8)
+    make_data(tmp_path, 1)
+    (tmp_path / "w.pth").write_bytes(b"never read")
+    job = ["regions", tmp_path / "photos", "-o", tmp_path / "out", "--weights", tmp_path / "w.pth"]
+    assert "8 NVIDIA GPUs" in cli(*job, status=1)
+
+
+def test_auto_is_the_cpu_where_there_is_no_gpu_or_all_are_hidden(machine, monkeypatch):
+    machine("NVIDIA-SMI has failed because it could not communicate with the NVIDIA driver.", 9)
+    assert choose_device("auto").type == "cpu"
+    with pytest.raises(VqaPrepError, match="finds 0 CUDA GPUs"):
+        choose_device("cuda")
+    machine(H100)
+    assert listed_gpus() == ["NVIDIA H100 80GB HBM3, 81559 MiB, driver 470.82.01"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert choose_device("auto").type == "cpu"
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize(
+    "callers_choice",
+    [
+        "b.fp32_precision = 'tf32'",
+        "b.cudnn.conv.fp32_precision = b.cuda.matmul.fp32_precision = 'tf32'",
+        "b.cuda.matmul.allow_tf32 = b.cudnn.benchmark = True",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_tf32_is_off_whatever_the_caller_set(callers_choice):
+    code = f"""
+import torch
+from vqa_prep.regions.devices import use_exact_arithmetic
+b = torch.backends
+{callers_choice}
+use_exact_arithmetic()
+for each in b.cudnn.conv, b.cuda.matmul, b.mkldnn.conv, b.mkldnn.matmul:
+    assert each.fp32_precision == "ieee"
+assert not (b.cudnn.allow_tf32 or b.cuda.matmul.allow_tf32 or b.cudnn.benchmark)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

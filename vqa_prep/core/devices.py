@@ -1,0 +1,77 @@
+"""Find the GPUs, and choose a device. torch is imported only by the functions that need it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from typing import TYPE_CHECKING
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def listed_gpus() -> list[str]:
+    """Ask NVIDIA's driver for its GPUs, which it lists even when torch cannot use them."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
+    try:
+        done = subprocess.run(query, capture_output=True, text=True, timeout=60, check=False)
+    except subprocess.TimeoutExpired:
+        return ["a GPU whose driver does not answer"]
+    lines = done.stdout.splitlines()
+    if done.returncode:
+        # Clusters install nvidia-smi on nodes without a GPU too, where it fails in other words.
+        return [line for line in lines if "version mismatch" in line]
+    return ["{}, {}, driver {}".format(*line.rsplit(", ", 2)) for line in lines if ", " in line]
+
+
+def count_usable_gpus() -> int:
+    """Raise if there are GPUs but torch cannot use them: a job would take days on the CPU."""
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")  # Slurm's word
+    if hidden or not (present := torch.cuda.device_count() or len(listed_gpus())):
+        return 0
+    if torch.version.cuda is None:
+        why = "It is a build for CPUs only. Install a CUDA build, as pytorch.org describes"
+    else:
+        why = (
+            f"It needs a working driver for CUDA {torch.version.cuda}, and nvidia-smi shows yours. "
+            "Update the driver, or install a build of torch for an older CUDA"
+        )
+    raise VqaPrepError(
+        f"This machine has {present} NVIDIA GPU{'s' * (present > 1)}, which torch "
+        f"{torch.__version__} cannot use. {why}; or choose the CPU with --device cpu."
+    )
+
+
+def choose_device(name: str, default_index: int = 0) -> torch.device:
+    """`name` is auto, cpu, cuda or cuda:N. Only a machine without GPUs makes `auto` the CPU."""
+    import torch
+
+    kind, _, number = name.partition(":")
+    if name not in ("auto", "cpu") and (kind != "cuda" or not (number or "0").isdecimal()):
+        raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
+    count = 0 if name == "cpu" else count_usable_gpus()
+    if not count and kind != "cuda":
+        return torch.device("cpu")
+    index = int(number or default_index)
+    if index >= count:
+        raise VqaPrepError(
+            f"There is no cuda:{index}: torch {torch.__version__} finds {count} CUDA GPUs here. "
+            "Check the driver and CUDA_VISIBLE_DEVICES, start no more processes than there are "
+            "GPUs, or use --device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def describe_device(device: torch.device) -> str:
+    import torch
+
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"

@@ -1,0 +1,64 @@
+"""When a fast path's result counts as the same as plain float32's."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vqa_prep.core.records import Regions
+
+BOX_PIXELS = 0.25
+FEATURE_ERROR = 2e-3  # of each region
+CONFIDENCE_ERROR = 1e-2
+ALLOWED_MISSES = 2  # a tiny shift can move a RoI by a whole cell, or swap two near-equal scores
+# For grid and detr, over all of an image's regions together. Their trained weights round far more:
+# up to 5e-3 in `mixed`, and several times that in a region whose feature is small.
+IMAGE_FEATURE_ERROR = 1e-2
+
+
+@dataclass
+class Detection:
+    """An image's regions, and what is needed to check them."""
+
+    regions: Regions
+    kept: np.ndarray | None = None  # the regions as the network names them: RoIs, or queries
+    # For "object" and "attribute": how far each best confidence lies above the second best.
+    margins: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass
+class Verdict:
+    error: float
+    fault: str | None = None
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray, axis: int | None = None) -> np.ndarray:
+    expected = expected.astype(np.float64)
+    size = np.maximum(np.linalg.norm(expected, axis=axis), 1e-30)
+    return np.linalg.norm(found - expected, axis=axis) / size
+
+
+def judge_features(found: np.ndarray, expected: np.ndarray, *, each_region: bool) -> Verdict:
+    """Compare the features [K, D] of the same regions."""
+    error = float(relative_error(found, expected, 1 if each_region else None).max())
+    limit = FEATURE_ERROR if each_region else IMAGE_FEATURE_ERROR
+    if error <= limit:  # never true of NaN
+        return Verdict(error)
+    return Verdict(error, f"its features are {error:.1e} from float32's; the limit is {limit:.0e}")
+
+
+def judge_rows(found: Regions, expected: Detection) -> Verdict:
+    """Compare boxes, features and labels. Rows pair by box, since near-equal scores swap rows."""
+    wanted = expected.regions
+    errors = relative_error(found.features[:, None], wanted.features[None], axis=2)
+    same_box = (abs(found.boxes[:, None] - wanted.boxes) <= BOX_PIXELS).all(axis=2)
+    agree = same_box & (errors <= FEATURE_ERROR)
+    for label, margins in expected.margins.items():
+        ids, scores = f"{label}_ids", f"{label}_scores"
+        same_id = getattr(found, ids)[:, None] == getattr(wanted, ids)
+        agree &= same_id | (margins <= CONFIDENCE_ERROR)
+        agree &= abs(getattr(found, scores)[:, None] - getattr(wanted, scores)) <= CONFIDENCE_ERROR
+    rows, agreeing = max(agree.shape), min(agree.any(axis=0).sum(), agree.any(axis=1).sum())
+    if agreeing and rows - agreeing <= ALLOWED_MISSES:
+        return Verdict(float(errors[agree].max()))
+    error = float(errors[same_box].max() if same_box.any() else errors.min())
+    return Verdict(error, f"only {agreeing} of its {rows} regions agree with float32's")

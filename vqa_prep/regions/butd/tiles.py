@@ -1,0 +1,73 @@
+"""The few tile shapes that the Triton convolution is tuned over.
+
+scripts/check_kernels.py compiles each of them for every layer, and fails if one spills registers.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import triton.testing
+from triton.runtime.errors import OutOfResources
+
+
+class Tile(NamedTuple):
+    rows: int
+    outputs: int
+    inputs: int
+    warps: int
+    stages: int  # how many steps' loads are in flight
+
+
+class Work(NamedTuple):
+    """What a layer asks of the kernel. The best tile depends on this, and hardly on the rows."""
+
+    kind: str  # a key of _TILES
+    inputs: int
+    outputs: int
+    taps: int
+    gathers: bool  # reads its rows through a table
+    adds: bool  # a residual
+
+
+# Split layers and means keep two sums in registers, and a residual needs some too.
+_TILES = {
+    "plain": [Tile(128, 256, 64, 8, 3), Tile(128, 128, 64, 8, 3)],
+    "residual": [Tile(128, 128, 64, 8, 3), Tile(64, 128, 64, 4, 3)],
+    "split": [Tile(64, 128, 32, 4, 3), Tile(128, 64, 32, 8, 3)],
+    "mean": [Tile(128, 64, 64, 8, 3)],
+}
+# These fit from sm_90 on, whose tensor cores read their operands straight from shared memory.
+_HOPPER_TILES = {
+    "split": [Tile(128, 128, 32, 8, 4)],
+    "mean": [Tile(128, 128, 64, 8, 3), Tile(64, 128, 32, 4, 4)],
+}
+_SMALLEST = Tile(64, 64, 32, 4, 3)
+_WITHOUT_TENSOR_CORES = Tile(32, 64, 16, 8, 1)  # Triton uses none before sm_80
+
+
+def capability(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def candidates(device: torch.device, work: Work) -> list[Tile]:
+    if capability(device) < 80:
+        return [_WITHOUT_TENSOR_CORES]
+    larger = _HOPPER_TILES.get(work.kind, []) if capability(device) >= 90 else []
+    tiles = [*larger, *_TILES[work.kind], _SMALLEST]
+    if work.gathers:  # Triton spends half of the stages on reading the table
+        tiles = [tile._replace(stages=2 * tile.stages - 1) for tile in tiles]
+    return [t for t in tiles if work.inputs % t.inputs == work.outputs % t.outputs == 0]
+
+
+def fastest(tiles: list[Tile], launch: Callable[[Tile], None]) -> Tile:
+    """Time each tile that fits the GPU's shared memory. The last one fits every GPU."""
+    seconds = {}
+    for tile in tiles if len(tiles) > 1 else ():
+        try:
+            seconds[tile] = triton.testing.do_bench(partial(launch, tile), warmup=5, rep=25)
+        except OutOfResources:
+            continue
+    return min(seconds, key=seconds.__getitem__, default=tiles[-1])
