@@ -20,7 +20,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("--images", type=int, default=200)
-    parser.add_argument("--parts", type=int, default=2)
+    parser.add_argument("--parts", type=int, default=4)
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs to crop")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import islice
 
 import pytest
 
@@ -73,16 +74,18 @@ def test_a_folder_of_only_broken_files_is_an_error(cli, job, out, tmp_path):
 
 def test_a_lost_device_is_not_bad_data(cli, job, out, monkeypatch):
     from vqa_prep.jobs import region_shard
+    from vqa_prep.regions.pixels import PixelDetector
 
-    class Lost:
-        def extract(self, images):
+    class LostInTheSecondShard(PixelDetector):
+        def extract_shards(self, shards, dtype):
+            yield from islice(super().extract_shards(shards, dtype), 5)
             raise RuntimeError("CUDA error: GPU has fallen off the bus")
 
     with monkeypatch.context() as patch:
-        patch.setattr(region_shard, "_detector", lambda _: Lost())
+        patch.setattr(region_shard, "_detector", lambda _: LostInTheSecondShard(4, 2))
         assert "fallen off the bus" in cli(*job, status=1)
     assert "unfinished" in cli("status", out)
-    assert "regions 6 images" in cli(*job)
+    assert "regions 2 images" in cli(*job)  # the first shard was published
     assert manifest(out)["set_aside"] == []
 
 

@@ -103,6 +103,12 @@ def test_the_arena_reuses_what_was_let_go():
     assert arena.empty(500).data_ptr() == first
 
 
+def test_the_callers_autocast_changes_nothing(alone):
+    with torch.autocast("cpu", torch.bfloat16):
+        (found,) = tiny_detector().extract(IMAGES[:1])
+    assert_same_regions(found, alone[0], tolerance=0)
+
+
 def test_output_does_not_depend_on_neighbours(alone):
     for found, expected in zip(tiny_detector().extract(IMAGES[::-1]), alone[::-1], strict=True):
         assert_same_regions(found, expected, tolerance=0)

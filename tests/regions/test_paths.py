@@ -176,6 +176,16 @@ def test_a_failure_mid_run_redoes_that_shard(extract, plant, tmp_path, spoil, fi
     assert "A faster path failed" in said and "triton mixed" in failed_paths(tmp_path)
 
 
+def test_a_path_that_takes_the_gpu_with_it_says_how_to_go_on(plant):
+    def illegal(_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    plant(illegal, where=(FUSED, PLAIN_MIXED, REFERENCE), calls=range(2, 999))
+    detector = tiny_detector(**SMALL)
+    with pytest.raises(VqaPrepError, match=r"regions\.precision=float32"):
+        list(detector.extract(map(as_input, PICTURES)))
+
+
 def test_one_overflow_is_redone_in_float32_and_the_path_stays(extract, plant, tmp_path):
     plant(not_a_number, calls=[4])
     said, used = extract()

@@ -17,7 +17,7 @@ from vqa_prep.core.boxes import grid_boxes
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
-from vqa_prep.regions.agreement import Detection
+from vqa_prep.regions.agreement import Detection, Verdict, judge_features
 from vqa_prep.regions.autocast import autocast, keep_first_layers_exact
 from vqa_prep.regions.neural import NeuralDetector
 from vqa_prep.regions.paths import ComputePath
@@ -61,6 +61,9 @@ class GridDetector(NeuralDetector[Prepared, ComputePath]):
             Detection(Regions(width, height, grid_boxes(width, height, rows, columns), cells))
             for (width, height, _), cells in zip(group, features, strict=True)
         ]
+
+    def judge_photograph(self, image: Prepared, found: Detection, expected: Detection) -> Verdict:
+        return judge_features(found.regions.features, expected.regions.features, each_region=False)
 
     def _cells(self, batch: Tensor) -> Tensor:
         """Return [B, rows, columns, D], whichever way the model lays out its last map."""

@@ -172,9 +172,16 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         """Call `compute` in a lane, and again with smaller batches while memory runs out."""
         while True:
             try:
-                with self.streams.lane(), torch.inference_mode():
+                callers_autocast_off = torch.autocast(self.device.type, enabled=False)
+                with self.streams.lane(), torch.inference_mode(), callers_autocast_off:
                     return compute()
             except RuntimeError as error:
+                if self.failures and "illegal" in str(error):  # CUDA never recovers from these
+                    raise VqaPrepError(
+                        f"A fast path broke this process's use of the GPU ({error!s:.60}). Run "
+                        "the command again with --set regions.precision=float32; it goes on from "
+                        "here. Please report this, with the output of `vqa-prep doctor`."
+                    ) from None
                 if not devices.is_out_of_memory(error):
                     raise
                 if not self.use_less_memory():

@@ -54,7 +54,7 @@ class Proposals:
 def batch_sizes(device: torch.device, side: int) -> tuple[int, int]:
     """Return how many images make a group, and how many grids (four to a RoI) a chunk of res5."""
     if device.type == "cpu":  # one image keeps a CPU busy, and this chunk keeps it under 2 GB
-        return 1, 600
+        return 1, 400
     gigabytes = torch.cuda.get_device_properties(device).total_memory / 1e9
     images = next((count for count in (16, 8, 4) if gigabytes >= 2.5 * count), 2)
     return max(images * SHORT_SIDE**2 // max(side, SHORT_SIDE) ** 2, 1), 512 * images
@@ -92,16 +92,14 @@ class ButdDetector(NeuralDetector[Prepared, Network]):
 
         def run(network: Network) -> Proposals:
             limit = self.settings.proposals or proposals.AFTER_NMS
-            with self.streams.lane(), torch.inference_mode():
-                scan = network.scan([prepared.pixels])
-                ((rois, logits),) = network.propose(scan, [prepared.scale], limit)
-                boxes, scores = rois / prepared.scale, logits.sigmoid()
-                return Proposals(boxes.cpu().numpy(), scores.cpu().numpy())
+            scan = network.scan([prepared.pixels])
+            ((rois, logits),) = network.propose(scan, [prepared.scale], limit)
+            return Proposals((rois / prepared.scale).cpu().numpy(), logits.sigmoid().cpu().numpy())
 
         try:
-            return run(self.networks[self.paths[0]])
+            return self.within_memory(partial(run, self.networks[self.paths[0]]))
         except devices.NotFinite:
-            return run(self.networks[REFERENCE])
+            return self.within_memory(partial(run, self.networks[REFERENCE]))
 
     def prepare(self, image: ImageInput, pixels: np.ndarray, settings: RegionSettings) -> Prepared:
         height, width = pixels.shape[:2]

@@ -19,7 +19,7 @@ class Arena:
     passes over it.
     """
 
-    _SIZE = 140_000_000  # enough for a chunk of res5; only the part that gets used takes memory
+    _SIZE = 115_000_000  # enough for a chunk of res5; only the part that gets used takes memory
     _LINE = 16  # arrays start on a cache line
 
     def __init__(self) -> None:
