@@ -97,7 +97,8 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         on_gpu = self.device.type == "cuda"
         self.paths = paths.candidate_paths(self.settings.precision, on_gpu, [*self.fast_paths])
         for path in dict.fromkeys([REFERENCE, self.paths[-1]]):
-            self.networks[path] = build(path)
+            with self._without_autocast():
+                self.networks[path] = build(path)
         where = describe_device(self.device)
         if len(self.paths) > 1:
             say(f"Checking the fast paths on {where}. Compiling them may take minutes, once.")
@@ -172,8 +173,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         """Call `compute` in a lane, and again with smaller batches while memory runs out."""
         while True:
             try:
-                callers_autocast_off = torch.autocast(self.device.type, enabled=False)
-                with self.streams.lane(), torch.inference_mode(), callers_autocast_off:
+                with self.streams.lane(), torch.inference_mode(), self._without_autocast():
                     return compute()
             except RuntimeError as error:
                 if self.failures and "illegal" in str(error):  # CUDA never recovers from these
@@ -190,6 +190,10 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                         "Stop other programs that use it, or run one worker a GPU."
                     ) from None
             say("Out of GPU memory: going on in smaller batches.")
+
+    def _without_autocast(self) -> torch.autocast:
+        """A caller's own autocast must not lower the precision."""
+        return torch.autocast(self.device.type, enabled=False)
 
     def _run_reference(
         self, group: list[Prepared], settings: RegionSettings
