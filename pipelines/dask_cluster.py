@@ -1,5 +1,6 @@
 """Dask clusters for Beam's DaskRunner, watched so that a dead one is an error and not a hang."""
 
+import json
 import logging
 import os
 import tempfile
@@ -11,14 +12,23 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, wait
+from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, WorkerPlugin, wait
 
+from vqa_prep.core import urls
 from vqa_prep.core.devices import listed_gpus
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import say
 from vqa_prep.jobs.shards import usable_cores
 
 _RESUME = "Run the same command again to go on; finished shards are kept."
+
+
+class _UrlSecrets(WorkerPlugin):
+    def __init__(self, secrets: str) -> None:
+        self._secrets = secrets
+
+    def setup(self, worker: Any) -> None:
+        urls.learn(json.loads(self._secrets))
 
 
 class Cluster:
@@ -33,6 +43,11 @@ class Cluster:
         self._await_workers()
         hosts = Counter(address.rpartition(":")[0] for address in self._client.nthreads())
         return max(hosts.values(), default=1)
+
+    def share_url_secrets(self) -> None:
+        """Workers that we did not start lack our environment."""
+        if secrets := os.environ.get(urls.VARIABLE):
+            self._client.register_plugin(_UrlSecrets(secrets))
 
     def count_gpu_workers(self) -> int:
         self._await_workers()

@@ -17,12 +17,11 @@ from vqa_prep.jobs.plan import Plan, make_plan, settle_regions
 from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.shards import Shard
 from vqa_prep.jobs.status import UNITS
-from vqa_prep.jobs.vocabularies import build_vocabulary, is_built
+from vqa_prep.jobs.vocabularies import build_vocabulary, is_built, require_targets
 from vqa_prep.pipelines.options import RunOptions
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.locks import locked
 from vqa_prep.store.manifest import Manifest
-from vqa_prep.store.publishing import check_output
 
 if TYPE_CHECKING:
     from vqa_prep.pipelines.runners import Runner
@@ -38,7 +37,6 @@ class Result:
 
 
 def prepare(request: Request, folder: Folder, options: RunOptions) -> Result:
-    check_output(folder)
     regions = settle_regions(folder, request)
     with ExitStack() as stack:
         stack.enter_context(locked(folder, shared=options.task is not None))
@@ -53,7 +51,7 @@ def prepare(request: Request, folder: Folder, options: RunOptions) -> Result:
             else:
                 outcome = None
             pending = plan.pending()
-            if pending or options.task is None:
+            if pending or options.task is None or request.overwrite:
                 plan.announce(pending)
         run = _Run(plan, options, stack)
         if options.steps == "plan":
@@ -122,8 +120,13 @@ class _Run:
 
             self._runner.run(pairs, SumCounts(work.folder.root))
             work.refresh()
-        for vocabulary in todo:
-            build_vocabulary(work, plan.job, vocabulary)
+        try:
+            for vocabulary in todo:
+                build_vocabulary(work, plan.job, vocabulary)
+            require_targets(work, plan.job, plan.splits, plan.vocabularies)
+        except VqaPrepError:
+            plan.abandon()
+            raise
 
 
 def visible_gpus(settings: dict[str, Any]) -> list[str]:

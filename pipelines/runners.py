@@ -34,6 +34,7 @@ class Runner:
 
             if options.scheduler:
                 self._cluster = stack.enter_context(dask_cluster.existing(options.scheduler))
+                self._cluster.share_url_secrets()
                 self.workers_per_host = self._cluster.workers_per_host()
             else:
                 self._cluster = stack.enter_context(dask_cluster.local(workers, gpus))

@@ -6,7 +6,8 @@ import pytest
 
 from tests.data.samples import read, rows
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.datasets.read import guess_split, input_files
+from vqa_prep.core.split_names import guess_split
+from vqa_prep.datasets.read import input_files
 
 Q = "Is it red?"
 JSON_DATASETS = {
@@ -28,11 +29,19 @@ JSON_DATASETS = {
         | {"answers": ["no"]},
     ),
     "aokvqa": (
-        [{"question_id": "2x", "image_id": 5, "question": Q, "direct_answers": ["a", "b"]}],
+        [
+            {"question_id": "2x", "image_id": 5, "question": Q, "direct_answers": ["a", "b"]}
+            | {"difficult_direct_answer": False}
+        ],
         {"question_id": "2x", "image_id": 5, "answers": ["a", "b"], "unscored": False},
     ),
     "textvqa": (
-        {"data": [{"question_id": 3, "image_id": "0012", "question": Q, "answers": ["a", "b"]}]},
+        {
+            "data": [
+                {"question_id": 3, "image_id": "0012", "question": Q, "answers": ["a", "b"]}
+                | {"set_name": "val"}
+            ]
+        },
         {"question_id": 3, "image_id": "0012", "answers": ["a", "b"]},
     ),
     "clevr": (

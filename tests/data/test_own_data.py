@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.data.samples import read, rows, zipped
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.datasets.read import divide
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.datasets.splits import divide
 
 HEADER = ["image", "question", "answer"]
 CELLS = [
@@ -84,9 +84,9 @@ def test_other_columns_can_be_named(write):
         read(path, answer_column="reply", **names)
 
 
-def test_an_unread_column_that_looks_like_answers_is_pointed_out(write, capsys):
-    assert "answers" not in rows(write("qa.csv", "question,Label\nWhy?,so\n"))[0]
-    assert "To use 'Label', add --answer-column" in capsys.readouterr().err
+def test_an_unread_column_that_looks_like_answers_is_found(write):
+    assert read(write("qa.csv", "question,Label\nWhy?,so\n")).unread == "Label"
+    assert read(write("qa.csv", "question,answer_type\nWhy?,other\n")).unread is None
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def visits(write, order=range(120)):
 
 
 def test_a_split_column_is_honoured(write):
-    path = write("qa.csv", "question,split\nA?,Training\nB?,Test-Dev\nC?,train \n")
+    path = write("qa.csv", "question,split\nA?,Training\nB?,Test-Dev\nC?,training \n")
     assert divided(path) == {
         "train": {"question_id": [0, 2], "question": ["A?", "C?"]},
         "test_dev": {"question_id": [1], "question": ["B?"]},

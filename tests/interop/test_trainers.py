@@ -15,7 +15,13 @@ from vqa_prep.interop.exporting import export_folder
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.trainers import lxmert
 
-csv.field_size_limit(1 << 30)
+
+@pytest.fixture(autouse=True)
+def long_cells():
+    before = csv.field_size_limit(1 << 30)
+    yield
+    csv.field_size_limit(before)
+
 
 ANSWERS = ["", "yes", "man's hat", "2"]
 WORDS = ["<pad>", "<unk>", "is", "dog"]

@@ -161,7 +161,7 @@ def test_an_epoch_has_each_answered_row_once_and_mixes_the_splits(folder):
         ("nmn", {"device": "gpu"}, {}, "must be auto, cpu"),
         ("nmn", {"device": "cpu", "precision": "float16"}, {}, "needs a GPU"),
         ("nmn", {}, {"preset": "huge"}, "no preset huge"),
-        ("nmn", {}, {"train_splits": ["dev"]}, "has no split 'dev'"),
+        ("nmn", {}, {"train_splits": ["extra"]}, "has no split 'extra'"),
         ("nmn", {}, {"train_splits": ["test"]}, "nothing to learn"),
         ("nmn", {}, {"val_split": "test"}, "no answers to validate"),
         ("nmn", {}, {"val_split": "train"}, "cannot be both"),

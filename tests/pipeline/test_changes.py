@@ -41,6 +41,7 @@ def test_ten_added_images_cost_ten_extractions(cli, job, out, tmp_path):
     make_data(tmp_path, 16)  # this also rewrites the first six, with the same content
     assert "regions 10 images" in computed(cli(*job))
     assert written(out, "regions/*").items() >= before.items()
+    assert "regions" not in computed(cli(*job, "--overwrite"))  # it numbers the words anew
     cli(*job, "-o", tmp_path / "clean")
     assert content(out) == content(tmp_path / "clean")
 
@@ -71,7 +72,7 @@ def test_moved_data_and_a_lost_work_area_cost_no_extraction(cli, job, out, tmp_p
     assert "nothing to do" in cli(*job, "--images", tmp_path / "moved")
     assert manifest(out)["splits"]["train"]["sources"]["images"]["location"].endswith("moved")
     cli(*job, "--images", tmp_path / "moved", "--set=tokens.length=9")
-    cli(*job, "--images", tmp_path / "moved")
+    cli(*job, "--images", tmp_path / "moved", "--set=tokens.length=14")
     assert (content(out), written(out, "regions/*")) == (expected, regions)
 
 
@@ -93,8 +94,8 @@ def test_other_region_settings_are_refused_until_overwrite(cli, job, out):
 def test_another_dataset_does_not_silently_drop_the_features(cli, job, out, tmp_path):
     cli(*job)
     draw(tmp_path / "other/x.png", 99)
-    write_csv(tmp_path / "other.csv", [("x.png", "Is it red?", "no")])
-    other = ["prepare", tmp_path / "other.csv", "--images", tmp_path / "other", "-o", out, *LIGHT]
+    write_csv(tmp_path / "qa.csv", [("x.png", "Is it red?", "no")])
+    other = ["prepare", tmp_path / "qa.csv", "--images", tmp_path / "other", "-o", out, *LIGHT]
     for _ in range(2):
         assert "would drop 6" in cli(*other, status=1)
     assert len(rows(out)) == 12

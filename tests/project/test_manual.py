@@ -18,7 +18,7 @@ def blocks(page, language):
 
 def test_the_readme_commands(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_vqa(tmp_path / "ROOT", "train", [1])
+    write_vqa(tmp_path / "ROOT", "train", range(4, 40, 4))  # an answer must be seen 9 times
     write_vqa(tmp_path / "ROOT", "val", [2])
     (tmp_path / "photos").mkdir()
     colours = ["red", "blue"]

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import vqa_prep
-from tests.support import LIGHT, image_names, number_of, written
+from tests.support import LIGHT, image_names, number_of, write_csv, written
 from vqa_prep.regions.butd.seeded import hub_state
 
 
@@ -57,6 +57,32 @@ def test_a_run_answers_as_it_did(cli, stored, model):
     then = json.loads((stored / f"{model}.json").read_text())
     assert len({record["answer"] for record in then}) > 1
     assert json.loads(predictions.read_text()) == then
+
+
+def prepare_moved(cli, stored, table):
+    moved = ["--images", stored / "photos", f"--set=tokens.glove={stored / 'vectors.txt'}"]
+    cli("prepare", stored / table, *moved, "-o", stored / "out")
+
+
+def test_an_older_run_still_answers_and_says_what_has_changed(cli, stored):
+    said = cli("ask", stored / "nmn", stored / "photos/0.png", "What color is the truck?")
+    assert "layout rules have changed" in said and "image decoding has changed" in said
+    assert json.loads((stored / "nmn.json").read_text())[0]["answer"] in said
+
+
+@pytest.mark.parametrize("model", ["nmn", "hiecoatt", "dfaf"])
+def test_a_run_fits_its_folder_after_that_is_prepared_again(cli, stored, model):
+    prepare_moved(cli, stored, "qa.csv")
+    test_a_run_answers_as_it_did(cli, stored, model)
+
+
+def test_predicting_test_dev_names_the_split_that_the_server_wants(cli, stored):
+    write_csv(stored / "test-dev.csv", [("0.png", "What color is the cat?", "yes")])
+    prepare_moved(cli, stored, "qa.csv")
+    prepare_moved(cli, stored, "test-dev.csv")
+    job = ["predict", stored / "nmn", stored / "out", "-o", stored / "now.json", "--split"]
+    assert "use --split test." in cli(*job, "test_dev")
+    assert "server" not in cli(*job, "train")
 
 
 class StablePickler(pickle.Pickler):

@@ -20,12 +20,16 @@ def test_grey_is_replicated():
     np.testing.assert_array_equal(decode_image(encode(RAMP)), np.dstack([RAMP] * 3))
 
 
-def test_alpha_is_dropped():
-    np.testing.assert_array_equal(decode_image(encode(np.dstack([RGB, RGB[..., 0]]))), RGB)
+def test_alpha_blends_with_white():
+    opacity = RGB[..., :1] / 255
+    expected = RGB * opacity + 255 * (1 - opacity)
+    np.testing.assert_allclose(
+        decode_image(encode(np.dstack([RGB, RGB[..., 0]]))), expected, atol=1
+    )
 
 
-@pytest.mark.filterwarnings("ignore:Palette images")
-@pytest.mark.parametrize("options", [{}, {"transparency": bytes([0, 128])}])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{}, {"transparency": bytes([255, 255, 128])}])
 def test_palette_gives_colours_not_indices(options):
     image = Image.frombytes("P", (2, 1), bytes([0, 1]))
     image.putpalette([200, 10, 20, 30, 40, 250])

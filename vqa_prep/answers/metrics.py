@@ -13,8 +13,10 @@ TITLES = {
     "textvqa": "TextVQA accuracy",
     "aokvqa": "A-OKVQA direct-answer accuracy",
     "exact": "exact match",
+    "any": "match with any accepted answer",
     "consensus": "consensus accuracy",
 }
+NORMALIZING = ("vqa", "textvqa")  # the metrics whose official form has VQA's normaliser
 
 
 def accuracy(prediction: str, answers: Sequence[str], metric: str, rule: str) -> float:
@@ -38,7 +40,7 @@ def credit(votes: int, annotators: int, metric: str) -> float:
     """Return the score of an answer that `votes` of the annotators gave."""
     if metric not in TITLES:
         raise UsageError(f"{metric!r} is not a metric. Use: {', '.join(TITLES)}.")
-    if metric == "exact" or annotators < 2:  # with one reference, leaving it out leaves nothing
+    if metric in ("exact", "any") or annotators < 2:  # leaving out one of one leaves nothing
         return float(votes > 0)
     if metric == "aokvqa":
         return min(votes / 3, 1.0)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from vqa_prep.answers.metrics import NORMALIZING
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import PATH
 
@@ -13,6 +14,8 @@ class AnswerSettings:
     top: int | None = None  # or this many of the commonest,
     vocab: str | None = field(default=None, metadata=PATH)  # or exactly those of a file
     normalize: Literal["vqa", "plain"] | None = None  # None: the input format's rule
+    # None: the input format's. It decides the targets' scores, and not the vocabulary.
+    metric: Literal["vqa", "textvqa", "aokvqa", "exact", "consensus", "any"] | None = None
     splits: tuple[str, ...] = ()  # that build the vocabulary; empty: train, or else all
 
     def __post_init__(self) -> None:
@@ -36,6 +39,6 @@ class AnswerSettings:
         chosen = self.min_count or self.top or self.vocab
         return replace(
             self,
-            normalize=self.normalize or normalize,
+            normalize=self.normalize or ("vqa" if self.metric in NORMALIZING else normalize),
             min_count=self.min_count if chosen else min_count,
         )

@@ -1,5 +1,6 @@
 """Read an answer vocabulary in the forms that trainers ship."""
 
+import csv
 import json
 import re
 from typing import Any
@@ -11,6 +12,8 @@ from vqa_prep.core.streams import Source
 MAX_SIZE = 100_000_000  # characters; the standard 3,129 answers take 47,000
 
 _FORMS = "a JSON list, a JSON object of answer to label, or one answer a line"
+_HEADER = re.compile(r"ans|answers?([ _]?text)?|labels?|class(es)?|vocab(ulary)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"\d+[,;|: ]\s*\D.*|.*\D[,;|: ]\s*\d+")  # a label or a count on each line
 
 
 def read_vocabulary(location: str) -> list[str]:
@@ -37,11 +40,32 @@ def _load_text(source: Source, name: str) -> Any:
         raise VqaPrepError(f"{source.location} is over the limit of {MAX_SIZE:,} characters.")
     if not name.endswith(".json") and not re.match(r'\s*[\[{]\s*[{"]', text):
         # An empty line before the last answer is the empty answer: dropping it would shift labels.
-        return [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
+        lines = [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
+        return _one_column(lines, name, source.location)
     try:
         return json.loads(text, parse_int=_Number, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise VqaPrepError(f"{source.location} is not valid JSON: {error}.") from None
+
+
+def _one_column(lines: list[str], name: str, location: str) -> list[str]:
+    """A header or a second column would shift or spoil every label."""
+    is_table = name.endswith((".csv", ".tsv"))
+    delimiter = "," if name.endswith(".csv") else "\t"
+    try:
+        rows = [next(csv.reader([line], delimiter=delimiter), [""]) or [""] for line in lines]
+    except csv.Error as error:
+        raise VqaPrepError(f"{location} cannot be read: {error}. Give {_FORMS}.") from None
+    numbered = len(lines) > 2 and all(_NUMBERED.fullmatch(line) for line in lines[1:])
+    if numbered or any(any(row[1:]) for row in rows):
+        raise VqaPrepError(f"{location} has more than one column. Give {_FORMS}.")
+    has_header = bool(rows) and _HEADER.fullmatch(rows[0][0])
+    if has_header and not is_table:
+        raise VqaPrepError(
+            f"{location} begins with {lines[0]!r}, which could be a header or label 0. Remove a "
+            "header; if it is an answer, give the vocabulary as a JSON list."
+        )
+    return [row[0].strip() for row in rows[bool(has_header) :]] if is_table else lines
 
 
 class _Number(str):

@@ -40,7 +40,7 @@ def demo(output: options.Output = "demo-output") -> None:
         for row in rows:
             print(printable(f"  {row['question']:<{width}}  {row['query']}"))
     print("(The questions and answers are model-labelled.)\n")
-    print_result(result, output, time.monotonic() - started)
+    print_result(result, folder, output, time.monotonic() - started)
     report = Path(output, "report.html")
     write_report(folder, report)
     print(f"Open {report} in a browser to see the boxes, tokens and layouts.")

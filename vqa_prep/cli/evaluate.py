@@ -35,6 +35,11 @@ def evaluate(
     normalize: Annotated[
         str | None, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
     ] = None,
+    metric: options.Metric = None,
+    prediction_column: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The column of PREDICTIONS with the model's answers."),
+    ] = None,
     changes: options.Set = None,
 ) -> None:
     """Score predictions by the dataset's own metric, overall and by type."""
@@ -44,8 +49,16 @@ def evaluate(
 
     typed = {k.removeprefix("input."): v for k, v in parse_assignments(changes or []).items()}
     settings = build(InputSettings, reading.values() | typed, "input")
-    rule = build(AnswerSettings, {"normalize": normalize}).normalize
-    result = job.evaluate(predictions, annotations, settings, reading.split, rule)
+    chosen = build(AnswerSettings, {"normalize": normalize, "metric": metric})
+    result = job.evaluate(
+        predictions,
+        annotations,
+        settings,
+        reading.split,
+        chosen.normalize,
+        chosen.metric,
+        prediction_column,
+    )
     print(json.dumps(asdict(result), indent=2) if as_json else _describe(result))
 
 
@@ -54,7 +67,10 @@ def _describe(result: Evaluation) -> str:
     lines = [
         f"{result.metric[0].upper()}{result.metric[1:]}: {result.overall:.2f}",
         f"Questions: {result.questions:,}{unscored}. Answer rule: {result.normalize}.",
+        f"Predictions: the column {result.prediction_column!r}.",
     ]
+    if result.set_aside:
+        lines.append(f"Set aside as bad records, and counted as wrong: {result.set_aside:,}.")
     tables = {"By answer type": result.per_answer_type}
     if result.per_question_type != result.per_answer_type:
         tables["By question type"] = result.per_question_type

@@ -104,6 +104,7 @@ def layouts(
         _print_rows(laid_out)
     else:
         _print_json_lines(laid_out)
+    _report_foreign(laid_out)
     _report_set_aside(laid_out)
 
 
@@ -216,6 +217,15 @@ def _print_statistics(figures: "Statistics", as_json: bool) -> None:
         ["no content word", f"{share:.2%} ({figures.no_content:,})"],
     ]
     print_table(rows, left=2)
+
+
+def _report_foreign(laid_out: "LaidOut") -> None:
+    from vqa_prep.layouts.stage import count_foreign
+
+    rows = laid_out.rows
+    if count := count_foreign((row[1] for row in rows), (row[2].has_content for row in rows)):
+        sys.stdout.flush()
+        say(f"Not English, so laid out without content: {counted(count, 'questions')}.")
 
 
 def _report_set_aside(laid_out: "LaidOut") -> None:

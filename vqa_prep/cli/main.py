@@ -1,7 +1,9 @@
 """The `vqa-prep` command: its subcommands, and one message for whatever goes wrong."""
 
 import importlib
+import re
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -9,6 +11,7 @@ import typer
 from vqa_prep import __version__
 from vqa_prep.cli.interruption import Interruption
 from vqa_prep.cli.summary import printable
+from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explain_os_error
 from vqa_prep.core.progress import say
 from vqa_prep.core.quiet import debugging, quiet_libraries
@@ -62,15 +65,25 @@ def main() -> None:
     quiet_libraries()
     interruption = Interruption()
     try:
+        sys.argv[1:] = map(_hide_secrets, sys.argv[1:])  # before any message can quote them
         build_app()(prog_name="vqa-prep")
     except BaseException as error:
         interruption.exit_if_asked()  # Beam turns the interrupt into other errors
-        if isinstance(error, SystemExit) or debugging():
+        if isinstance(error, SystemExit):
             raise
+        if debugging():
+            say(traceback.format_exc())
         say("\n".join(map(printable, f"Error: {_explain(error)}".split("\n"))))
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         interruption.restore()
+
+
+def _hide_secrets(argument: str) -> str:
+    """A URL may stand alone, or follow `-o`, `--option=` or `KEY=`."""
+    before = re.match(r"-o|([\w.-]+=)*", argument)
+    start = before.end() if before else 0
+    return argument[:start] + urls.hide(argument[start:])
 
 
 def _explain(error: BaseException) -> str:

@@ -14,6 +14,10 @@ Set = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated."),
 ]
 Device = Annotated[str | None, Option(metavar="D", help="auto (the default), cpu, cuda or cuda:N.")]
+Metric = Annotated[
+    str | None,
+    Option(metavar="NAME", help="vqa, exact, consensus or any; by default, the dataset's own."),
+]
 
 
 def _input(metavar: str, text: str, *names: str) -> object:

@@ -119,6 +119,10 @@ def run(request: Request, output: str, running: Running) -> None:
     started, folder, run_options = time.monotonic(), Folder(output), _run_options(running)
     request = replace(
         request,
+        sources={
+            name: replace(source, shard_size=running.shard_size)
+            for name, source in request.sources.items()
+        },
         shard_size=running.shard_size,
         overwrite=running.overwrite,
         allow_missing=running.allow_missing,
@@ -133,7 +137,7 @@ def run(request: Request, output: str, running: Running) -> None:
     else:
         result = prepare(request, folder, run_options)
     if result:
-        print_result(result, output, time.monotonic() - started)
+        print_result(result, folder, output, time.monotonic() - started)
         if result.images_set_aside or (result.manifest and result.manifest.set_aside):
             raise typer.Exit(1)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vqa_prep.cli.running import Running
 from vqa_prep.core.progress import counted
+from vqa_prep.jobs.folder_settings import stored_job, with_folder_settings
 from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.slurm import SlurmJobs, require_sbatch, submit, submit_array
 from vqa_prep.jobs.stages import settings_of
@@ -27,7 +28,7 @@ def run_on_slurm(
         _without_slurm_options(argv),
         running.beam or (),
         running.slurm or 1,
-        _task_device(request),
+        _task_device(with_folder_settings(request, stored_job(folder))),
         running.sbatch or (),
         logs,
     )

@@ -49,9 +49,12 @@ def prepare(
         Text, Option(metavar="A,B", help="Only these of regions, tokens, layouts, answers.")
     ] = None,
     device: options.Device = None,
+    metric: options.Metric = None,
 ) -> None:
     """Turn images, questions and answers into a folder of shards."""
     from vqa_prep.jobs.config import prepare_request
+    from vqa_prep.jobs.folder_settings import borrows_regions
+    from vqa_prep.store.folder import Folder
 
     request = prepare_request(
         source,
@@ -60,7 +63,10 @@ def prepare(
         split=reading.split,
         splits=_names(splits),
         stages=_names(stages),
-        changes=changes(running, input=reading.values(), regions={"device": device}),
+        changes=changes(
+            running, input=reading.values(), regions={"device": device}, answers={"metric": metric}
+        ),
+        borrowing=not running.overwrite and borrows_regions(Folder(output)),
     )
     run(request, output, running)
 
@@ -139,7 +145,9 @@ def answers(
     normalize: Annotated[
         Text, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
     ] = None,
+    metric: options.Metric = None,
 ) -> None:
     """Build the answer vocabulary and each question's soft scores."""
     settings = {"min_count": min_count, "top": top, "vocab": vocab, "normalize": normalize}
+    settings["metric"] = metric
     run_stage("answers", annotations, output, settings, running, reading)

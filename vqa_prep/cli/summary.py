@@ -11,6 +11,7 @@ from vqa_prep.core.progress import counted, format_bytes, say
 if TYPE_CHECKING:
     from vqa_prep.jobs.estimate import Estimate
     from vqa_prep.pipelines.prepare import Result
+    from vqa_prep.store.folder import Folder
     from vqa_prep.store.manifest import Manifest
 
 SET_ASIDE_SHOWN = 10
@@ -32,7 +33,7 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
         print("  ".join(cells).rstrip())
 
 
-def print_result(result: Result, output: str, seconds: float) -> None:
+def print_result(result: Result, folder: Folder, output: str, seconds: float) -> None:
     from vqa_prep.jobs.status import UNITS
 
     took = f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
@@ -46,6 +47,7 @@ def print_result(result: Result, output: str, seconds: float) -> None:
         print(f"When all shares are done, run the command without --task to finish {output}.")
         return
     print_manifest(result.manifest)
+    _print_findings(folder, result.manifest)
     size = format_bytes(sum(entry.bytes for entry in result.manifest.files))
     if result.changed:
         print(f"\nPrepared {output} ({size}) in {took}." + (f" Computed: {did}." if did else ""))
@@ -56,6 +58,31 @@ def print_result(result: Result, output: str, seconds: float) -> None:
     if apart and "regions" in result.manifest.stages:
         print(f"Without regions: {', '.join(apart)}. `prepare QUESTIONS --images` joins them.")
     print_set_aside(result.manifest)
+
+
+def _print_findings(folder: Folder, manifest: Manifest) -> None:
+    from vqa_prep.report.findings import inspect_folder
+
+    for number, finding in enumerate(inspect_folder(folder, manifest).findings):
+        print("\n" * (not number) + printable(f"Finding: {finding.title}. {finding.advice}"))
+
+
+def _print_inputs(manifest: Manifest) -> None:
+    """Say how each input was read, so that a wrong reading shows."""
+    from vqa_prep.answers.metrics import TITLES
+
+    answers, rows = manifest.stages.get("answers", {}), []
+    for name, split in manifest.splits.items():
+        roles = (entry for role, entry in split["sources"].items() if role != "images")
+        source = " + ".join(entry["location"].rpartition("/")[2] for entry in roles)
+        rule = metric = "-"
+        if "answers" in split:
+            rule, metric = answers["settings"]["normalize"], TITLES[split["metric"]]
+            if split["metric"] == "consensus" and answers.get("answer_lists", "votes") is None:
+                metric = TITLES["exact"]  # which it is, while every question has one answer
+        rows.append([name, split["format"], rule, metric, printable(source)])
+    print_table([["split", "format", "answer rule", "metric", "read from"], *rows], left=5)
+    print()
 
 
 def print_manifest(manifest: Manifest) -> None:
@@ -77,6 +104,7 @@ def print_manifest(manifest: Manifest) -> None:
     cells = {c: [cell(c, split) for split in manifest.splits.values()] for c in columns}
     shown = {c: v for c, v in cells.items() if c == "questions" or set(v) - {"-", "0"}}
     if manifest.splits:
+        _print_inputs(manifest)
         print_table([["split", *shown], *zip(manifest.splits, *shown.values(), strict=True)])
         print()
     print_table([[name, _describe(name, stage)] for name, stage in manifest.stages.items()], left=2)
@@ -108,7 +136,10 @@ def _describe(name: str, stage: dict[str, Any]) -> str:
         return "no answer is common enough; lower answers.min_count"
     if name == "answers":
         origin = "the given list" if settings["vocab"] else origin
-        return f"{counted(stage['answers'], 'answers')} from {origin}"
+        full = (
+            f"; answers.top keeps {stage['kept_out']:,} more out" if stage.get("kept_out") else ""
+        )
+        return f"{counted(stage['answers'], 'answers')} from {origin}{full}"
     text = f"{stage['words']:,} words from {origin}; "
     if "glove_found" not in stage:
         return text + "no GloVe"

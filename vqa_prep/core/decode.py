@@ -9,6 +9,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vqa_prep.core.errors import BadRecord
 
+# Raise it when some file gives other pixels. Stored features stay, so no fingerprint includes it.
+VERSION = 2
 MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise also accept EPS, which it hands to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -17,6 +19,7 @@ _DAMAGE = (
     *(OSError, ValueError, SyntaxError, EOFError, struct.error),
     *(TypeError, LookupError, ArithmeticError, RuntimeError),
 )
+_NEARLY_WHITE, _NEARLY_ALL = 230, 0.95  # a grey level, and a share of the visible pixels
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,36 +38,77 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 def decode_image(data: bytes) -> np.ndarray:
     """Return uint8 RGB [H, W, 3], turned upright by its EXIF orientation.
 
-    Grey is replicated and alpha is dropped. More than 8 bits are scaled by the image's own range.
+    Grey is replicated, and transparency is laid on a background. More than 8 bits are scaled by
+    the image's own range.
     """
     if not data:
         raise BadRecord("the file is empty")
     too_large = f"the image has more than the limit of {MAX_PIXELS:,} pixels; shrink it"
-    Image.init()
     try:
         stream = io.BytesIO(data)
-        image: Image.Image = Image.open(
-            stream, formats=[name for name in FORMATS if name in Image.OPEN]
-        )
+        image = _open(stream)
         if image.width * image.height > MAX_PIXELS:
             raise BadRecord(too_large)
         # An interrupted download is often padded with zeros, which libjpeg would decode.
         if image.format in ("JPEG", "MPO") and data.find(b"\xff\xd9", stream.tell()) < 0:
             raise BadRecord("the image is truncated: its JPEG data has no end marker")
         deep_colour = _has_16_bit_colour(image, data)
+        inverted = image.format == "TIFF" and _is_white_at_zero(image)
         image.load()
-        if deep_colour:
-            return _stretch(_read_16_bit_colour(data))
         image = _upright(image)
-        if image.mode.startswith(("I", "F")):
-            return np.repeat(_stretch(np.asarray(image))[..., None], 3, axis=2)
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        if deep_colour:
+            pixels = _stretch(_read_16_bit_colour(data))
+        elif image.mode.startswith(("I", "F")):
+            grey = np.asarray(image)
+            grey = _stretch(65535 - grey if inverted else grey)
+            pixels = np.repeat(grey[..., None], 3, axis=2)
+        elif image.has_transparency_data:  # Pillow warns if a palette's alpha is simply dropped
+            pixels = np.array(image.convert("RGBA").convert("RGB"))
+        else:
+            pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return _on_background(pixels, _opacity(image)) if image.has_transparency_data else pixels
     except Image.DecompressionBombError:
         raise BadRecord(too_large) from None
     except UnidentifiedImageError:
         raise BadRecord(f"not an image in a known format ({', '.join(FORMATS)})") from None
     except _DAMAGE as error:
         raise BadRecord(f"the image is damaged or truncated: {error}") from None
+
+
+def has_several_frames(data: bytes) -> bool:
+    """Of a TIFF's pages or an animation's frames, only the first is read."""
+    if data.startswith(b"\xff\xd8"):  # a JPEG's further frames are previews
+        return False
+    try:
+        return getattr(_open(io.BytesIO(data)), "is_animated", False)
+    except (*_DAMAGE, Image.DecompressionBombError):
+        return False  # decoding gives the reason
+
+
+def _open(stream: io.BytesIO) -> Image.Image:
+    Image.init()
+    return Image.open(stream, formats=[name for name in FORMATS if name in Image.OPEN])
+
+
+def _opacity(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # one grey value is named as transparent
+        return Image.fromarray(np.asarray(image) != image.info["transparency"]).convert("L")
+    return image.convert("RGBA").getchannel("A")
+
+
+def _on_background(pixels: np.ndarray, opacity: Image.Image) -> np.ndarray:
+    """Lay the image on white, or on black if white would hide what it shows."""
+    picture = Image.fromarray(pixels)
+    visible = picture.convert("L").histogram(mask=opacity)
+    is_white = sum(visible[_NEARLY_WHITE:]) > _NEARLY_ALL * sum(visible)
+    background = Image.new("RGB", picture.size, "black" if is_white else "white")
+    return np.array(Image.composite(picture, background, opacity))
+
+
+def _is_white_at_zero(image: Image.Image) -> bool:
+    """Pillow inverts such TIFFs only up to 8 bits."""
+    is_deep = image.mode.startswith("I;16")
+    return is_deep and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -84,6 +128,12 @@ def _has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
         return data[24] == 16  # the bit depth in IHDR, which is always the first chunk
     if image.format == "TIFF":
         return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
+    if image.format == "PPM":  # its decoder's arguments end in the largest value, unless 255
+        arguments = image.tile[0][3]  # type: ignore[attr-defined]
+        return isinstance(arguments, tuple) and arguments[-1] > 255
+    if image.format == "JPEG2000":
+        size_marker = data.find(b"\xff\x4f\xff\x51")  # 42 bytes on: the first channel's bits - 1
+        return size_marker >= 0 and data[size_marker + 42] & 127 > 7
     return False
 
 

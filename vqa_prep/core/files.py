@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core import urls
+from vqa_prep.core.errors import VqaPrepError
 
 Location = str | os.PathLike[str]
 
@@ -20,13 +21,8 @@ def is_url(location: Location) -> bool:
 
 
 def absolute(location: Location, base: Location = ".") -> str:
-    """Return a form of `location` that means the same in every process."""
-    text = os.path.expanduser(os.fspath(location).removeprefix("file://"))
-    if re.match(r"\w+://[^/]*:[^/]*@", text):
-        raise UsageError(
-            "A URL holds a password, which would be written into the manifest. "
-            "Give credentials through the environment or fsspec's config instead."
-        )
+    """Return a form of `location` that means the same in every process, and holds no secret."""
+    text = urls.hide(os.path.expanduser(os.fspath(location).removeprefix("file://")))
     if is_url(text):
         return text.rstrip("/")
     if is_url(base) and not os.path.isabs(text):
@@ -42,7 +38,7 @@ def filesystem(location: Location) -> tuple[Any, str]:
         return fsspec.filesystem("file"), os.path.abspath(location)
     try:
         # Other jobs write to the same folder, so a remembered listing would be wrong.
-        return fsspec.core.url_to_fs(os.fspath(location), use_listings_cache=False)
+        return fsspec.core.url_to_fs(urls.reveal(os.fspath(location)), use_listings_cache=False)
     except (ImportError, ValueError) as error:
         hint = ' For s3://, run pip install ".[s3]" in the vqa-prep checkout.'
         raise VqaPrepError(f"{location}: {error}.{hint}") from None
@@ -60,16 +56,21 @@ def reaching(location: Location) -> Iterator[tuple[Any, str]]:
         if not is_url(location):
             raise
         raise VqaPrepError(
-            f"{location} cannot be reached: {error}. Check the address and your credentials."
-        ) from error
+            f"{location} cannot be reached: {urls.redact(str(error))}. Check the address and your "
+            "credentials."
+        ) from None
 
 
 def exists(location: Location) -> bool:
+    if urls.is_forgotten(os.fspath(location)):
+        return False
     with reaching(location) as (fs, path):
         return bool(fs.exists(path))
 
 
 def is_dir(location: Location) -> bool:
+    if urls.is_forgotten(os.fspath(location)):
+        return False
     with reaching(location) as (fs, path):
         return bool(fs.isdir(path))
 
@@ -86,6 +87,12 @@ def stamp(location: Location) -> str:
     """Return a cheap sign of change. It only decides whether to hash a file again."""
     fs, path = filesystem(location)
     return stamp_of(fs.info(path))
+
+
+def input_stamp(location: Location) -> str:
+    """The same for a user's file. `cp -p` and `rsync -t` keep size and mtime, but move ctime."""
+    ctime = "" if is_url(location) else f":{os.stat(location).st_ctime_ns}"
+    return stamp(location) + ctime
 
 
 def stamp_of(info: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Find the image that a question means among the names in a folder or zip."""
 
+import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -67,7 +68,7 @@ class ImageFinder:
             if found is None and _bare(tail) == tail:
                 found = self._look("bare", lambda n: _tails(_bare(_fold(n))), tail, name)
             if found is not None:
-                return found
+                return found if "/" in tail else self._unless_derived(found, name)
         raise BadRecord(f"there is no image {name}")
 
     def by_id(self, image_id: Id) -> str:
@@ -80,7 +81,26 @@ class ImageFinder:
         found = self._look("number", self._numbers, str(int(image_id)), image_id)
         if found is None:
             raise BadRecord(f"there is no image with id {image_id}")
+        return self._unless_derived(found, image_id)
+
+    def _unless_derived(self, found: str, asked: Id) -> str:
+        """`masks/b.png` is no stand-in for a missing `b.png`, if `masks/a.png` has an `a.png`."""
+        if found.rpartition("/")[0] in self._folders_of_namesakes:
+            raise BadRecord(
+                f"there is no image {asked}, only {found} among other files that are named after "
+                "images; if that is the one, give its path in the questions"
+            )
         return found
+
+    @cached_property
+    def _folders_of_namesakes(self) -> set[str]:
+        """The folders with a file that is named like one in the folder above."""
+        places = [name.rpartition("/")[::2] for name in self._names if "/" in name]
+        return {
+            folder
+            for folder, base in places
+            if posixpath.join(posixpath.dirname(folder), base) in self._names
+        }
 
     def _numbers(self, name: str) -> list[str]:
         match = self._numbering.fullmatch(stem(name))

@@ -1,5 +1,6 @@
 """Where images come from: a folder, a zip, or an array of small ones (SHAPES)."""
 
+import errno
 import os
 import zipfile
 import zlib
@@ -63,7 +64,10 @@ class _FolderImages:
                 _check_size(stream.seek(0, os.SEEK_END))
                 stream.seek(0)
                 return stream.read()
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
+            is_this_files_fault = isinstance(error, FileNotFoundError | PermissionError)
+            if not is_this_files_fault and error.errno not in (errno.ELOOP, errno.ENOTDIR):
+                raise
             if not files.is_dir(self._location):
                 raise VqaPrepError(
                     f"The image folder {self._location} cannot be reached from this process. "
@@ -83,16 +87,16 @@ def _walk(directory: str, prefix: str, parents: frozenset[str]) -> Iterator[tupl
     with os.scandir(directory) as entries:
         for entry in entries:
             name = prefix + entry.name
-            if entry.is_dir():
+            if entry.is_symlink() and not os.path.exists(entry.path):  # to nothing, or to itself
+                if is_image_name(name):
+                    yield name, "broken link"
+            elif entry.is_dir():
                 if not entry.name.startswith("."):
                     yield from _walk(entry.path, f"{name}/", parents | {real})
-            elif is_image_name(name):
-                if entry.is_file():
-                    status = entry.stat()
-                    # A copy that keeps size and mtime still moves ctime.
-                    yield name, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-                elif not os.path.exists(entry.path):
-                    yield name, "broken link"
+            elif is_image_name(name) and entry.is_file():
+                status = entry.stat()
+                # A copy that keeps size and mtime still moves ctime.
+                yield name, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 class _ZipImages:

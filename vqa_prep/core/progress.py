@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from datetime import timedelta
 from importlib.util import find_spec
 
+from vqa_prep.core.urls import redact
+
 LOG_SECONDS = 15
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(redact(message), file=sys.stderr, flush=True)
 
 
 def counted(count: int, plural: str) -> str:

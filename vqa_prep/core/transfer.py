@@ -19,8 +19,10 @@ _BLOCK = 1 << 16
 
 def check_mirror(url: str, name: str) -> None:
     """Refuse a password too, since the address appears in messages and in the manifest."""
-    if not re.fullmatch(r"https?://[^/@]+(/.*)?", url):
-        raise UsageError(f"{name} must be an http or https URL; keep any password in ~/.netrc.")
+    if not re.fullmatch(r"https?://[^/@?]+(/[^?]*)?", url):
+        raise UsageError(
+            f"{name} must be an http or https URL with no query; keep any password in ~/.netrc."
+        )
 
 
 def download_zip(url: str, target: Path) -> bool:

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import Id, SetAside
+from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import Source
-from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.rows import Row, as_id, check
-from vqa_prep.datasets.splits import split_name
 
 BATCH_ROWS = 512  # more would keep Python's garbage collector busy
 
@@ -23,6 +23,7 @@ _TYPES = {
     "image_name": pa.string(),
     "question": pa.string(),
     "answers": pa.list_(pa.string()),
+    "choices": pa.list_(pa.string()),  # only until the answers are resolved
     "main_answer": pa.string(),
     "question_type": pa.string(),
     "answer_type": pa.string(),
@@ -38,13 +39,16 @@ class QuestionTable:
     table: pa.Table  # in input order, with those of COLUMNS that the input has
     set_aside: list[SetAside]
     format: str
+    unread: str | None = None  # a column that may hold answers, in a table read without any
 
 
 def collect(rows: Iterable[Row], source: Source, format: str, max_length: int) -> QuestionTable:
     set_aside: list[SetAside] = []
     usable = _usable(rows, source, max_length, set_aside)
     chunks: dict[str, list[pa.Array]] = defaultdict(list)
+    unread = None
     while batch := list(islice(usable, BATCH_ROWS)):
+        unread = batch[0].get("unread")
         for name in COLUMNS:
             chunks[name].append(_array(name, [row.get(name) for row in batch]))
     if not chunks:
@@ -53,7 +57,7 @@ def collect(rows: Iterable[Row], source: Source, format: str, max_length: int) -
     columns = {name: _join_chunks(name, arrays) for name, arrays in chunks.items()}
     table = pa.table({name: c for name, c in columns.items() if c.null_count < len(c)})
     _reject_duplicates(table["question_id"], set_aside, source, format)
-    return QuestionTable(table, set_aside, format)
+    return QuestionTable(table, set_aside, format, unread)
 
 
 def _usable(
@@ -64,7 +68,7 @@ def _usable(
             check(row, max_length)
         except BadRecord as error:
             reason = f"record {number}: {error}"
-            split = split_name(row.get("split"))
+            split = clean_name(row.get("split"))
             set_aside.append(SetAside("question", _id_if_any(row), reason, source.name, split))
         else:
             yield row
@@ -102,8 +106,7 @@ def _reject_duplicates(
     if len(repeated):
         first = repeated[0].as_py()
         more = f", and {len(repeated) - 1:,} other ids repeat" if len(repeated) > 1 else ""
-        is_own = FORMATS[format].reader == "own"
-        fix = "number the rows with --id-column ''" if is_own else "give each its own id"
+        fix = "number the rows with --id-column ''" if is_own(format) else "give each its own id"
         raise VqaPrepError(
             f"{source.location}: the question id {first['values']} occurs {first['counts']} times"
             f"{more}. Remove the duplicates, or {fix}."

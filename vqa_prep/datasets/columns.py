@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
 from vqa_prep.datasets.settings import InputSettings
 
 # For each role, the names that it goes by, best first.
@@ -24,7 +23,11 @@ USUAL_NAMES = {
     "question_type": ("question_type",),
     "answer_type": ("answer_type",),
 }
-_ANSWER_LIKE = re.compile("answer|label|target|response|truth|^(ans|gt)$")
+_ANSWER_LIKE = re.compile(
+    "(answer|label|target|response|truth|correct)(?!.*(ids?|type|able|choices)$)|^(ans|gt)$"
+)
+_CHOICE_LISTS = ("choices", "options", "candidates", "answerchoices", "choicelist")
+_ONE_CHOICE = re.compile("(option|choice)[a-h0-9]|[a-h]")
 
 
 @lru_cache(maxsize=1024)
@@ -82,7 +85,20 @@ def require_columns(header: Sequence[str], settings: InputSettings, where: str) 
             f"{where} has no column 'question'. Its columns are: {listed}. "
             "Add a header, or name the column with --question-column."
         )
-    if settings.answer_column is None and not found.keys() & {"answer", "answers"}:
-        unused = (name for name in header if name not in found.values())
-        if likely := next((name for name in unused if _ANSWER_LIKE.search(fold(name))), None):
-            say(f"Note: {where} is read without answers. To use {likely!r}, add --answer-column.")
+
+
+def unread_answers(header: Sequence[str], settings: InputSettings, where: str) -> str | None:
+    """Return a column that looks like answers, if the table would be read without any."""
+    found = find_columns(header, settings, where)
+    if settings.answer_column is not None or found.keys() & {"answer", "answers"}:
+        return None
+    unused = (name for name in header if name not in found.values())
+    return next((name for name in unused if _ANSWER_LIKE.search(fold(name))), None)
+
+
+def choice_columns(header: Sequence[str]) -> list[str]:
+    """Return the column of a question's choices, or one column for each choice in their order."""
+    if whole := [name for name in header if fold(name) in _CHOICE_LISTS]:
+        return whole[:1]
+    single = [name for name in header if _ONE_CHOICE.fullmatch(fold(name))]
+    return sorted(single, key=fold) if len(single) > 1 else []

@@ -90,10 +90,19 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
     line = header.line + 1
     try:
         for cells in reader:
-            _reject_swallowed_rows(cells)
+            _reject_swallowed_rows(cells, header)
             yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            # An unclosed quote takes in the lines after it, until the cell is too long.
+            spans_lines = header.line + reader.line_num > line
+            raise VqaPrepError(
+                f"{source.location}, line {line}: a cell is over the limit of "
+                f"{csv.field_size_limit():,} characters. "
+                f"{'Close its quote, shorten' if spans_lines else 'Shorten'} it, or save the "
+                "table as JSON Lines."
+            ) from None
         raise VqaPrepError(
             f'{source.location}, line {line}: {error}. A cell that starts with a quote (") must '
             "end with one, and quotes inside it are doubled."
@@ -112,14 +121,18 @@ def _is_quoted(source: Source, header: Header) -> bool:
     """Spreadsheets quote a TSV's cells as CSV; scripts write a quote as any other character."""
     try:
         for cells in _reader(islice(source.lines(), header.line, None), header):
-            _reject_swallowed_rows(cells)
+            _reject_swallowed_rows(cells, header)
     except csv.Error:
         return False
     return True
 
 
-def _reject_swallowed_rows(cells: list[str]) -> None:
+def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
     """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
-    for cell in cells:
-        if "\n" in cell and _SIGN_OF_A_ROW.search(cell.partition("\n")[2]):
+    for cell in (cell for cell in cells if "\n" in cell):
+        lines, width = header.delimiter.join(cells).split("\n"), len(header.names)
+        # Two lines of text with a comma each are more likely a real cell than two rows.
+        is_telling = header.delimiter == "\t" or len(lines) > 2 or width > 2
+        are_rows = width > 1 and all(line.count(header.delimiter) == width - 1 for line in lines)
+        if (is_telling and are_rows) or _SIGN_OF_A_ROW.search(cell.partition("\n")[2]):
             raise csv.Error("a quoted cell runs over what look like other rows")

@@ -10,7 +10,7 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import delimited
-from vqa_prep.datasets.columns import find_columns, require_columns
+from vqa_prep.datasets.columns import choice_columns, find_columns, require_columns
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_formats import read_json
 from vqa_prep.datasets.readers import cocoqa, conllu, own, shapes, text
@@ -30,6 +30,8 @@ def open_rows(source: Source, settings: InputSettings) -> tuple[str, Iterator[Ro
         paths = shapes.find_files(source.location) or {"question": source.location}
         return name, shapes.rows(paths, settings.encoding)
     if reader == "text":
+        if settings.format is None:
+            text.require_questions(source)
         return name, text.rows(source)
     if reader == "conllu":
         return name, conllu.rows(source)
@@ -90,7 +92,8 @@ def _delimited_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
     header = delimited.find_header(source, settings)
     if header is None:
         return iter(())
-    return own.rows(delimited.records(source, header), header.names, settings, source.location)
+    records = delimited.records(source, header)
+    return own.rows(records, header.names, settings, source.location, has_lists=False)
 
 
 def _parquet_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
@@ -101,12 +104,13 @@ def _parquet_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
             file = pq.ParquetFile(stream)
             schema = file.schema_arrow
             require_columns(schema.names, settings, source.location)
-            names = list(dict.fromkeys(find_columns(schema.names, settings, "").values()))
+            found = find_columns(schema.names, settings, "").values()
+            names = list(dict.fromkeys([*found, *choice_columns(schema.names)]))
             # Of a column of embedded images, only the names are read.
             paths = [f"{n}.path" if _has_path(schema.field(n).type) else n for n in names]
             batches = file.iter_batches(batch_size=4096, columns=paths)
             records = (record for batch in batches for record in batch.to_pylist())
-            yield from own.rows(records, names, settings, source.location)
+            yield from own.rows(records, schema.names, settings, source.location, has_lists=True)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise VqaPrepError(f"{source.location} cannot be read as Parquet: {error}") from None
 

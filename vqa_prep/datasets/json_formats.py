@@ -7,7 +7,7 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import json_stream
-from vqa_prep.datasets.columns import fold
+from vqa_prep.datasets.columns import USUAL_NAMES, fold
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_stream import Shape
 from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, own, textvqa, vizwiz, vqa
@@ -25,6 +25,7 @@ _DATASETS: dict[str, Any] = {
     "textvqa": textvqa,
     "vizwiz": vizwiz,
 }
+_OWN_COLUMNS = {fold(name) for role in ("image", "answer", "answers") for name in USUAL_NAMES[role]}
 
 
 def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Row]]:
@@ -39,7 +40,8 @@ def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Ro
     if reader == "own":
         json_stream.reject_other_lists(source, shape, _field_test(settings))
         header = list({fold(key): key for record in objects for key in record}.values())
-        return name, own.rows(records, header, settings, source.location) if sample else iter(())
+        rows = own.rows(records, header, settings, source.location, has_lists=True)
+        return name, rows if sample else iter(())
     if reader == "easyvqa":
         return name, (easyvqa.to_row(record, i) for i, record in enumerate(records))
     if reader == "genome":
@@ -70,20 +72,28 @@ def _field_test(settings: InputSettings) -> Callable[[str], bool]:
 
 def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
     if not settings.names_columns:
-        if any(map(easyvqa.is_triple, sample)):
+        if sample and 2 * sum(map(easyvqa.is_triple, sample)) >= len(sample):
             return "easyvqa"
         objects = [_lower_keys(record) for record in sample if isinstance(record, dict)]
         key = shape.key and shape.key.lower()
         for name, reader in _DATASETS.items():
-            if 2 * sum(reader.recognises(record, key) for record in objects) >= len(objects) > 0:
+            if 2 * sum(_fits(reader, record, key) for record in objects) >= len(objects) > 0:
                 return "converted" if name == "vqa" and vqa.is_converted(objects) else name
     return "jsonl" if shape.kind == "lines" else "json"
+
+
+def _fits(reader: Any, record: dict[str, Any], key: str | None) -> bool:
+    """A record with an image or answer column that the dataset's reader would drop is not its."""
+    others = _OWN_COLUMNS.difference(map(fold, reader.COLUMNS))
+    return reader.recognises(record, key) and others.isdisjoint(map(fold, record))
 
 
 def _rows(records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row]) -> Iterator[Row]:
     for position, record in enumerate(records):
         try:
             row = to_row(as_object(record), position)
+            if "split" in record:
+                row["split"] = record["split"]
         except BadRecord as error:
             row = {**to_row({}, position), "problem": str(error)}
         yield row

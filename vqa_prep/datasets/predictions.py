@@ -1,21 +1,39 @@
 """Read a model's predictions, in the forms that the datasets' own servers take."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Literal
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.streams import Source
+from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets import delimited, json_stream
-from vqa_prep.datasets.columns import fold
+from vqa_prep.datasets.columns import USUAL_NAMES, fold
 from vqa_prep.datasets.json_stream import Shape
 from vqa_prep.datasets.rows import as_id, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
-# Folded names, best first: a file with both `prediction` and `answer` has the truth in `answer`.
-_ANSWER_NAMES = ("prediction", "predictedanswer", "pred", "directanswer", "answer")
+SAMPLE_RECORDS = 100
+# All of these are folded names.
 _ID_NAMES = ("questionid", "qid", "id")
 _IMAGE_NAMES = ("image", "imagename", "imageid")
+_PREDICTION = re.compile(
+    r"(model)?pred(ict(ion|ed))?s?(ans(wer)?|label|text)?|answerpred(ict(ion|ed))?"
+    r"|(model|generated)(ans(wer)?|output|response|text)|directanswer"
+)
+# Each of these may hold the prediction, or the truth. Beside `answer`, the first two do not.
+_UNSURE = ("response", "output", "answer", "text")
+_TRUTH = re.compile(r"(gt|gold|true|correct|reference|expected)(ans(wer)?s?)?|groundtruth|answers")
+# Columns that cannot be a prediction.
+_HARMLESS = re.compile(
+    "|".join(
+        fold(name) for role, names in USUAL_NAMES.items() for name in names if role != "answer"
+    )
+    + r"|.*(id|type|score|confidence|probability|logits?|time)|prob|prompt|model(name)?|metadata"
+    + r"|(is)?correct|acc(uracy)?|index|unnamed0|category|multiplechoice|"
+)
 _FORM = 'Give a JSON list of {"question_id": ..., "answer": ...}.'
 
 
@@ -23,56 +41,85 @@ _FORM = 'Give a JSON list of {"question_id": ..., "answer": ...}.'
 class Predictions:
     by: Literal["question id", "image"]  # VizWiz has no ids, and one question an image
     answers: dict[str, str]  # keys are text, so that 7 and "7" are one id
+    column: str  # that they were read from
 
 
-def read_predictions(location: str, encoding: str | None = None) -> Predictions:
+def read_predictions(
+    location: str, encoding: str | None = None, column: str | None = None
+) -> Predictions:
+    records = _records(location, encoding, column)
+    sample = list(islice(records, SAMPLE_RECORDS))
+    if not sample:
+        raise VqaPrepError(f"{location} holds no predictions. {_FORM}")
+    names = {fold(key): key for each in sample if isinstance(each, dict) for key in each}
+    chosen = _choose_column(names, column, location)
+    by_image = names.keys().isdisjoint(_ID_NAMES) and not names.keys().isdisjoint(_IMAGE_NAMES)
+    by: Literal["question id", "image"] = "image" if by_image else "question id"
     answers: dict[str, str] = {}
-    by_image = None
-    for number, record in enumerate(_records(location, encoding), 1):
+    for number, record in enumerate(chain(sample, records), 1):
         try:
-            fields = _fields(record)
-            if by_image is None:
-                by_image = _first(fields, _ID_NAMES) is None and bool(fields.keys() & _IMAGE_NAMES)
-            name = "image" if by_image else "question id"
-            key = str(as_id(_first(fields, _IMAGE_NAMES if by_image else _ID_NAMES), name))
-            answer = as_text(_first(fields, _ANSWER_NAMES), "answer")
+            fields = {fold(key): value for key, value in as_object(record).items()}
+            key = str(as_id(_first(fields, _IMAGE_NAMES if by_image else _ID_NAMES), by))
+            answer = as_text(fields.get(chosen), "answer")
         except BadRecord as error:
             raise VqaPrepError(f"{location}, record {number}: {error}. {_FORM}") from None
-        if key in answers:
-            raise VqaPrepError(f"{location} has two predictions for the {name} {key}. Keep one.")
+        if (key := without_secrets(key)) in answers:
+            raise VqaPrepError(f"{location} has two predictions for the {by} {key}. Keep one.")
         answers[key] = answer
-    if not answers:
-        raise VqaPrepError(f"{location} holds no predictions. {_FORM}")
-    return Predictions("image" if by_image else "question id", answers)
+    return Predictions(by, answers, names[chosen])
 
 
-def _records(location: str, encoding: str | None) -> Iterator[Any]:
+def _choose_column(names: dict[str, str], given: str | None, location: str) -> str:
+    """Return the prediction's folded name. A file may hold the truth too, which would score 100."""
+
+    def stop(problem: str, columns: list[str]) -> VqaPrepError:
+        listed = ", ".join(repr(names[name][:40]) for name in columns[:20])
+        return VqaPrepError(
+            f"{location} {problem} {listed}. Name the model's with --prediction-column."
+        )
+
+    if given:
+        if fold(given) not in names:
+            raise stop(f"has no column {given!r}. Its columns are", [*names])
+        return fold(given)
+    found = [name for name in names if _PREDICTION.fullmatch(name)]
+    if not found:
+        found = [name for name in _UNSURE if name in names]
+        if "answer" in found[1:]:
+            found = found[: found.index("answer")]
+        unknown = [name for name in names if name not in _UNSURE and not _HARMLESS.fullmatch(name)]
+        found += [name for name in unknown if not _TRUTH.fullmatch(name)]
+        if found and found[0] not in _UNSURE:
+            raise stop("has no column that is known to hold predictions, but has", found)
+    if len(found) > 1:
+        raise stop("could have its predictions in any of", found)
+    return found[0] if found else "answer"
+
+
+def _records(location: str, encoding: str | None, column: str | None) -> Iterator[Any]:
     """`encoding` is for a spreadsheet's table. JSON is always Unicode."""
     source, table = Source(location), Source(location, encoding)
     with Source(location, "latin-1").text() as stream:  # any bytes decode, and brackets stay
         start = stream.read(1 << 16).lstrip()[:1]
+    settings = InputSettings(answer_column=column or "prediction")
     if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
     elif start == "{":
         yield from _from_objects(source)
-    elif header := delimited.find_header(table, InputSettings(answer_column="prediction")):
+    elif header := delimited.find_header(table, settings):
         yield from delimited.records(table, header)
 
 
 def _from_objects(source: Source) -> Iterator[Any]:
     first = next(json_stream.records(source, Shape("objects")))
     lists = [value for value in first.values() if isinstance(value, list)]
-    if _fields(first).keys() & _ANSWER_NAMES:  # JSON Lines
+    if not set(map(fold, first)).isdisjoint((*_ID_NAMES, *_IMAGE_NAMES, "answer")):  # JSON Lines
         yield from json_stream.records(source, Shape("objects"))
     elif len(lists) == 1:  # such as {"predictions": [...]}
         yield from lists[0]
     else:  # id to answer, or to A-OKVQA's {"direct_answer": ...}
         for key, value in json_stream.pairs(source):
             yield {**(value if isinstance(value, dict) else {"answer": value}), "question_id": key}
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {fold(key): value for key, value in as_object(record).items()}
 
 
 def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:

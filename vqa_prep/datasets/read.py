@@ -7,16 +7,15 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.streams import NotText, Source, outer_file
+from vqa_prep.datasets.answer_lists import is_own
+from vqa_prep.datasets.choices import resolve_choices
 from vqa_prep.datasets.collect import ID_COLUMNS, QuestionTable, collect
 from vqa_prep.datasets.detect import open_rows
 from vqa_prep.datasets.join import join
 from vqa_prep.datasets.readers import cocoqa, shapes
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.datasets.splits import divide, guess_split
 
-__all__ = ["VERSION", "QuestionTable", "divide", "guess_split", "input_files", "read_questions"]
-
-VERSION = 1
+VERSION = 2
 
 # VQA v1's zips also hold multiple-choice questions, and the test zips test-dev, a part of test.
 _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
@@ -47,6 +46,13 @@ def read_questions(
     return result
 
 
+def without_lone_split(read: QuestionTable) -> pa.Table:
+    """CLEVR and A-OKVQA name their file's one split in each record. A name given to it wins."""
+    table = read.table
+    is_lone = "split" in table.column_names and len(table["split"].unique()) == 1
+    return table.drop_columns("split") if is_lone and not is_own(read.format) else table
+
+
 def _same_input(first: str, second: str) -> bool:
     return first == second or (
         len(paths := input_files(first)) > 1 and paths == input_files(second)
@@ -62,6 +68,7 @@ def _read(location: str, settings: InputSettings) -> QuestionTable:
         raise VqaPrepError(
             f"{error} Or name its encoding: Excel's plain CSV is usually --encoding cp1252."
         ) from None
+    result = replace(result, table=resolve_choices(result.table, settings.choice_answer, location))
     return _with_number_ids(result) if name in ("csv", "tsv") else result
 
 
@@ -79,7 +86,7 @@ def _with_number_ids(result: QuestionTable) -> QuestionTable:
             else record
             for record in set_aside
         ]
-    return QuestionTable(table, set_aside, result.format)
+    return replace(result, table=table, set_aside=set_aside)
 
 
 def _all_numbers(column: pa.ChunkedArray) -> bool:
@@ -94,7 +101,8 @@ def _require(result: QuestionTable, column: str, location: str) -> None:
             f"{location}, read as {result.format}, has answers but no questions. Give the "
             "questions file, or name the column with --question-column."
         )
+    likely = f", such as {result.unread!r}," if result.unread else ""
     raise VqaPrepError(
         f"{location}, read as {result.format}, has no answers. Give the annotations file, or "
-        "name the column with --answer-column."
+        f"name the column{likely} with --answer-column."
     )

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Literal
 
 from vqa_prep.core.errors import UsageError
 from vqa_prep.datasets.formats import FORMATS
@@ -16,7 +17,9 @@ class InputSettings:
     answer_column: str | None = None
     id_column: str | None = None
     split_column: str | None = None
-    answer_separator: str | None = None  # between several answers in one cell, or "none"
+    answer_separator: str | None = None  # between several answers in a cell; "list"; or "none"
+    # How an answer points at one of its question's choices. None: the one way that fits the file.
+    choice_answer: Literal["text", "letter", "from0", "from1"] | None = None
     val_fraction: float | None = None
     split_by: str | None = None  # a column whose values stay on one side; None: the image
     seed: int = 0

@@ -1,82 +1,68 @@
-"""Name splits, and divide one table into several."""
+"""Divide one table into splits: by its split column, and by `val_fraction`."""
 
 import hashlib
-import posixpath
-import re
-import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.split_names import FORM, clean_name, name_splits, usual_name
 from vqa_prep.datasets.columns import fold
 from vqa_prep.datasets.settings import InputSettings
 
 MAX_SPLITS = 100
-
-_SPLIT_WORDS = {
-    "train": "train(?:ing|val)?",
-    "test_dev": "test[-_]?dev",
-    "val": "val|valid|validation|dev",
-    "test": "test",
-}
-_VALIDATION_NAMES = {"val", "valid", "validation", "dev"}
+# What tells a row of an earlier division again, from the surest sign to the weakest.
+_SIGNS = (("question_id", "image_id", "question"), ("image_id", "question"), ("image_id",))
 
 
-def guess_split(location: str) -> str:
-    """Return the split that a file's name, or its folder's whole name, tells; or else train."""
-    folder, name = posixpath.split(location.lower().rstrip("/"))
-    for split, words in _SPLIT_WORDS.items():
-        if re.search(rf"(?<![a-z])(?:{words})(?![a-z])", name):
-            return split
-    if re.match(r"(questions|answers)\.", name):  # COCO-QA and easy-VQA
-        for split, words in _SPLIT_WORDS.items():
-            if re.fullmatch(words, posixpath.basename(folder)):
-                return split
-    return "train"
+@dataclass(frozen=True)
+class Known:
+    """What a folder and its images add to the table itself."""
+
+    stored: Collection[str] = ()  # the names of this input's splits in the folder
+    taken: Collection[str] = ()  # the names of other inputs' splits
+    division: Mapping[str, pa.Table] = field(default_factory=dict)  # the stored train and val
+    # For each row: None, or a value shared by the rows whose differently named images are equal.
+    find_twins: Callable[[pa.Table], list[Hashable]] | None = None
 
 
-def split_name(value: object) -> str | None:
-    """Return a cell of a split column as a name that suits a file, or None if it cannot be one."""
-    if not isinstance(value, str):
-        return None
-    letters = (c for c in unicodedata.normalize("NFKD", value) if not unicodedata.combining(c))
-    name = re.sub(r"[\W_]+", "_", "".join(letters).lower()).strip("_")
-    if name == "training":  # without `train`, the vocabularies would see the other splits too
-        return "train"
-    is_reserved = name == "all"  # by Hugging Face's datasets
-    return name if re.fullmatch("[a-z0-9_]{1,60}", name) and not is_reserved else None
-
-
-def divide(table: pa.Table, settings: InputSettings, default_split: str) -> dict[str, pa.Table]:
+def divide(
+    table: pa.Table, settings: InputSettings, default_split: str, known: Known | None = None
+) -> dict[str, pa.Table]:
     """Return each split's rows, in input order.
 
     A `split` column is honoured. `val_fraction` moves part of its train rows to val or, without
     such a column, divides the whole table into train and val.
     """
+    known = known or Known()
     if "split" in table.column_names:
-        parts = _by_column(table)
+        parts = _by_column(table, known)
     else:
         parts = {default_split if settings.val_fraction is None else "train": table}
     if settings.val_fraction is not None:
-        if "train" not in parts or parts.keys() & _VALIDATION_NAMES:
+        if "train" not in parts or "val" in map(usual_name, parts):
             raise UsageError(
                 f"--val-fraction takes val from train, but the split column has "
                 f"{', '.join(parts)}. Leave it out, or ignore the column with --split-column ''."
             )
-        parts["train"], parts["val"] = _hold_out(parts["train"], settings.val_fraction, settings)
+        held_out = _hold_out(parts["train"], settings.val_fraction, settings, known)
+        parts["val"] = parts["train"].filter(held_out)
+        parts["train"] = parts["train"].filter(pc.invert(held_out))
     extras = [name for name in ("split", "group", "unscored") if name in table.column_names]
     return {name: part.drop_columns(extras) for name, part in parts.items()}
 
 
-def _by_column(table: pa.Table) -> dict[str, pa.Table]:
+def _by_column(table: pa.Table, known: Known) -> dict[str, pa.Table]:
     spellings: dict[str, list[str]] = {}
     for value in table["split"].unique().to_pylist():
-        name = split_name(value)
+        name = clean_name(value)
         if name is None:
             raise VqaPrepError(
-                f"The split column holds {value!r}. Name each row's split with up to 60 Latin "
-                "letters and digits, other than `all`, or ignore the column with --split-column ''."
+                f"The split column holds {value!r}. Name each row's split with {FORM}, or ignore "
+                "the column with --split-column ''."
             )
         spellings.setdefault(name, []).append(value)
     if len(spellings) > MAX_SPLITS:
@@ -84,25 +70,73 @@ def _by_column(table: pa.Table) -> dict[str, pa.Table]:
             f"The split column has {len(spellings):,} values; the limit is {MAX_SPLITS}. "
             "To keep groups together, name the column with --split-by instead."
         )
+    names = name_splits(spellings, known.stored, known.taken)
     return {
-        name: table.filter(pc.is_in(table["split"], pa.array(values)))
+        names[name]: table.filter(pc.is_in(table["split"], pa.array(values)))
         for name, values in spellings.items()
     }
 
 
-def _hold_out(
-    table: pa.Table, fraction: float, settings: InputSettings
-) -> tuple[pa.Table, pa.Table]:
-    """Return train and val. The result depends on the groups and the seed, not on row order."""
-    groups = pc.utf8_lower(table[_group_column(table, settings)].cast(pa.string()).fill_null(""))
-    distinct = groups.unique().to_pylist()
-    if len(distinct) < 2:
+def _hold_out(table: pa.Table, fraction: float, settings: InputSettings, known: Known) -> pa.Array:
+    """Return which rows go to val. A new division depends on the seed, and not on row order."""
+    column = pc.utf8_lower(table[_group_column(table, settings)].cast(pa.string()).fill_null(""))
+    groups = column.to_pylist()
+    ranked = sorted(
+        set(groups), key=lambda group: hashlib.sha256(f"{settings.seed}:{group}".encode()).digest()
+    )
+    leader = _join_twins(ranked, groups, known.find_twins(table) if known.find_twins else [])
+    leaders = [group for group in ranked if leader[group] == group]
+    if len(leaders) < 2:
         what = settings.split_by or "image"
         raise VqaPrepError(f"--val-fraction cannot divide questions that all share one {what}.")
-    distinct.sort(key=lambda group: hashlib.sha256(f"{settings.seed}:{group}".encode()).digest())
-    count = min(max(round(fraction * len(distinct)), 1), len(distinct) - 1)
-    held_out = pc.is_in(groups, pa.array(distinct[:count]))
-    return table.filter(pc.invert(held_out)), table.filter(held_out)
+    count = min(max(round(fraction * len(leaders)), 1), len(leaders) - 1)
+    in_val = {group: rank < count for rank, group in enumerate(leaders)}
+    # A model may have been trained on the stored division, so no group changes sides, and a new
+    # twin joins the side that has its picture.
+    stored = _stored_sides(table, groups, known.division)
+    in_val |= {leader[group]: side for group, side in stored.items()}
+    held_out = [group for group in ranked if stored.get(group, in_val[leader[group]])]
+    return pc.is_in(column, pa.array(held_out, pa.string()))
+
+
+def _join_twins(ranked: list[str], groups: list[str], twins: list[Hashable]) -> dict[str, str]:
+    """Map each group to the first in rank of all the groups that share a picture with it."""
+    parent, rank = {g: g for g in ranked}, {group: number for number, group in enumerate(ranked)}
+
+    def root(group: str) -> str:
+        while parent[group] != group:
+            parent[group] = parent[parent[group]]
+            group = parent[group]
+        return group
+
+    first_seen: dict[Hashable, str] = {}
+    for group, picture in zip(groups, twins, strict=False):
+        if picture is not None:
+            pair = root(group), root(first_seen.setdefault(picture, group))
+            earlier, later = sorted(pair, key=rank.__getitem__)
+            parent[later] = earlier
+    return {group: root(group) for group in ranked}
+
+
+def _stored_sides(
+    table: pa.Table, groups: list[str], division: Mapping[str, pa.Table]
+) -> dict[str, bool]:
+    """Return, for each group that the stored division had, whether it was in val."""
+    sides: dict[str, bool] = {}
+    for sign in _SIGNS if division else ():
+        names = [n for n in sign if all(n in t.column_names for t in (table, *division.values()))]
+        train, val = (set(_keys(division.get(side), names)) for side in ("train", "val"))
+        votes: dict[str, Counter[bool]] = defaultdict(Counter)
+        for group, key in zip(groups, _keys(table, names), strict=False):
+            if group not in sides and (key in train) != (key in val):
+                votes[group][key in val] += 1
+        sides |= {group: counts[True] > counts[False] for group, counts in votes.items()}
+    return sides
+
+
+def _keys(table: pa.Table | None, names: list[str]) -> Iterator[tuple[str, ...]]:
+    columns = [table[name].cast(pa.string()).to_pylist() for name in names if table is not None]
+    return zip(*columns, strict=True)
 
 
 def _group_column(table: pa.Table, settings: InputSettings) -> str:

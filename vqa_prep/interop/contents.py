@@ -13,6 +13,7 @@ from vqa_prep.core.files import Location
 from vqa_prep.core.image_names import stem
 from vqa_prep.core.progress import say
 from vqa_prep.core.records import Id, Regions
+from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, read_manifest
@@ -22,7 +23,6 @@ from vqa_prep.store.region_reader import RegionReader
 
 COCO_NAMES = {"train": "train2014", "val": "val2014", "test": "test2015"}
 COCO_NAMES["test_dev"] = "test-dev2015"
-_SYNONYMS = {"valid": "val", "validation": "val", "dev": "val", "testdev": "test_dev"}
 _KEYS = ("question_id", "image_id", "question", "region_file", "region_row")
 
 
@@ -196,10 +196,10 @@ def _choose(splits: list[Split], chosen: Sequence[str], folder: Folder) -> list[
     names: dict[str, Split] = {}
     for choice in chosen or known:
         source, _, name = choice.partition("=")
-        if source not in known:
+        if (source := find_split(source, known)) not in known:
             raise UsageError(f"{folder} has no split {source!r}. Its splits: {', '.join(known)}.")
         if not name:
-            name = _SYNONYMS.get(source, source)
+            name = usual_name(source)
             name = source if name in known or name in names else name
         if not re.fullmatch(r"[a-z0-9_]+", name) or name in names:
             raise UsageError(f"--splits {choice}: each split needs its own name of a-z, 0-9 and _.")

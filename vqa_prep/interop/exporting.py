@@ -70,8 +70,11 @@ def export_folder(
     inputs = [entry.sha256 for entry in contents.manifest.files]
     inputs += [files.sha256(options.minival)] if options.minival else []
     with one_at_a_time(root):
-        place = Target(root, format, files.fingerprint(__version__, inputs, asdict(options)))
-        written = place.check(outputs, overwrite)
+        # A single TSV stands by itself, whatever else was exported beside it.
+        kind = f"{format}-{files.fingerprint(outputs[0].name)}" if one_file else format
+        origin = files.fingerprint(inputs, asdict(replace(options, splits=())))
+        place = Target(root, kind, origin, files.fingerprint(__version__, inputs, asdict(options)))
+        written = place.check(outputs, overwrite, whole=one_file or not options.splits)
         pending = place.pending(written)
         total = sum(output.images for output in written)
         done = total - sum(output.images for output in pending)
@@ -80,8 +83,6 @@ def export_folder(
         with shown as contents.on_read:
             place.stage(pending)
         size = place.publish(written)
-    if not one_file:
-        place.report_leftovers(outputs)
     with_text = not one_file and format != "anderson-tsv"
     images = {image for split in contents.splits for image in split.images}
     return Exported(

@@ -37,9 +37,9 @@ def find_source(format: str, location: files.Location) -> Source:
         raise VqaPrepError(f"{location} {problem}. Give a feature file, or a folder of them.")
     if location.endswith((".tar", ".tar.gz", ".tgz")):
         raise VqaPrepError(f"{location} is a tar archive. Unpack it, and give its folder.")
-    stamps = [files.stamp_of(info) for info in parts.values()]
+    stamps = [files.stamp_of(info) + f":{info.get('created')}" for info in parts.values()]  # ctime
     if format == "ban-hdf5":
-        stamps += [files.stamp(i) for i in map(index_location, parts) if files.exists(i)]
+        stamps += [files.input_stamp(i) for i in map(index_location, parts) if files.exists(i)]
     packed = any(name.endswith((".gz", ".zip")) for name in parts)
     size = None if packed else sum(info["size"] for info in parts.values())
     return Source(location, size, files.fingerprint(stamps), partial(_rows, format, parts))

@@ -17,7 +17,7 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import say
 
-RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format and stamps
+RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format, origin, stamps
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -47,8 +47,11 @@ def one_at_a_time(root: Path) -> Iterator[None]:
 
 
 class Target:
-    def __init__(self, root: Path, format: str, fingerprint: str) -> None:
-        self._root, self._format = root, format
+    """Exports of one `origin` add up, a split at a time. Any other replaces the earlier files."""
+
+    def __init__(self, root: Path, format: str, origin: str, fingerprint: str) -> None:
+        self._root, self._format, self._origin = root, format, origin
+        self._stale: list[str] = []
         self._prefix = f"{RECORD}.{format}."
         self._staging = root / f"{self._prefix}{fingerprint}"
         try:
@@ -56,12 +59,26 @@ class Target:
         except (FileNotFoundError, ValueError):
             self._record = {}
 
-    def check(self, outputs: Sequence[Output], overwrite: bool) -> list[Output]:
+    def check(self, outputs: Sequence[Output], overwrite: bool, whole: bool) -> list[Output]:
         """Return the outputs to write, or refuse before any work if one would cover a file."""
-        outputs = [o for o in outputs if not (o.filler and os.path.lexists(self._root / o.name))]
+        stale = {
+            name
+            for name, (format, *marks) in self._record.items()
+            if format == self._format and (whole or self._origin not in marks)
+            if os.path.lexists(self._root / name) and not {"..", "/"} & {*Path(name).parts}
+        }
+        outputs = [
+            output
+            for output in outputs
+            if not output.filler
+            or output.name in stale
+            or not os.path.lexists(self._root / output.name)
+        ]
+        self._stale = sorted(stale.difference(output.name for output in outputs))
         if folders := [o.name for o in outputs if (self._root / o.name).is_dir()]:
             raise VqaPrepError(f"{self._root / folders[0]} is a folder, but must become a file.")
-        foreign = [] if overwrite else [o.name for o in outputs if self._is_foreign(o.name)]
+        names = [*(output.name for output in outputs), *self._stale]
+        foreign = [] if overwrite else [name for name in names if self._is_foreign(name)]
         if foreign:
             more = f" (and {len(foreign) - 1:,} more)" if len(foreign) > 1 else ""
             raise VqaPrepError(
@@ -90,11 +107,21 @@ class Target:
 
     def publish(self, outputs: Sequence[Output]) -> int:
         """Move the staged files to their names, and return their size."""
+        for name in self._stale:  # a trainer would load them beside the new ones
+            (self._root / name).unlink()
+            del self._record[name]
+        if self._stale:
+            say(f"Removed {len(self._stale):,} files of an earlier export: {self._stale[0]}, ...")
         names = dict.fromkeys(output.name for output in outputs)
         for name in names:
             # Both stamps count as ours, so a kill between two moves leaves nothing foreign.
             ours = [] if self._is_foreign(name) else [self._stamp(self._root / name)]
-            self._record[name] = [self._format, self._stamp(self._staging / name), *ours]
+            self._record[name] = [
+                self._format,
+                self._origin,
+                self._stamp(self._staging / name),
+                *ours,
+            ]
         with files.atomic_path(self._root / RECORD) as path:
             path.write_text(json.dumps(self._record))
         for name in names:
@@ -103,12 +130,6 @@ class Target:
             self._move(self._staging / name, self._root / name)
         shutil.rmtree(self._staging)
         return sum((self._root / name).stat().st_size for name in names)
-
-    def report_leftovers(self, outputs: Sequence[Output]) -> None:
-        names = {output.name for output in outputs}
-        earlier = [n for n, entry in self._record.items() if entry[0] == self._format]
-        if left := [n for n in earlier if n not in names and (self._root / n).exists()]:
-            say(f"Note: {len(left):,} files of an earlier export remain, such as {left[0]}.")
 
     def _stage(self, output: Output) -> None:
         with files.atomic_path(self._staging / output.name) as path:

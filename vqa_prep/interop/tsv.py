@@ -124,7 +124,7 @@ def _split(line: bytes) -> list[memoryview]:
         end -= 1
     view, start = memoryview(line), 0
     fields: list[memoryview] = []
-    while len(fields) <= len(LXMERT) and (tab := line.find(b"\t", start, end)) >= 0:
+    while len(fields) <= 2 * len(LXMERT) and (tab := line.find(b"\t", start, end)) >= 0:
         fields.append(_bare(view[start:tab]))
         start = tab + 1
     return [*fields, _bare(view[start:end])] if end else []
@@ -165,6 +165,11 @@ def _key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
 
 
 def _decode(key: Id | None, fields: list[memoryview], columns: tuple[str, ...] | None) -> Regions:
+    if columns and len(fields) > len(columns) and _layout_of(fields[-len(columns) :]):
+        raise BadRecord(
+            "the line holds two rows or more, with no line break between them, and none is "
+            "imported; extract this image and those after it on the line again"
+        )
     if columns is None or len(fields) != len(columns):
         expected = len(columns) if columns else f"{len(ANDERSON)} or {len(LXMERT)}"
         raise BadRecord(

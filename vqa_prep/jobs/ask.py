@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vqa_prep.core import decode
 from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import open_binary
@@ -24,7 +25,7 @@ from vqa_prep.models.devices import choose_device
 from vqa_prep.models.inputs import Batch, Trace
 from vqa_prep.models.nmn import ATTENTION_TYPES, Nmn
 from vqa_prep.models.programs import program_of
-from vqa_prep.models.run import Run, load_model, read_run
+from vqa_prep.models.run import Run, deciding, load_model, note_other_rules, read_run
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.settings import USED_BY
 from vqa_prep.text import stage as tokens_stage
@@ -114,11 +115,13 @@ def _stage_settings(run: Run, name: str, moved: Mapping[str, str]) -> Any:
     used = [key for key in keys if stage["settings"].get(key.removeprefix(prefix))] or keys[:1]
     hint = f"If its files have moved, add {' '.join(f'--set {key}=PATH' for key in used)}."
     try:
-        changed = differences(stage["identity"], settle(name, settings).identity)
+        identity = settle(name, settings).identity
     except VqaPrepError as error:
         raise VqaPrepError(f"The run's {name} stage cannot be set up: {error} {hint}") from None
-    if changed:
+    if changed := differences(deciding(name, stage["identity"]), deciding(name, identity)):
         raise VqaPrepError(f"The {name} stage is not the one trained with: {changed}. {hint}")
+    if name == "layouts":
+        note_other_rules(run, identity["version"])
     return settings
 
 
@@ -134,6 +137,11 @@ def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
 
 def _regions(run: Run, name: str, content: bytes, moved: Mapping[str, str]) -> dict[str, Any]:
     settings = _stage_settings(run, "regions", moved)
+    if run.stages["regions"].get("decoding", 1) != decode.VERSION:
+        say(
+            "Note: image decoding has changed since this run's features were extracted. "
+            "Transparent and some 16-bit images now look different to it."
+        )
     # One image does not repay the compiling and checking of a faster path.
     if settings.precision == "auto" and "precision" in USED_BY[settings.detector]:
         settings = replace(settings, precision="float32")

@@ -11,16 +11,16 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import say
 from vqa_prep.core.settings import PATH, build, key_of, reject_unknown
+from vqa_prep.core.split_names import FORM, clean_name, find_split, guess_split, usual_name
 from vqa_prep.core.streams import outer_file
-from vqa_prep.datasets.read import guess_split
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.jobs.folder_settings import overlay
 from vqa_prep.jobs.request import STAGE_SETTINGS, Request, Source
 
 MAX_CONFIG_BYTES = 1_000_000
 _SECTIONS = {"input": InputSettings, **STAGE_SETTINGS}
 _ROLES = ("questions", "annotations", "images")
 _SPLIT_KEYS = (*_ROLES, "format", "optional")
-_VOCABULARY_RULES = {"min_count", "top", "vocab"}
 _DIVIDING = ("val_fraction", "split_by")  # of several splits, these divide only train
 _LOOKS_LIKE_A_FILE = re.compile(r"[./~].*|.*\.(txt|gz|zip|pth?|pkl|bin|safetensors)")
 
@@ -41,11 +41,16 @@ def prepare_request(
     splits: Sequence[str] = (),
     stages: Sequence[str] = (),
     changes: Mapping[str, Any],
+    borrowing: bool = False,
 ) -> Request:
-    """`target` is a config's name or file, or a questions file. `paths` are the typed ones."""
+    """`target` is a config's name or file, or a questions file. `paths` are the typed ones.
+
+    A folder that is `borrowing` its regions needs no images.
+    """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
     is_shipped = target in shipped_configs() and not (typed and files.exists(target))
-    if is_shipped or target.lower().endswith(".toml"):
+    is_config = is_shipped or target.lower().endswith(".toml")
+    if is_config:
         if typed or split:
             option = next(iter(typed), "split")
             raise UsageError(
@@ -68,7 +73,9 @@ def prepare_request(
     root = files.absolute(data or home)
     if not files.is_dir(root):
         raise UsageError(f"--data {data}: there is no such folder.")
-    return _checked(config, root, changes, splits, stages or list(STAGE_SETTINGS))
+    suggested = {name: config.pop(name) for name in STAGE_SETTINGS if is_shipped and name in config}
+    request = _checked(config, root, changes, splits, stages or list(STAGE_SETTINGS), borrowing)
+    return dataclasses.replace(_naming(request, is_config or bool(split)), suggested=suggested)
 
 
 def stage_request(
@@ -86,7 +93,16 @@ def stage_request(
         config["splits"][split or guess_split(where)] = {role: where}
     request = _checked(config, ".", changes, (), [stage])
     gallery = where if stage == "regions" else None
-    return dataclasses.replace(request, one_stage=True, gallery=gallery)
+    return dataclasses.replace(_naming(request, bool(split)), one_stage=True, gallery=gallery)
+
+
+def _naming(request: Request, by_user: bool) -> Request:
+    """Mark the splits whose names are the user's, and not read off a file's name."""
+    sources = {
+        name: dataclasses.replace(source, given_name=name if by_user else None)
+        for name, source in request.sources.items()
+    }
+    return dataclasses.replace(request, sources=sources)
 
 
 def _read_config(target: str, is_shipped: bool) -> tuple[Config, str]:
@@ -139,40 +155,42 @@ def _checked(
     changes: Mapping[str, Any],
     chosen: Sequence[str],
     stages: Sequence[str],
+    borrowing: bool = False,
 ) -> Request:
     if unknown := [stage for stage in stages if stage not in STAGE_SETTINGS]:
         raise UsageError(f"{unknown[0]} is not a stage. Use: {', '.join(STAGE_SETTINGS)}.")
     typed = _nest(changes)
     _check_keys(typed)
-    if _VOCABULARY_RULES & typed.get("answers", {}).keys():  # a typed rule replaces the config's
-        answers = config.get("answers", {})
-        config["answers"] = {k: v for k, v in answers.items() if k not in _VOCABULARY_RULES}
-    regions = config.get("regions", {})
-    if typed.get("regions", {}).get("detector") not in (None, regions.get("detector", "butd")):
-        config["regions"] = {k: v for k, v in regions.items() if k in ("device", "dtype")}
     sections = {}
     for section, cls in _SECTIONS.items():
-        values = _locate(cls, config.get(section, {}), root) | _locate(cls, typed.get(section, {}))
-        build(cls, values, section)
+        written = _locate(cls, config.get(section, {}), root)
+        values = overlay(section, written, _locate(cls, typed.get(section, {})))
+        if section not in stages:  # the others are checked once the folder's settings join them
+            build(cls, values, section)
         if section in ("input", *stages):
             _check_files(cls, values, section)
             sections[section] = values
 
     entries = {_split_name(name): dict(entry) for name, entry in config["splits"].items()}
+    if len(entries) < len(config["splits"]):
+        raise UsageError(
+            f"Two of the splits {', '.join(config['splits'])} have one name. Rename one."
+        )
     for name, entry in typed.get("splits", {}).items():
         located = {k: files.absolute(v) if k in _ROLES and v else v for k, v in entry.items()}
-        entries.setdefault(_split_name(name), {}).update(located)
-    chosen = [_split_name(name) for name in chosen]
+        entries.setdefault(find_split(_split_name(name), entries), {}).update(located)
+    by_usual_name = {usual_name(name): name for name in entries} | {name: name for name in entries}
+    chosen = [by_usual_name.get(find_split(name, by_usual_name), name) for name in chosen]
     if unknown := [name for name in chosen if name not in entries]:
         raise UsageError(f"There is no split {unknown[0]}. The config has: {', '.join(entries)}.")
     reading = sections.pop("input")
-    needs_images = "regions" in sections and not sections["regions"].get("from")
+    needs_images = "regions" in sections and not sections["regions"].get("from", borrowing)
     sources, absent = {}, []
     for name, entry in entries.items():
         if entry.get("optional") and not chosen and not _find(name, entry, "questions", root):
             absent.append(name)
         elif name in chosen or not chosen:
-            divided = name == "train" or len(entries) == 1
+            divided = name == by_usual_name.get("train") or len(entries) == 1
             own = {k: v for k, v in reading.items() if divided or k not in _DIVIDING}
             sources[name] = _source(name, entry, root, own, needs_images)
     if absent and not sources:
@@ -199,20 +217,19 @@ def _nest(changes: Mapping[str, Any]) -> Config:
 
 
 def _split_name(name: str) -> str:
-    """Split names become file names, and `datasets` allows no hyphen in them."""
-    clean = name.strip().lower().replace("-", "_").replace(".", "_")
-    if not re.fullmatch(r"[a-z0-9_]{1,60}", clean):
-        raise UsageError(f"The split name {name!r} must be up to 60 letters, digits and _.")
-    if clean == "all":
-        raise UsageError("`datasets` reserves the split name 'all'. Choose another.")
-    return clean
+    if clean := clean_name(name):
+        return clean
+    raise UsageError(f"The split name {name!r} must be {FORM}.")
 
 
 def _path_fields(cls: type, values: Mapping[str, Any]) -> list[tuple[str, bool]]:
     """Return each given key that may be a path, and whether it must be one."""
     fields = [(key_of(f), f.metadata) for f in dataclasses.fields(cls) if "path" in f.metadata]
     return [
-        (key, kind == PATH or bool(_LOOKS_LIKE_A_FILE.fullmatch(values[key])))
+        (
+            key,
+            kind == PATH or bool(_LOOKS_LIKE_A_FILE.fullmatch(values[key]) or "://" in values[key]),
+        )
         for key, kind in fields
         if isinstance(values.get(key), str) and values[key]
     ]

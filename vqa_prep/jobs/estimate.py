@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from vqa_prep.core.split_names import usual_name
+from vqa_prep.jobs.folder_settings import stored_job, with_folder_settings
 from vqa_prep.jobs.images import (
     Lookup,
     check_set_up,
@@ -19,7 +21,6 @@ from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.stages import settings_of
 from vqa_prep.regions import detectors
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.publishing import check_output
 from vqa_prep.store.receipts import read_receipts
 from vqa_prep.text import stage as tokens
 
@@ -45,7 +46,7 @@ class Estimate:
 
 
 def estimate(request: Request, folder: Folder) -> Estimate:
-    check_output(folder)
+    request = with_folder_settings(request, stored_job(folder))
     result, listing = Estimate(), cache(list_images)
     settings = {name: settings_of(name, values) for name, values in request.stages.items()}
     extracts = "regions" in settings and not settings["regions"].from_
@@ -56,7 +57,7 @@ def estimate(request: Request, folder: Folder) -> Estimate:
     where: dict[str, str] = {}
     columns: set[str] = set()
     for origin, source in request.sources.items():
-        for name, table in read_source(origin, source)[1].items():
+        for name, table in read_source(usual_name(origin), source)[1].items():
             columns.update(table.column_names)
             split = result.splits[name] = SplitEstimate(len(table))
             if extracts and source.images:

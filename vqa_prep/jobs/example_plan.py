@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import SetAside
-from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.jobs.example_shard import COLUMNS, VERSION
 from vqa_prep.jobs.images import KEY_COLUMNS, Lookup, image_keys
 from vqa_prep.jobs.inputs import Split
@@ -68,7 +67,7 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
                 pointers, key = _point(plan, split, chunk, lookup, result.set_aside)
                 rows -= pointers["region_file"].null_count
             if rows:  # `datasets` cannot open an empty shard
-                key = fingerprint(shared, split.name, split.format, len(files), chunk, key)
+                key = fingerprint(shared, split.name, split.metric, len(files), chunk, key)
                 files.append(ExampleFile(split, chunk, pointers, rows, key))
         for number, file in enumerate(files):
             path = f"examples/{split.name}-{number:05d}-of-{len(files):05d}.parquet"
@@ -81,8 +80,7 @@ def _point(
 ) -> tuple[pa.Table, str]:
     columns = [c for c in ["question_id", *KEY_COLUMNS] if c in split.columns]
     table = read_table(plan.work.folder, chunk, columns)
-    source = plan.job.sources[split.origin]
-    file_name = (source.questions or source.annotations or "").rpartition("/")[2]
+    file_name = plan.job.sources[split.origin].location.rpartition("/")[2]
     rows: list[Row | tuple[None, None]] = []
     for question_id, key in zip(table["question_id"].to_pylist(), image_keys(table), strict=True):
         rows.append(lookup.found.get(key, (None, None)))
@@ -121,7 +119,7 @@ def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
             write = partial(write_table, joined)
             work.write(inputs["joined"], "joined", file.fingerprint, len(joined), write)
         path = staged_path(file.path, file.fingerprint)
-        options = {"columns": examples.columns, "metric": FORMATS[file.split.format].metric}
+        options = {"columns": examples.columns, "metric": file.split.metric}
         shards.append(
             Shard("examples", index, work.folder.root, path, file.fingerprint, file.rows, inputs,
                   job.stages, options)

@@ -12,7 +12,7 @@ from vqa_prep.jobs.shards import Shard
 from vqa_prep.jobs.stages import settings_of
 from vqa_prep.jobs.text_shards import LAYOUT_COLUMNS
 from vqa_prep.jobs.workspace import read_table, write_table
-from vqa_prep.layouts.stage import count_modules
+from vqa_prep.layouts.stage import count_foreign, count_modules
 from vqa_prep.store.reader import read_words
 from vqa_prep.text.tokens import UNKNOWN_ID, encode
 
@@ -50,7 +50,9 @@ def write_examples_shard(shard: Shard) -> None:
     if "answer_list" in shard.inputs:
         figures["answers"] = _add_targets(shard, columns)
     if "layout" in columns:
-        figures["layouts"] = {"no_content": columns["has_content"].to_pylist().count(False)}
+        has_content = columns["has_content"].to_pylist()
+        foreign = count_foreign(columns["question"].to_pylist(), has_content)
+        figures["layouts"] = {"no_content": has_content.count(False), "not_english": foreign}
         figures["modules"] = count_modules(columns["layout"].to_pylist())
 
     def column(name: str) -> pa.Array:

@@ -8,7 +8,6 @@ from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
-from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.jobs.example_plan import ExamplePlan, plan_examples
 from vqa_prep.jobs.heartbeats import HEARTBEATS
 from vqa_prep.jobs.images import listing_path
@@ -17,6 +16,7 @@ from vqa_prep.jobs.job import describe_source, remember
 from vqa_prep.jobs.plan import Plan
 from vqa_prep.jobs.region_plan import WORK_LISTS, Placed
 from vqa_prep.jobs.status import PLANNED
+from vqa_prep.jobs.vocabularies import copy_path
 from vqa_prep.jobs.workspace import staged_path
 from vqa_prep.layouts.stage import modules_json
 from vqa_prep.store.folder import WORK
@@ -25,7 +25,7 @@ from vqa_prep.store.publishing import publish, withdraw
 from vqa_prep.store.receipts import Receipt, install
 from vqa_prep.store.region_summary import summarize_regions
 
-_WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged")
+_WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists")
 
 
 @dataclass
@@ -59,9 +59,8 @@ def still_good(plan: Plan, outcome: Outcome) -> Manifest | None:
         work.is_intact(e.path) and work.receipts[e.path].sha256 == e.sha256 for e in listed
     ):
         return None
-    before = manifest.to_json()
     _note_job(plan, manifest)  # the same content may now come from another place
-    if manifest.to_json() != before:
+    if manifest.to_json() != work.folder.read_json(MANIFEST):
         work.folder.write_json(MANIFEST, manifest.to_json(), indent=1)
     _tidy(plan, manifest)
     return manifest
@@ -132,8 +131,6 @@ def _split_figures(split: Split, examples: Sequence[Receipt], placed: Placed) ->
     figures: dict[str, Any] = {
         "rows": sum(receipt.rows for receipt in examples),
         "rows_in": split.rows + len(split.set_aside),
-        "format": split.format,
-        "metric": FORMATS[split.format].metric,
     }
     if split.name in placed.splits:
         figures["images"] = len(set(placed.splits[split.name].found.values()))
@@ -161,6 +158,7 @@ def _stage_figures(plan: Plan, placed: Placed, results: dict[str, Receipt]) -> d
 def _note_job(plan: Plan, manifest: Manifest) -> None:
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
+        manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
         manifest.splits[split.name] |= describe_source(split.origin, plan.job.sources[split.origin])
     for name, stage in plan.job.stages.items():
         manifest.stages[name] |= asdict(stage)
@@ -179,6 +177,7 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     _remove_unlisted(plan, manifest)
     useful = set(map(listing_path, job.image_locations()))
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
+    useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
     useful.update(shard.path for shard in plan.text_shards)
     useful.update(path for each in plan.vocabularies for path in each.sums)
     for path in [path for path in work.receipts if path.startswith(WORK) and path not in useful]:

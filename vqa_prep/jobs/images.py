@@ -4,15 +4,17 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from posixpath import dirname
 from typing import Generic, TypeVar
 
 import pyarrow as pa
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import ImageFinder, id_from_name
+from vqa_prep.core.image_names import ImageFinder, id_from_name, stem
 from vqa_prep.core.images import open_images
 from vqa_prep.core.records import Id
+from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.inputs import Split
 from vqa_prep.jobs.job import Job
 from vqa_prep.store.folder import WORK, Folder
@@ -117,6 +119,33 @@ def finder_for(listing: dict[str, str], location: str) -> Callable[[ImageKey], s
     return lambda key: finder.by_name(key[1]) if key[1] else finder.by_id(key[0] or 0)
 
 
+def _refusing_namesakes(
+    listing: dict[str, str], location: str, hashes: ImageHashes
+) -> Callable[[ImageKey], str]:
+    """Once a question's file is gone, a namesake in a subfolder does not take its place."""
+    source, find = real_location(location), finder_for(listing, location)
+    if not (gone := hashes.gone_from(source, listing)) or not files.exists(location):
+        return find
+    find_gone, stems = finder_for(gone, location), set(map(stem, gone))
+    digests = hashes.of(source, {name: listing[name] for name in listing if stem(name) in stems})
+
+    def find_same(key: ImageKey) -> str:
+        name = find(key)
+        try:
+            was = find_gone(key)
+        except BadRecord:
+            return name
+        elsewhere = dirname(name) != dirname(was) and name.count("/") >= was.count("/")
+        if name == key[1] or not elsewhere or digests.get(name) == gone[was]:  # or only moved
+            return name
+        raise BadRecord(
+            f"its image {was} is gone, and {name} is another picture; if that is the one, give "
+            "its path in the questions"
+        )
+
+    return find_same
+
+
 def list_images(location: str) -> dict[str, str]:
     with closing(open_images(location)) as source:
         listing = source.stamps()
@@ -134,10 +163,15 @@ def listing_path(location: str) -> str:
 
 
 def find_images(
-    folder: Folder, job: Job, splits: Sequence[Split], named: set[str], allow_missing: bool
+    folder: Folder,
+    job: Job,
+    splits: Sequence[Split],
+    named: set[str],
+    allow_missing: bool,
+    overwrite: bool = False,
 ) -> Wanted:
     """`named` are this command's image sources. Others keep the listing that they last had."""
-    wanted = Wanted()
+    wanted, hashes = Wanted(), ImageHashes(folder)
     listings: dict[str, dict[str, str]] = {}
     finders: dict[str, Callable[[ImageKey], str]] = {}
 
@@ -165,12 +199,16 @@ def find_images(
     for split in (split for split in splits if where[split.name]):
         location = where[split.name]
         listing, source = listing_of(location), real_location(location)
-        find = finders.setdefault(location, finder_for(listing, location))
-        lookup = look_up(distinct_keys(folder, split), find, split.name, location)
+        if location not in finders:
+            for name in hashes.gone_from(source, listing) if overwrite else ():
+                del hashes.known[f"{source}/{name}"]
+            finders[location] = _refusing_namesakes(listing, location, hashes)
+        lookup = look_up(distinct_keys(folder, split), finders[location], split.name, location)
         for key, name in lookup.found.items():
             image_id = id_from_name(name) if key[0] is None else key[0]
             lookup.found[key] = want(source, name, listing[name], image_id)
         wanted.splits[split.name] = lookup
+    hashes.save()
     checked = {name: lookup for name, lookup in wanted.splits.items() if where[name] in named}
     check_set_up(checked, where, allow_missing)
     for location in job.galleries:

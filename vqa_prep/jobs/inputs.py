@@ -1,7 +1,9 @@
 """Read each source once, into chunks of rows in .work/ that are named by their content."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,32 +13,48 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.progress import say
 from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
+from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import outer_file
-from vqa_prep.datasets.read import VERSION, QuestionTable, divide, input_files, read_questions
+from vqa_prep.core.urls import without_secrets
+from vqa_prep.datasets.answer_lists import describe_lists, is_own
+from vqa_prep.datasets.read import (
+    VERSION,
+    QuestionTable,
+    input_files,
+    read_questions,
+    without_lone_split,
+)
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.datasets.splits import Known, divide
 from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.request import Source
 from vqa_prep.jobs.workspace import Workspace, read_table, write_table
 from vqa_prep.layouts.stage import refusal
 from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
 from vqa_prep.store.receipts import record
 
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
 _HASHES = f"{WORK}/input-hashes.json"
 _SLOW_BYTES = 20_000_000
+_COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
 
 @dataclass
 class Split:
     name: str
-    origin: str  # its source's name in the job
+    origin: str  # its source's key in the job
     format: str
     columns: list[str]
     chunks: list[str]
     chunk_rows: list[int]
     set_aside: list[SetAside]
     note: str  # the work file that describes it
+    reader: int = 1  # the VERSION that read it
+    answer_lists: str | None = None  # what `describe_lists` made of its whole file
+    unread: str | None = None  # a column that may hold answers, if it has none
+    metric: str = ""  # filled in once the answers stage is known
 
     @property
     def rows(self) -> int:
@@ -47,93 +65,187 @@ class Split:
         return (read_table(folder, chunk, present) for chunk in self.chunks)
 
 
-def read_source(name: str, source: Source) -> tuple[QuestionTable, dict[str, pa.Table]]:
-    settings = build(InputSettings, source.input, "input")
+def read_source(
+    name: str, source: Source, known: Known | None = None
+) -> tuple[QuestionTable, dict[str, pa.Table]]:
+    """`name` is the split for rows that name none."""
+    settings, known = build(InputSettings, source.input, "input"), known or Known()
     read = read_questions(source.questions, source.annotations, settings)
-    return read, divide(read.table, settings, name)
+    is_told = source.given_name or name != "train" or name in known.stored or settings.val_fraction
+    table = without_lone_split(read) if is_told else read.table
+    return read, divide(table, settings, name, known)
 
 
-def plan_inputs(work: Workspace, job: Job, parsed: bool) -> list[Split]:
-    """Return the job's splits, and fill in its sources' hashes.
+@dataclass
+class Inputs:
+    """Reads the sources of one command, and knows what the folder held before it."""
 
-    If the questions are to be `parsed`, those past the parser's limits are set aside too.
-    """
-    known = work.folder.read_note(_HASHES) or {}
-    hashes = dict(known)
-    splits: dict[str, Split] = {}
-    for name, source in job.sources.items():
-        source = job.sources[name] = replace(source, hashes=_hash_roles(source, hashes))
-        for split in _splits_of(work, name, source, parsed):
-            if split.name in splits:
-                other = job.sources[splits[split.name].origin]
-                raise VqaPrepError(
-                    f"Both {other.questions or other.annotations} and "
-                    f"{source.questions or source.annotations} give a split named {split.name}. "
-                    "Name one differently with --split, or use a new folder."
-                )
-            splits[split.name] = split
-    if hashes != known:
-        work.folder.write_json(_HASHES, hashes)
-    return list(splits.values())
+    work: Workspace
+    earlier: Job
+    parsed: bool  # if so, questions past the parser's limits are set aside too
+    overwrite: bool  # if so, stored names and divisions do not count
+    twin_finder: Callable[[Source], Any]  # gives `Known.find_twins`
 
+    @cached_property
+    def _hashes(self) -> dict[str, list[str]]:
+        return self.work.folder.read_note(_HASHES) or {}
 
-def _hash_roles(source: Source, cache: dict[str, list[str]]) -> dict[str, str]:
-    result = {}
-    for role, location in (("questions", source.questions), ("annotations", source.annotations)):
-        if location and not files.exists(outer_file(location)) and role in source.hashes:
-            result[role] = source.hashes[role]  # a split from an earlier run; its chunks will do
-        elif location:
-            digests = [_cached_hash(file, cache) for file in input_files(location)]
-            result[role] = digests[0] if len(digests) == 1 else files.fingerprint(digests)
-    return result
+    @cached_property
+    def _manifest(self) -> Manifest:
+        return find_manifest(self.work.folder) or Manifest()
 
+    def hashed(self, source: Source) -> Source:
+        hashes: dict[str, str] = {}
+        for role in ("questions", "annotations"):
+            location = getattr(source, role)
+            if location and not files.exists(outer_file(location)) and role in source.hashes:
+                hashes[role] = source.hashes[role]  # from an earlier run; its chunks will do
+            elif location:
+                digests = [self._hash(file) for file in input_files(location)]
+                hashes[role] = digests[0] if len(digests) == 1 else files.fingerprint(digests)
+        return replace(source, hashes=hashes)
 
-def _cached_hash(location: str, cache: dict[str, list[str]]) -> str:
-    stamp = files.stamp(location)
-    # A small file is hashed faster than anyone could doubt its stamp.
-    if cache.get(location, [None])[0] != stamp or int(stamp.partition(":")[0]) < _SLOW_BYTES:
-        cache[location] = [stamp, files.sha256(location)]
-    return cache[location][1]
+    def _hash(self, location: str) -> str:
+        stamp, (known_stamp, _) = files.input_stamp(location), self._hashes.get(location, ("", ""))
+        # Always hash a small file again: it is cheap, and a stamp can miss a quick edit.
+        if stamp != known_stamp or int(stamp.partition(":")[0]) < _SLOW_BYTES:
+            self._hashes[location] = [stamp, files.sha256(location)]
+        return self._hashes[location][1]
 
+    def save_hashes(self) -> None:
+        # Drop files that are gone, and URLs in which the first release kept a secret.
+        used = {
+            location: entry
+            for location, entry in self._hashes.items()
+            if without_secrets(location) == location
+            and (files.is_url(location) or files.exists(location))
+        }
+        if used != (self.work.folder.read_note(_HASHES) or {}):
+            self.work.folder.write_json(_HASHES, used)
 
-def _splits_of(work: Workspace, name: str, source: Source, parsed: bool) -> list[Split]:
-    size = source.shard_size or QUESTIONS_PER_SHARD
-    settings = as_dict(build(InputSettings, source.input, "input"))
-    # The file's name takes part, because it can say what the file is.
-    names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
-    key = files.fingerprint(VERSION, name, names, source.hashes, settings, size, parsed)
-    note = f"{WORK}/inputs/{key}.json"
-    splits = [
-        Split(**{**entry, "set_aside": [SetAside(**bad) for bad in entry["set_aside"]]})
-        for entry in work.folder.read_note(note) or []
-    ]
-    if splits and all([work.is_done(chunk) for split in splits for chunk in split.chunks]):  # noqa: C419 - each call may clear a damaged chunk
-        return splits
-
-    for location in filter(None, (source.questions, source.annotations)):
-        if not files.exists(outer_file(location)):
+    def read(self, origin: str, source: Source) -> tuple[Source, list[Split]]:
+        """Return the source with its files' hashes, and its splits as the files are now."""
+        source = self.hashed(source)
+        gone = [place for place, _ in source.files() if not files.exists(outer_file(place))]
+        splits = self._stored(origin, source, self.parsed)
+        if splits and (gone or (splits[0].reader == VERSION and not self.overwrite)):
+            return source, splits
+        if gone:
             raise VqaPrepError(
-                f"Split {name} was made from {location}, which is gone. Name it again from its "
+                f"Split {origin} was made from {gone[0]}, which is gone. Name it again from its "
                 "new place, or use a new folder."
             )
-    say(f"Reading {' and '.join(filter(None, names))}")
-    read, tables = read_source(name, source)
-    splits = []
-    for split, table in tables.items():
-        if parsed and "question" in table.column_names:
-            table = _without_unparsable(table, split, names[0] or names[1], read.set_aside)
-        # A small size that is meant for images must not cut the text into 100,000 files.
-        step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
-        parts = [table.slice(start, step) for start in range(0, len(table), step)]
-        chunks = [_write_chunk(work, part) for part in parts]
-        rows = [len(part) for part in parts]
-        splits.append(Split(split, name, read.format, table.column_names, chunks, rows, [], note))
-    by_name = {split.name: split for split in splits}
-    for bad in read.set_aside:  # a row that could not be read may not show its split
-        owner = by_name.get(bad.split or name, splits[0])
-        owner.set_aside.append(replace(bad, split=owner.name))
-    work.folder.write_json(note, [asdict(split) for split in splits])
-    return splits
+        return source, self._read_files(origin, source)
+
+    def as_held(self, origin: str) -> tuple[Source, list[Split]]:
+        source = self.earlier.sources[origin]
+        if splits := self._stored(origin, source, self.parsed):
+            return source, splits
+        return replace(self, overwrite=False).read(origin, source)
+
+    def held_names(self) -> dict[str, str]:
+        """Return the folder's splits, each with the file that it came from."""
+        sources = self.earlier.sources.items()
+        return {name: source.location for key, source in sources for name in self._names_of(key)}
+
+    def held_tables(self, origin: str) -> dict[str, pa.Table]:
+        """Return the rows that a source gave the folder: from .work/, or else from the examples."""
+        if splits := self._held(origin):
+            return {split.name: self.table(split) for split in splits}
+        tables, folder = {}, self.work.folder
+        for name in self._names_of(origin):
+            paths = [entry.path for entry in self._manifest.example_files(name)]
+            if paths and all(map(self.work.is_intact, paths)):
+                table = pa.concat_tables(read_table(folder, path) for path in paths)
+                present = (column for column in _COMPARED if column in table.column_names)
+                tables[name] = table.select(
+                    [c for c in present if table[c].null_count < len(table)]
+                )
+        return tables
+
+    def table(self, split: Split) -> pa.Table:
+        tables = list(split.tables(self.work.folder, _COMPARED))
+        return pa.concat_tables(tables) if tables else pa.table({})
+
+    def _held(self, origin: str) -> list[Split]:
+        source = self.earlier.sources.get(origin)
+        if source is None:
+            return []
+        return self._stored(origin, source, self.parsed) or self._stored(
+            origin, source, not self.parsed
+        )
+
+    def _names_of(self, origin: str) -> list[str]:
+        if origin not in self.earlier.sources:
+            return []
+        published = [name for name, s in self._manifest.splits.items() if s["origin"] == origin]
+        return [split.name for split in self._held(origin)] or published
+
+    def _stored(self, origin: str, source: Source, parsed: bool) -> list[Split]:
+        """Return the splits of a source that was read before, if their chunks are whole."""
+        entries = self.work.folder.read_note(_note(origin, source, parsed)) or []
+        splits = [
+            Split(
+                **e | {"origin": origin, "set_aside": [SetAside(**bad) for bad in e["set_aside"]]}
+            )
+            for e in entries
+        ]
+        whole = [self.work.is_done(chunk) for split in splits for chunk in split.chunks]
+        return splits if all(whole) else []  # no short cut: each call may clear a damaged chunk
+
+    def _known(self, origin: str, source: Source) -> Known:
+        stored = [] if self.overwrite else self._names_of(origin)
+        taken = self.held_names().keys() - set(self._names_of(origin))
+        if _division(source)[0] is None:
+            return Known(stored, taken)
+        stays = stored and _division(self.earlier.sources[origin]) == _division(source)
+        tables = self.held_tables(origin) if stays else {}
+        division = {name: table for name, table in tables.items() if name in ("train", "val")}
+        return Known(stored, taken, division, self.twin_finder(source))
+
+    def _read_files(self, origin: str, source: Source) -> list[Split]:
+        names = [place.rpartition("/")[2] for place, _ in source.files()]
+        say(f"Reading {' and '.join(names)}")
+        default, note = source.default_split or origin, _note(origin, source, self.parsed)
+        read, tables = read_source(default, source, self._known(origin, source))
+        lists = describe_lists(read.table) if is_own(read.format) else None
+        splits = {}
+        for name, table in tables.items():
+            if self.parsed and "question" in table.column_names:
+                table = _without_unparsable(table, name, names[0], read.set_aside)
+            # A small size that is meant for images must not cut the text into 100,000 files.
+            size = source.shard_size or QUESTIONS_PER_SHARD
+            step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
+            parts = [table.slice(start, step) for start in range(0, len(table), step)]
+            chunks, rows = [_write_chunk(self.work, part) for part in parts], [*map(len, parts)]
+            splits[name] = Split(
+                name, origin, read.format, table.column_names, chunks, rows, [], note,
+                VERSION, lists, read.unread,
+            )  # fmt: skip
+        for bad in read.set_aside:  # a row that could not be read may not show its split
+            owner = splits.get(find_split(bad.split or default, splits)) or next(
+                iter(splits.values())
+            )
+            owner.set_aside.append(replace(bad, split=owner.name))
+        self.work.folder.write_json(note, [asdict(split) for split in splits.values()])
+        return list(splits.values())
+
+
+def _note(origin: str, source: Source, parsed: bool) -> str:
+    """Name the note of a source's splits. Stored folders need this to stay as it is."""
+    settings = as_dict(build(InputSettings, source.input, "input"))
+    if settings["choice_answer"] is None:
+        del settings["choice_answer"]
+    # The file's name takes part, because it can say what the file is.
+    names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
+    size, name = source.shard_size or QUESTIONS_PER_SHARD, source.default_split or origin
+    key = files.fingerprint(1, name, names, source.hashes, settings, size, parsed)
+    return f"{WORK}/inputs/{key}.json"
+
+
+def _division(source: Source) -> tuple[float | None, str | None, int]:
+    settings = build(InputSettings, source.input, "input")
+    return settings.val_fraction, settings.split_by, settings.seed
 
 
 def _without_unparsable(

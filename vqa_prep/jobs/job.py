@@ -3,9 +3,10 @@
 It lies in .work/job.json. Without that, the manifest of a finished folder tells the same.
 """
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from vqa_prep.core.urls import all_without_secrets
 from vqa_prep.jobs.request import Request, Source
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import Manifest, find_manifest
@@ -20,6 +21,9 @@ class Stage:
     # The splits behind the vocabulary, grouped by when they joined. Building it group by group
     # gives every earlier entry the id that it had.
     vocabulary_steps: list[list[str]] = field(default_factory=list)
+    vocabulary_key: str | None = None  # a fingerprint of the settings and the counted text
+    vocabulary_base: str | None = None  # the hash of the published list that it goes on from
+    answer_lists: str | None = None  # "votes" or "alternatives", once some input has shown it
 
 
 @dataclass
@@ -33,7 +37,7 @@ class Job:
 
 
 def recall(folder: Folder) -> Job:
-    if note := folder.read_note(JOB):
+    if note := all_without_secrets(folder.read_note(JOB)):
         sources = {name: Source(**source) for name, source in note["sources"].items()}
         stages = {name: Stage(**stage) for name, stage in note["stages"].items()}
         return Job(sources, note["galleries"], stages)
@@ -45,36 +49,16 @@ def remember(folder: Folder, job: Job) -> None:
         folder.write_json(JOB, asdict(job))
 
 
-def merge(earlier: Job, request: Request) -> Job:
-    """Add the request's files. Splits and stages that it does not name stay as they are."""
-    job = Job(dict(earlier.sources), list(earlier.galleries), dict(earlier.stages))
-    if request.overwrite and not request.one_stage:
+def begin_job(earlier: Job, request: Request) -> Job:
+    """Return a copy of the folder's job for the request to add to, with its images added."""
+    stages = {name: replace(stage) for name, stage in earlier.stages.items()}
+    job = Job(dict(earlier.sources), list(earlier.galleries), stages)
+    if request.starts_afresh:
         job = Job()
     if request.gallery:
         kept = [] if request.overwrite else job.galleries
         job.galleries = list(dict.fromkeys([*kept, request.gallery]))
-    for name, source in request.sources.items():
-        if request.one_stage:
-            name, source = _add_to_source(job.sources, name, source)
-        before = job.sources.get(name, Source())
-        if source.images is None and "regions" not in request.stages:
-            source = replace(source, images=before.images)
-        job.sources[name] = replace(source, shard_size=request.shard_size or before.shard_size)
     return job
-
-
-def _add_to_source(sources: dict[str, Source], name: str, new: Source) -> tuple[str, Source]:
-    location = new.questions or new.annotations
-    holders = [n for n, s in sources.items() if location in (s.questions, s.annotations)]
-    if holders and name not in holders and name == "train":  # the name was only the default
-        name = holders[0]
-    if name not in sources:
-        return name, new
-    old = sources[name]
-    questions, annotations = new.questions or old.questions, new.annotations or old.annotations
-    reading = old.input | new.input if name in holders or new.annotations else new.input
-    annotations = None if annotations == questions else annotations
-    return name, replace(old, questions=questions, annotations=annotations, input=reading)
 
 
 def describe_source(name: str, source: Source) -> dict[str, Any]:
@@ -89,6 +73,8 @@ def describe_source(name: str, source: Source) -> dict[str, Any]:
         },
         "input": source.input,
         "shard_size": source.shard_size,
+        "given_name": source.given_name,
+        "default_split": source.default_split,
     }
 
 
@@ -99,11 +85,13 @@ def _from_manifest(manifest: Manifest) -> Job:
             input=split["input"],
             shard_size=split["shard_size"],
             hashes={role: e["sha256"] for role, e in split["sources"].items() if e["sha256"]},
+            given_name=split.get("given_name"),
+            default_split=split.get("default_split"),
         )
         for split in manifest.splits.values()
     }
     stages = {
-        name: Stage(stage["settings"], stage["identity"], stage.get("vocabulary_steps", []))
+        name: Stage(**{each.name: stage[each.name] for each in fields(Stage) if each.name in stage})
         for name, stage in manifest.stages.items()
     }
     return Job(sources, manifest.image_sources, stages)

@@ -3,23 +3,36 @@
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.files import fingerprint
+from vqa_prep.core.files import exists, fingerprint
+from vqa_prep.jobs.folder_settings import stored_job, with_folder_settings
+from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.images import Wanted, find_images, real_location
-from vqa_prep.jobs.inputs import Split, plan_inputs
-from vqa_prep.jobs.job import Job, Stage, merge, recall, remember
+from vqa_prep.jobs.inputs import Inputs, Split
+from vqa_prep.jobs.job import Job, Stage, begin_job, recall, remember
 from vqa_prep.jobs.region_borrow import borrow, borrowed_stage, is_borrowed
 from vqa_prep.jobs.region_plan import Placed, RegionPlan, region_receipts
 from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.shards import Shard
-from vqa_prep.jobs.stages import differences, settings_of, settle, settle_text_stages
+from vqa_prep.jobs.sources import plan_sources
+from vqa_prep.jobs.stages import (
+    choose_metrics,
+    differences,
+    require_answers_read,
+    settings_of,
+    settle,
+    settle_text_stages,
+)
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.jobs.text_shards import plan_text
+from vqa_prep.jobs.twins import twin_finder
 from vqa_prep.jobs.vocabularies import Vocabulary, plan_vocabularies
 from vqa_prep.jobs.workspace import Workspace
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import Manifest, find_manifest
+from vqa_prep.store.region_summary import with_details
 
 
 @dataclass
@@ -44,14 +57,18 @@ class Plan:
         placed = self.extraction.place(extracted=bool(self.region_shards))
         if placed.set_aside and not placed.files:
             self.extraction.forget_failures()
-            remember(self.work.folder, self.earlier)
-            self.work.folder.remove(PLANNED)
+            self.abandon()
             first = placed.set_aside[0]
             raise VqaPrepError(
                 f"No image could be used. The first, {first.source}: {first.reason}. "
                 "Check that the files are whole images."
             )
         return placed
+
+    def abandon(self) -> None:
+        """Forget a job that cannot be done, so that the next command does not inherit from it."""
+        remember(self.work.folder, self.earlier)
+        self.work.folder.remove(PLANNED)
 
     def announce(self, shards: list[Shard]) -> None:
         """Record an unfinished job, for `status` and for the next run."""
@@ -66,7 +83,7 @@ class Plan:
 
 def settle_regions(folder: Folder, request: Request) -> Stage | None:
     """Check the slow-to-find settings first, and download, before the folder is touched."""
-    stage = None
+    stage, request = None, with_folder_settings(request, stored_job(folder))
     if "regions" in request.stages:
         settings = settings_of("regions", request.stages["regions"])
         if settings.from_ and Folder(settings.from_).root == folder.root:
@@ -76,11 +93,13 @@ def settle_regions(folder: Folder, request: Request) -> Stage | None:
                     f"The regions in {folder} were extracted there. To join them to questions, "
                     "give the same images and settings in place of regions.from."
                 )
+        elif settings.from_ and "regions" in request.not_given and not exists(settings.from_):
+            stage = recall(folder).stages["regions"]  # what it borrowed is in the folder
         elif settings.from_:
             stage = borrowed_stage(settings.from_)
         elif request.gallery or any(source.images for source in request.sources.values()):
             stage = settle("regions", settings)
-    if "tokens" in request.stages:
+    if "tokens" in request.stages.keys() - request.not_given:
         settle("tokens", settings_of("tokens", request.stages["tokens"]))
     return stage
 
@@ -88,6 +107,7 @@ def settle_regions(folder: Folder, request: Request) -> Stage | None:
 def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
     """The caller holds a lock that keeps other planners out."""
     work, earlier = Workspace(folder), recall(folder)
+    request = with_folder_settings(request, earlier)
     if regions is None:  # a command without images leaves a split's images as they are
         stages = {name: values for name, values in request.stages.items() if name != "regions"}
         request = replace(request, stages=stages)
@@ -96,18 +116,29 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
             f"{folder} holds region files that no manifest lists. Run the command that made "
             "them again first, such as an import that was stopped."
         )
-    job = merge(earlier, request)
+    job = begin_job(earlier, request)
     if regions:
         if not request.overwrite:
             _refuse_mixing(work, earlier.stages.get("regions"), regions)
         job.stages["regions"] = regions
-    splits = plan_inputs(work, job, parsed="layouts" in {*job.stages, *request.stages})
+    inputs = Inputs(
+        work,
+        Job() if request.starts_afresh else earlier,
+        parsed="layouts" in {*job.stages, *request.stages},
+        overwrite=request.overwrite,
+        twin_finder=partial(twin_finder, folder, job.stages.get("regions")),
+    )
+    splits = plan_sources(inputs, job, request)
+    require_answers_read(job, request, splits)
     settle_text_stages(job, request, splits)
+    choose_metrics(folder, job, splits)
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
     job.stages = dict(sorted(job.stages.items(), key=lambda item: item[0] != "regions"))
     text_shards = plan_text(work, job, splits)
-    plan = Plan(work, earlier, job, splits, text_shards, plan_vocabularies(job, splits))
+    renumbered = request.stages if request.overwrite else ()
+    vocabularies = plan_vocabularies(work, earlier, job, splits, renumbered)
+    plan = Plan(work, earlier, job, splits, text_shards, vocabularies)
 
     if stage := job.stages.get("regions"):
         named = {request.gallery, *(source.images for source in request.sources.values())}
@@ -115,9 +146,25 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
         if is_borrowed(stage):
             plan.borrowed = borrow(work, job, splits, fresh, request.allow_missing or not regions)
         else:
-            wanted = find_images(folder, job, splits, fresh, request.allow_missing)
+            _recover_hashes(work, earlier)
+            wanted = find_images(
+                folder, job, splits, fresh, request.allow_missing, request.overwrite
+            )
             _plan_extraction(plan, request, wanted)
     return plan
+
+
+def _recover_hashes(work: Workspace, earlier: Job) -> None:
+    """After the loss of .work/, the region files still tell which images their one folder had."""
+    hashes, sources = ImageHashes(work.folder), set(map(real_location, earlier.image_locations()))
+    if hashes.known or len(sources) != 1:
+        return
+    for receipt in region_receipts(work):
+        if work.is_intact(receipt.path):
+            details = with_details(work.folder, receipt).details
+            for name, digest in zip(details["names"], details["sha256s"], strict=True):
+                hashes.known[f"{min(sources)}/{name}"] = ["", digest]
+    hashes.save()
 
 
 def _plan_extraction(plan: Plan, request: Request, wanted: Wanted) -> None:

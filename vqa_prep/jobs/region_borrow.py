@@ -1,6 +1,7 @@
 """Use the regions of another folder (`regions.from`), or imported ones, in place of extraction."""
 
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +12,9 @@ from pathlib import Path
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import AmbiguousImage, ImageFinder, id_from_name, stem
+from vqa_prep.core.images import is_image_name
 from vqa_prep.core.progress import progress
+from vqa_prep.core.records import Id
 from vqa_prep.jobs.images import ImageKey, check_set_up, distinct_keys, find_images, look_up
 from vqa_prep.jobs.inputs import Split
 from vqa_prep.jobs.job import Job, Stage
@@ -19,7 +22,7 @@ from vqa_prep.jobs.region_match import Row, match_images
 from vqa_prep.jobs.region_plan import Placed, region_receipts
 from vqa_prep.jobs.workspace import Workspace, staged_path
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import FileEntry, read_manifest
+from vqa_prep.store.manifest import FileEntry, Manifest, find_manifest, read_manifest
 from vqa_prep.store.receipts import Receipt, install, produce
 from vqa_prep.store.region_summary import describe_regions, record_regions, with_details
 
@@ -52,10 +55,8 @@ def borrow(
                 f"{source.location(damaged[0])} is damaged. Import the features into a new "
                 "folder, and give that with --set regions.from=FOLDER."
             )
-    described = [
-        replace(Receipt(**vars(e)), details=describe_regions(source, e.path)) for e in entries
-    ]
-    find, placed = _finder(described), Placed()
+    described, placed = describe_files(source, entries), Placed()
+    find = row_finder(described, find_manifest(source) or Manifest())
     if "imported" not in stage.identity:
         # Names repeat between datasets, so where the images are at hand their content decides.
         wanted = find_images(work.folder, replace(job, galleries=[]), splits, named, allow_missing)
@@ -78,32 +79,57 @@ def borrow(
     return placed
 
 
-def _finder(receipts: Sequence[Receipt]) -> Callable[[ImageKey], Row]:
+def describe_files(folder: Folder, entries: Sequence[FileEntry]) -> list[Receipt]:
+    return [replace(Receipt(**vars(e)), details=describe_regions(folder, e.path)) for e in entries]
+
+
+def row_finder(receipts: Sequence[Receipt], manifest: Manifest) -> Callable[[ImageKey], Row]:
+    """Find a question's image among described region files. If it has a name, the name decides."""
     by_id: dict[str, list[Row]] = defaultdict(list)
     by_name: dict[str, list[Row]] = defaultdict(list)
+    nameless: dict[str, list[Row]] = defaultdict(list)  # published features know an id or a stem
     for receipt in receipts:
         images = zip(receipt.details["ids"], receipt.details["names"], strict=True)
         for row, (image_id, name) in enumerate(images):
             by_id[str(image_id)].append((receipt.path, row))
             by_name[name].append((receipt.path, row))
-    names = ImageFinder(by_name)
+            for key in () if is_image_name(name) else {name, str(image_id)}:
+                nameless[key].append((receipt.path, row))
+    # A question's path may begin with the folder that the features were made from.
+    places = [
+        split["sources"].get("images", {}).get("location") for split in manifest.splits.values()
+    ]
+    places = list(dict.fromkeys(filter(None, [*manifest.image_sources, *places])))
+    names = ImageFinder(by_name, places[0] if len(places) == 1 else "")
 
     def find(key: ImageKey) -> Row:
         image_id, name = key
-        rows = by_name.get(name or "") or by_id.get(str(image_id))
-        if not rows and name and "/" not in name:  # published features know an id or a stem
-            rows = by_id.get(str(id_from_name(name))) or by_id.get(stem(name))
+        if name:
+            spelt = (nameless[each] for each in _ids_in(name, image_id) if each in nameless)
+            rows = by_name.get(name) or next(spelt, None)
+        else:
+            rows = by_id.get(str(image_id))
         try:
             rows = rows or by_name[names.by_name(name) if name else names.by_id(image_id or 0)]
         except AmbiguousImage:
             raise
         except BadRecord:
-            raise BadRecord(f"there are no features for image {name or image_id}") from None
+            has_id = name and str(image_id) in nameless
+            advice = "; to go by its id instead, add --image-column ''" if has_id else ""
+            raise BadRecord(f"there are no features for image {name or image_id}{advice}") from None
         if len(rows) > 1:
             raise AmbiguousImage(f"{len(rows)} sets of features fit image {name or image_id}")
         return rows[0]
 
     return find
+
+
+def _ids_in(name: str, image_id: Id | None) -> list[str]:
+    """Return the ids that a name itself spells out. `cats/1.jpg` alone need not be image 1."""
+    own = id_from_name(name)
+    ids = [str(own), stem(name)] if isinstance(own, int) or "/" not in name else []
+    spells_its_id = re.fullmatch(rf"(.*[_-])?0*{re.escape(str(image_id))}", stem(name))
+    return [*ids, str(image_id)] if spells_its_id else ids
 
 
 def _is_here(work: Workspace, entry: FileEntry) -> bool:

@@ -4,25 +4,17 @@ A row is reused for an image with the same content and file name, so moving the 
 .work/, costs a hash of each image and no extraction.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cache
 
-from vqa_prep.core.errors import BadRecord
-from vqa_prep.core.images import open_images
-from vqa_prep.core.progress import progress
 from vqa_prep.core.records import Id
+from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.images import Image, Wanted
-from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import Receipt
 
-_HASHES = f"{WORK}/image-hashes.json"
-
 Row = tuple[str, int]  # a region file, and a row in it
-Hashes = dict[str, list[str]]  # an image's location -> its stamp and SHA-256
 
 
 @dataclass(frozen=True)
@@ -46,22 +38,22 @@ def match_images(
     folder: Folder, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
 ) -> Match:
     """Earlier receipts are preferred. The folder keeps the hashes that are learnt."""
-    known = folder.read_note(_HASHES) or {}
-    hashes = dict(known)
+    hashes = ImageHashes(folder)
     match = _match(wanted, receipts, lists, hashes)
-    if hashes != known:
-        folder.write_json(_HASHES, hashes)
+    hashes.save()
     return match
 
 
 def _match(
-    wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList], hashes: Hashes
+    wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList], hashes: ImageHashes
 ) -> Match:
     match, left = Match(), dict(wanted.images)
     by_path = {receipt.path: receipt for receipt in receipts}
     for work_list in sorted(lists, key=lambda each: each.path not in by_path):
         if work_list.path in by_path:
-            _take_results(work_list, by_path[work_list.path], left, wanted.gone, match, hashes)
+            _take_results(
+                work_list, by_path[work_list.path], left, wanted.gone, match, hashes.known
+            )
         elif all(
             left.get(i.location) == i and i.source not in wanted.gone for i in work_list.images
         ):
@@ -78,7 +70,8 @@ def _match(
     ]
     base_names = {_base(name) for _, name, _, _ in free}
     candidates = [image for image in left.values() if _base(image.name) in base_names]
-    _hash_changed([image for image in candidates if image.source not in wanted.gone], hashes)
+    for source in {image.source for image in candidates} - wanted.gone:
+        hashes.of(source, {i.name: i.stamp for i in candidates if i.source == source})
     # A source that is gone must not keep rows from the place that it moved to.
     candidates.sort(key=lambda image: image.source in wanted.gone)
 
@@ -88,7 +81,7 @@ def _match(
             if row not in taken:
                 rows[key(name, image_id, digest)].append(row)
         for image in candidates:
-            stamp, digest = hashes.get(image.location, ("", ""))
+            stamp, digest = hashes.known.get(image.location, ("", ""))
             fitting = rows.get(key(image.name, image.image_id, digest))
             if fitting and stamp == image.stamp and left.pop(image.location, None):
                 match.rows[image.location] = fitting.pop()
@@ -107,7 +100,7 @@ def _take_results(
     left: dict[str, Image],
     gone: set[str],
     match: Match,
-    hashes: Hashes,
+    hashes: dict[str, list[str]],
 ) -> None:
     failures = dict(receipt.details["notes"]["set_aside"])
     row = 0
@@ -133,18 +126,3 @@ def _rows_of(receipt: Receipt) -> Iterable[tuple[str, Id, str]]:
 
 def _base(name: str) -> str:
     return name.rpartition("/")[2]
-
-
-def _hash_changed(images: Sequence[Image], hashes: Hashes) -> None:
-    changed = [image for image in images if hashes.get(image.location, [None])[0] != image.stamp]
-    if not changed:
-        return
-    with ExitStack() as stack, progress("checking", len(changed), "images") as advance:
-        opened = cache(lambda source: stack.enter_context(closing(open_images(source))))
-        for image in changed:
-            try:
-                content = opened(image.source).read(image.name)
-                hashes[image.location] = [image.stamp, hashlib.sha256(content).hexdigest()]
-            except BadRecord:
-                pass  # it goes to a worker, which sets it aside with the reason
-            advance(1)

@@ -16,6 +16,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
+from vqa_prep.core import decode
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.images import ImageSource, open_images
 from vqa_prep.core.records import ImageInput, Regions
@@ -71,6 +72,7 @@ class _ShardImages:
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self.digests: dict[int, str] = {}
+        self.several_frames: set[str] = set()
 
     @functools.cached_property
     def images(self) -> list[Image]:
@@ -94,6 +96,8 @@ class _ShardImages:
             source = _source(image.source, self.shard.options["run"])
         content = source.read(image.name)
         self.digests[position] = hashlib.sha256(content).hexdigest()
+        if decode.has_several_frames(content):
+            self.several_frames.add(image.name)
         return content
 
 
@@ -157,7 +161,11 @@ def _collect(
             writer,
             object_names=detector.object_names,
             attribute_names=detector.attribute_names,
-            notes={"ran": ran, "set_aside": set_aside},
+            notes={
+                "ran": ran | {"decoding": decode.VERSION},
+                "set_aside": set_aside,
+                "several_frames": sorted(work.several_frames),
+            },
         )
         unless_published.pop_all()
     return True

@@ -26,17 +26,35 @@ class Source:
     input: dict[str, Any] = field(default_factory=dict)  # InputSettings values
     shard_size: int | None = None
     hashes: dict[str, str] = field(default_factory=dict)  # by role, once the files are read
+    given_name: str | None = None  # its split as the user spelt it, if they named it
+    default_split: str | None = None  # of rows that name none; None: its key in the job
+
+    @property
+    def location(self) -> str:
+        return self.questions or self.annotations or ""
+
+    def files(self) -> list[tuple[str, str | None]]:
+        """Return the location and the hash of its questions and its annotations."""
+        roles = {"questions": self.questions, "annotations": self.annotations}
+        return [(place, self.hashes.get(role)) for role, place in roles.items() if place]
 
 
 @dataclass(frozen=True)
 class Request:
-    """Locations are absolute. Each stage has only the settings that the user gave."""
+    """Locations are absolute. Until `with_folder_settings`, a stage has only the given settings."""
 
     sources: dict[str, Source]
     stages: dict[str, dict[str, Any]]
     gallery: str | None = None  # images to extract whole, without questions
-    one_stage: bool = False  # adds to a split of the folder, where `prepare` replaces it
+    one_stage: bool = False  # a stage's own command, and not `prepare`
     known_splits: tuple[str, ...] = ()  # all of a config's, chosen or not
     shard_size: int | None = None
     overwrite: bool = False
     allow_missing: bool = False
+    suggested: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a shipped config
+    not_given: frozenset[str] = frozenset()  # the folder's stages that it gives no setting for
+
+    @property
+    def starts_afresh(self) -> bool:
+        """`prepare --overwrite` makes the folder hold what it names, and no more."""
+        return self.overwrite and not self.one_stage

@@ -1,5 +1,6 @@
 """Write and submit the two Slurm jobs of a run: an array that maps, and one that finishes."""
 
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import say
 
@@ -84,7 +86,8 @@ class SlurmJobs:
         if "\\" in str(self.logs):  # Slurm drops it from a log's name, and has no escape for it
             raise UsageError(f"Slurm cannot write logs under {self.logs}: avoid the backslash.")
         output = f"--output={str(self.logs).replace('%', '%%')}/{log}"
-        return ["sbatch", "--parsable", output, *(word for option in options for word in option)]
+        words = [word for option in options for word in _passing_secrets(option)]
+        return ["sbatch", "--parsable", output, *words]
 
     def _script(self, name: str, directives: Sequence[str], extra: str) -> str:
         # Users' text appears only shell-quoted, and below the last line that sbatch reads.
@@ -94,6 +97,15 @@ class SlurmJobs:
         lines = ["#!/bin/sh", *(f"#SBATCH {directive}" for directive in ours), "set -e"]
         lines += [f"cd {shlex.quote(str(Path.cwd()))}", f"exec {command} {extra}{beam}", ""]
         return "\n".join(lines)
+
+
+def _passing_secrets(option: list[str]) -> list[str]:
+    """Jobs get URLs' secrets through the environment, which the user's --export may cut down."""
+    name, _, value = "=".join(option).partition("=")
+    if name != "--export" or urls.VARIABLE not in os.environ:
+        return option
+    kept = [] if value.upper() in ("NONE", "NIL") else [value]
+    return [f"--export={','.join([*kept, urls.VARIABLE])}"]
 
 
 def require_sbatch() -> None:

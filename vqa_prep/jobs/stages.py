@@ -8,12 +8,15 @@ from vqa_prep.answers import stage as answers
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import say
 from vqa_prep.core.settings import as_dict, build
+from vqa_prep.core.split_names import find_split, usual_name
+from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists, is_own
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.jobs.inputs import Split
 from vqa_prep.jobs.job import Job, Stage
 from vqa_prep.jobs.request import STAGE_SETTINGS, Request
 from vqa_prep.layouts import stage as layouts
 from vqa_prep.regions import detectors
+from vqa_prep.store.folder import Folder
 from vqa_prep.text import stage as tokens
 
 _IDENTIFY: dict[str, Callable[[Any], dict[str, Any]]] = {
@@ -22,6 +25,7 @@ _IDENTIFY: dict[str, Callable[[Any], dict[str, Any]]] = {
     "layouts": layouts.identify,
     "answers": answers.identify,
 }
+_VERSIONS = {"tokens": tokens.VERSION, "layouts": layouts.VERSION, "answers": answers.VERSION}
 _NEEDS_COLUMN = {"tokens": "question", "layouts": "question", "answers": "answers"}
 
 
@@ -70,21 +74,21 @@ def settle_text_stages(job: Job, request: Request, splits: Sequence[Split]) -> N
         if not usable or (earlier is None and name not in request.stages):
             continue
         stage = earlier
-        # A stage command without options adds its split under the folder's own settings.
-        if stage is None or (
-            name in request.stages and (request.stages[name] or not request.one_stage)
-        ):
-            values = dict(request.stages[name])
-            named = settings_of(name, values)
+        is_outdated = earlier and earlier.identity["version"] != _VERSIONS[name]
+        # Without a setting there is nothing to check, and its files need not be at hand.
+        if stage is None or is_outdated or name not in request.not_given:
+            values = request.stages.get(name, earlier.settings if earlier else {})
+            stage = settle(name, with_dataset_defaults(name, values, usable[0].format))
             known = {*request.known_splits, *(split.name for split in splits)}
-            if unknown := [s for s in getattr(named, "splits", ()) if s not in known]:
+            known |= set(map(usual_name, known))
+            named = stage.settings.get("splits", [])
+            is_new = earlier is None or named != earlier.settings.get("splits")
+            if is_new and (unknown := [s for s in named if find_split(s, known) not in known]):
                 raise UsageError(
                     f"{name}.splits names {unknown[0]}, but the splits are: "
                     f"{', '.join(sorted(known))}."
                 )
-            if request.one_stage and earlier and "splits" in earlier.settings:
-                values.setdefault("splits", earlier.settings["splits"])
-            stage = settle(name, with_dataset_defaults(name, values, usable[0].format))
+            stage.answer_lists = earlier.answer_lists if earlier else None
         same_rule = earlier and earlier.settings.get("splits") == stage.settings.get("splits")
         steps = earlier.vocabulary_steps if earlier and same_rule else []
         stage.vocabulary_steps = _next_steps(steps, stage.settings.get("splits") or [], usable)
@@ -94,6 +98,32 @@ def settle_text_stages(job: Job, request: Request, splits: Sequence[Split]) -> N
                 "that begins with train, use a new folder or `vqa-prep prepare --overwrite`."
             )
         job.stages[name] = stage
+
+
+def require_answers_read(job: Job, request: Request, splits: Sequence[Split]) -> None:
+    """Stop at a named file whose answers lie in a column that was not found."""
+    named = {source.location for source in request.sources.values()}
+    for split in splits if "answers" in request.stages else ():
+        if split.unread and (location := job.sources[split.origin].location) in named:
+            raise UsageError(
+                f"{location} has no column 'answer', but {split.unread!r} may hold its answers. "
+                "Name that with --answer-column, or give --answer-column '' to go without."
+            )
+
+
+def choose_metrics(folder: Folder, job: Job, splits: Sequence[Split]) -> None:
+    """Set each split's metric. What a list of answers means is decided once for a folder."""
+    stage = job.stages.get("answers") or Stage({}, {})
+    if stage.answer_lists is None:
+        own = [split for split in splits if is_own(split.format)]
+        # The first release did not describe a split's lists when it read them.
+        undescribed = (t for s in own if s.reader == 1 for t in s.tables(folder, ["answers"]))
+        described = [*(split.answer_lists for split in own), *map(describe_lists, undescribed)]
+        stage.answer_lists = decide_lists(described)
+    for split in splits:
+        split.metric = stage.settings.get("metric") or default_metric(
+            split.format, stage.answer_lists
+        )
 
 
 def with_dataset_defaults(name: str, values: dict[str, Any], format_name: str) -> Any:
@@ -111,6 +141,7 @@ def _next_steps(
 ) -> list[list[str]]:
     present = [split.name for split in splits]
     steps = [kept for step in steps if (kept := [name for name in step if name in present])]
+    named = [find_split(name, present) for name in named]
     wanted = [name for name in present if name in (named or ["train"])]
     if not wanted and not steps:
         wanted = [name for name in present if name.startswith("train")] or present

@@ -4,17 +4,19 @@ import importlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
 from vqa_prep.core.query import MODULE_TYPES, Query, QueryError, parse_layout, to_layout
+from vqa_prep.layouts.english import is_english
 from vqa_prep.layouts.rules.question import ANYTHING, to_query
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.shapes import shapes_query
 from vqa_prep.layouts.tree import Parse
 from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
 
-VERSION = 1  # raise it whenever the rules give another query for some question
+VERSION = 2  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
 _BATCH = 4096  # questions whose trees are in memory at once
@@ -64,6 +66,12 @@ def refusal(question: str) -> str | None:
     return None
 
 
+def count_foreign(questions: Iterable[str], has_content: Iterable[bool]) -> int:
+    """Count the questions that have no content because they are not English."""
+    pairs = zip(questions, has_content, strict=True)
+    return sum(not content and not is_english(question) for question, content in pairs)
+
+
 def count_modules(layouts: Iterable[str]) -> Counter[str]:
     """Count each use of each module instance, such as `attend[truck]`."""
     counts: Counter[str] = Counter()
@@ -89,22 +97,26 @@ def _lay_out_all(
     questions: Sequence[str], settings: LayoutSettings, with_parse: bool
 ) -> list[Result]:
     reasons = [refusal(question) for question in questions]
-    usable = [question for question, reason in zip(questions, reasons, strict=True) if not reason]
-    parses = iter(_back_end(settings).parse_questions(usable, settings))
+    # A treebank's trees are read in order, so none of its sentences can be left out.
+    parsed = [
+        not reason and (settings.parser == "conllu" or is_english(question))
+        for question, reason in zip(questions, reasons, strict=True)
+    ]
+    parses = iter(_back_end(settings).parse_questions([*compress(questions, parsed)], settings))
     return [
-        _refuse(reason, settings) if reason else _from_parse(next(parses), settings, with_parse)
-        for reason in reasons
+        _from_parse(next(parses), settings, with_parse) if is_parsed else _empty(reason, settings)
+        for reason, is_parsed in zip(reasons, parsed, strict=True)
     ]
 
 
 def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> Result:
     if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
-        return _refuse(f"its tree has {len(parse.words):,} words", settings)
+        return _empty(f"its tree has {len(parse.words):,} words", settings)
     query, has_content = to_query(parse, settings.detail)
     try:
         return _result(query, has_content, parse if with_parse else None, settings)
     except QueryError as error:
-        return _refuse(f"its query has no layout. {error.reason.rstrip('.')}", settings)
+        return _empty(f"its query has no layout. {error.reason.rstrip('.')}", settings)
 
 
 def _result(
@@ -113,6 +125,7 @@ def _result(
     return Result(str(query), str(to_layout(query, settings.roots)), has_content, parse)
 
 
-def _refuse(reason: str, settings: LayoutSettings) -> Result:
+def _empty(reason: str | None, settings: LayoutSettings) -> Result:
+    """A layout without content, for a question that is refused for `reason` or is not English."""
     query = Query("what", (ANYTHING,))
     return Result(str(query), str(to_layout(query, settings.roots)), False, refused=reason)

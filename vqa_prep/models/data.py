@@ -13,6 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 from vqa_prep import load
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
+from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.settings import TrainSettings
 from vqa_prep.store.batching import Collate, ShardSampler
@@ -22,7 +23,6 @@ from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
 
 _COLUMN_OF = {"regions": "region_file", "tokens": "token_ids", "layouts": "layout"}
 _MODEL_INPUTS = ("token_ids", "layout", "features", "boxes", "image_size", "labels", "scores")
-_VAL_NAMES = ("val", "validation", "valid", "dev")
 _SHARDS_AT_ONCE = 64
 
 
@@ -32,10 +32,13 @@ def choose_splits(
     """Default to train (or the only split), and to val if it exists and is not trained on."""
     if not train:
         train = list(manifest.splits) if len(manifest.splits) == 1 else ["train"]
+    train = [find_split(name, manifest.splits) for name in train]
+    val = val and find_split(val, manifest.splits)
     if val in train:
         raise UsageError(f"{val} cannot be both trained on and the --val-split.")
     if val is None:
-        val = next((s for s in _VAL_NAMES if s in manifest.splits and s not in train), None)
+        spellings = sorted((s for s in manifest.splits if usual_name(s) == "val"), reverse=True)
+        val = next((s for s in ("val", *spellings) if s in spellings and s not in train), None)
     return list(dict.fromkeys(train)), val
 
 

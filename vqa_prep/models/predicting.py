@@ -12,6 +12,7 @@ from vqa_prep.answers.metrics import accuracy
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import Location, atomic_path
 from vqa_prep.core.progress import progress
+from vqa_prep.core.split_names import clean_name, usual_name
 from vqa_prep.models.data import answered_rows, cut, load_batches, open_split
 from vqa_prep.models.devices import Team, choose_device
 from vqa_prep.models.run import Run, check_folder, load_model, read_run
@@ -93,4 +94,7 @@ def write_predictions(
     lines = ",\n ".join(map(json.dumps, records))
     with atomic_path(output) as temporary:
         temporary.write_bytes(f"[\n {lines}\n]\n".encode())
-    return f"Wrote {len(records):,} answers to {output}"
+    summary = f"Wrote {len(records):,} answers to {output}"
+    if usual_name(clean_name(split) or split) == "test_dev":
+        summary += "\nVQA's server wants every test question, also for test-dev: use --split test."
+    return summary

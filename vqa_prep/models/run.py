@@ -11,6 +11,7 @@ from torch import nn
 from vqa_prep import __version__
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
+from vqa_prep.core.progress import say
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.models.checkpoints import load_weights, read_checkpoint
 from vqa_prep.models.dfaf import Dfaf
@@ -23,7 +24,9 @@ from vqa_prep.store.reader import Examples
 FORMAT = 1
 RUN, METRICS = "run.json", "metrics.jsonl"
 BEST, LAST = "best.safetensors", "last.safetensors"
-_ANY_SPLITS = {"splits": None}
+# Which splits built a vocabulary does not matter, as long as its entries agree. A newer version of
+# the layout rules does not stop a run either; it is pointed out.
+_IGNORED = {"tokens": ["splits"], "answers": ["splits"], "layouts": ["version"]}
 
 MODELS: dict[str, type[nn.Module]] = {"nmn": Nmn, "hiecoatt": HieCoAtt, "dfaf": Dfaf}
 
@@ -96,16 +99,27 @@ def differences(trained: Mapping[str, Any], found: Mapping[str, Any], prefix: st
     )
 
 
+def deciding(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a stage's identity that must be as it was in training."""
+    return {key: value for key, value in identity.items() if key not in _IGNORED.get(stage, ())}
+
+
+def note_other_rules(run: Run, version: int) -> None:
+    if run.stages["layouts"]["identity"]["version"] != version:
+        say("Note: the layout rules have changed since this run was trained; some layouts differ.")
+
+
 def check_folder(run: Run, examples: Examples) -> None:
     """Refuse a folder whose ids or features would mean something else to the run's model."""
     stages = examples.manifest.stages
     problems = [
-        # Which splits built a vocabulary does not matter, as long as its entries agree.
         differences(
-            stage["identity"] | _ANY_SPLITS, stages[name]["identity"] | _ANY_SPLITS, f"{name}."
+            deciding(name, stage["identity"]), deciding(name, stages[name]["identity"]), f"{name}."
         )
         for name, stage in run.stages.items()
     ]
+    if "layouts" in run.stages:
+        note_other_rules(run, stages["layouts"]["identity"]["version"])
     # Adding a split only appends to a vocabulary, which leaves the run's ids as they were.
     for name, trained, found in (
         ("word", run.words, examples.words),

@@ -90,10 +90,7 @@ def train(
         preset,
         fit_settings(settings, shape, splits[0]),
         {"train_splits": train_names, "val_split": val_name, "data_hash": rows},
-        {
-            name: {key: manifest.stages[name][key] for key in ("settings", "identity")}
-            for name in settings.stages
-        },
+        {name: _describe_stage(manifest.stages[name]) for name in settings.stages},
         shape,
         splits[0].words,
     )
@@ -104,6 +101,13 @@ def train(
         loop = _start(run_folder, run, splits, val, team)
         loop.finish()
         return Trained(run_folder, loop.position.epochs, loop.position.best) if team.leads else None
+
+
+def _describe_stage(stage: dict[str, Any]) -> dict[str, Any]:
+    described = {key: stage[key] for key in ("settings", "identity")}
+    if stage.get("ran"):
+        described["decoding"] = min(ran.get("decoding", 1) for ran in stage["ran"])
+    return described
 
 
 def _refuse_other_files(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Settings of the regions stage."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
@@ -45,7 +46,8 @@ class RegionSettings:
     from_: str | None = field(default=None, metadata=PATH)
 
     def __post_init__(self) -> None:
-        self._reject_unused()
+        changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
+        reject_unused(self.detector, changed)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise UsageError(
                 f"regions.device is {self.device!r}, but must be auto, cpu, cuda or cuda:N."
@@ -64,16 +66,6 @@ class RegionSettings:
                 "combined with regions.boxes, regions.proposals or regions.cascade."
             )
 
-    def _reject_unused(self) -> None:
-        for setting in fields(self):
-            users = [name for name, used in USED_BY.items() if setting.name in used]
-            changed = getattr(self, setting.name) != setting.default
-            if changed and users and self.detector not in users:
-                raise UsageError(
-                    f"regions.{setting.name} has no effect on the {self.detector} detector; "
-                    f"it is for {', '.join(users)}. Leave it out, or change the detector."
-                )
-
     @property
     def box_range(self) -> tuple[int, int]:
         """The fewest and the most boxes to keep of an image."""
@@ -84,6 +76,16 @@ class RegionSettings:
     def side(self) -> int:
         """`size`, or the detector's default."""
         return self.size or DEFAULT_SIZES[self.detector]
+
+
+def reject_unused(detector: str, given: Iterable[str]) -> None:
+    for key in given:
+        users = [name for name, used in USED_BY.items() if key in used]
+        if users and detector not in users:
+            raise UsageError(
+                f"regions.{key} has no effect on the {detector} detector; "
+                f"it is for {', '.join(users)}. Leave it out, or change the detector."
+            )
 
 
 def _check_range(name: str, value: int | None, low: int, high: int) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
-from vqa_prep.report.pictures import Picture
-from vqa_prep.report.survey import Survey
-from vqa_prep.store.manifest import Manifest
+from vqa_prep.report import limits
+from vqa_prep.report.pictures import Picture, add_pictures
+from vqa_prep.report.survey import Survey, survey_folder
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import ANSWERS, Manifest
 
 # The shares from which a figure is worth a look.
 EMPTY_TARGETS = 0.2
@@ -24,34 +27,58 @@ class Finding:
     serious: bool = False
 
 
-def find(
-    manifest: Manifest, survey: Survey, pictures: list[Picture], vocabulary: list[str]
-) -> list[Finding]:
-    """Return the findings, the serious ones first."""
+@dataclass(frozen=True)
+class Inspection:
+    survey: Survey
+    pictures: list[Picture]
+    vocabulary: list[str]
+    findings: list[Finding]  # the serious ones first
+
+
+def inspect_folder(
+    folder: Folder,
+    manifest: Manifest,
+    images: str | None = None,
+    examples: int = limits.EXAMPLES,
+    seed: int = 0,
+) -> Inspection:
+    """Look at a finished folder, for the report and for the summary of `prepare`."""
+    survey = survey_folder(folder, manifest, examples, seed)
+    pictures = add_pictures(folder, manifest, survey.examples, images)
+    vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     found = [*_shared_images(manifest, survey), *_whole_folder(manifest, survey, vocabulary)]
     for name in survey.images:
         found += _split(name, manifest.splits[name])
     found += _regions(pictures)
-    return sorted(found, key=lambda finding: not finding.serious)
+    return Inspection(
+        survey, pictures, vocabulary, sorted(found, key=lambda each: not each.serious)
+    )
 
 
 def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
-    trained = survey.images.get("train", set())
     partial = survey.rows < sum(split["rows"] for split in manifest.splits.values())
-    for name, images in survey.images.items():
-        if name.startswith("train") or not (shared := len(images & trained)):
+    names = sorted(survey.images, key=lambda name: not name.startswith("train"))
+    for first, name in combinations(names, 2):
+        images, is_trained_on = survey.images[name], first.startswith("train")
+        # VQA's test-dev is a part of its test split, and training sets may be parts of each other.
+        expected = {first, name} == {"test", "test_dev"} or name.startswith("train")
+        if expected or not (shared := len(images & survey.images[first])):
             continue
         count = f"{'at least ' * partial}{shared:,} of {len(images):,}"
         if "regions" in manifest.stages:
-            yield Finding(
-                f"Images are shared between train and {name}: {count} in {name}",
-                f"Scores on {name} will be too high. Split by image, "
-                "and remove copies of one photograph under several names.",
-                serious=True,
+            harm = (
+                f"Scores on {name} will be too high"
+                if is_trained_on
+                else "They are not independent"
             )
-        else:
             yield Finding(
-                f"Image ids are shared between train and {name}: {count} in {name}",
+                f"Images are shared between {first} and {name}: {count} in {name}",
+                f"{harm}. Split by image, and remove copies of one photograph under several names.",
+                serious=is_trained_on,
+            )
+        elif is_trained_on:
+            yield Finding(
+                f"Image ids are shared between {first} and {name}: {count} in {name}",
                 f"If they name the same photographs, scores on {name} will be too high. "
                 "Some datasets only number each split's images from 0.",
             )
@@ -63,11 +90,16 @@ def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> 
             f"Records were set aside: {len(manifest.set_aside):,}",
             "They are listed below with their reasons. Mend them and run the same command again.",
         )
+    if several := manifest.stages.get("regions", {}).get("several_frames"):
+        yield Finding(
+            f"Image files with several pages or frames: {several:,}",
+            "Only the first of each was read. Save the one that is meant as a file of its own.",
+        )
     coverage = manifest.stages.get("tokens", {}).get("glove_coverage")
     if coverage is not None and 1 - coverage > WITHOUT_VECTOR:
         yield Finding(
             f"{1 - coverage:.0%} of the text has no GloVe vector",
-            "See the missing words below. The GloVe file may be cut short, or for another "
+            "The report lists the missing words. The GloVe file may be cut short, or for another "
             "language; tokens.glove chooses another.",
             serious=coverage < 0.5,
         )
@@ -103,6 +135,11 @@ def _split(name: str, split: dict[str, Any]) -> Iterator[Finding]:
         yield Finding(
             f"Many questions in {name} are truncated: {truncated:.0%}",
             "Their last words are lost. Raise tokens.length.",
+        )
+    if foreign := split.get("layouts", {}).get("not_english"):
+        yield Finding(
+            f"Questions in {name} that are not English: {foreign:,}",
+            "Their layouts name nothing to look at, since the parser reads only English.",
         )
     if (bare := share("layouts", "no_content")) > WITHOUT_CONTENT:
         yield Finding(

@@ -17,12 +17,11 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import format_bytes
 from vqa_prep.report import charts, limits
 from vqa_prep.report.cards import make_card
-from vqa_prep.report.findings import Finding, find
-from vqa_prep.report.pictures import FRAME, add_pictures
-from vqa_prep.report.survey import survey_folder
+from vqa_prep.report.findings import Finding, inspect_folder
+from vqa_prep.report.pictures import FRAME, add_photos
 from vqa_prep.report.trees import NODE_HEIGHT
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import ANSWERS, Manifest, read_manifest
+from vqa_prep.store.manifest import Manifest, read_manifest
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vqa-prep'
@@ -76,9 +75,9 @@ def _choose_path(folder: Folder, target: files.Location | None, overwrite: bool)
 def _gather(
     folder: Folder, manifest: Manifest, images: str | None, examples: int, seed: int
 ) -> dict[str, Any]:
-    survey = survey_folder(folder, manifest, examples, seed)
-    pictures, unreachable = add_pictures(folder, manifest, survey.examples, images)
-    vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
+    seen = inspect_folder(folder, manifest, images, examples, seed)
+    survey, pictures, vocabulary = seen.survey, seen.pictures, seen.vocabulary
+    unreachable = add_photos(pictures, images)
     missing = {word for word, _ in manifest.stages.get("tokens", {}).get("missing_words", ())}
     reasons = Counter(_PARTICULAR.sub("…", record.reason) for record in manifest.set_aside)
     return {
@@ -92,7 +91,7 @@ def _gather(
         "pictures": pictures,
         "unreachable": unreachable,
         "cards": [make_card(row, vocabulary, missing) for row in survey.examples],
-        "findings": find(manifest, survey, pictures, vocabulary),
+        "findings": seen.findings,
         "reasons": reasons.most_common(8),
     }
 

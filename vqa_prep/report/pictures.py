@@ -54,9 +54,9 @@ class Picture:
 
 
 def add_pictures(
-    folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None
-) -> tuple[list[Picture], list[str]]:
-    """Set each example's `picture`. Return the distinct pictures, and the unreachable places."""
+    folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None = None
+) -> list[Picture]:
+    """Set each example's `picture`, still without its photograph. Return the distinct ones."""
     reader, index_of = RegionReader(folder), lru_cache(1)(read_index)
     pictures: dict[tuple[Any, Any], Picture] = {}
     for example in sorted(examples, key=lambda row: row.get("region_file") or ""):
@@ -75,13 +75,16 @@ def add_pictures(
         elif key not in pictures and images and key[1] is not None:
             pictures[key] = Picture(len(pictures), None, key[1], [])
         example["picture"] = pictures.get(key)
+    return list(pictures.values())
 
-    found = list(pictures.values())
+
+def add_photos(found: list[Picture], images: str | None) -> list[str]:
+    """Load each picture's photograph. Return the places that cannot be reached."""
     with closing(Photos(images, len(found))) as photos, ThreadPoolExecutor(4) as pool:
         loaded = pool.map(lambda p: photos.load(p.places, p.name, p.image_id, p.sha256), found)
         for picture, photo in zip(found, loaded, strict=True):
             picture.photo = photo
-    return found, photos.unreachable
+    return photos.unreachable
 
 
 def _places(manifest: Manifest, split: str | None) -> list[str]:

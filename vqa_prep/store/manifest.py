@@ -7,6 +7,7 @@ from typing import Any
 from vqa_prep import __version__
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import SetAside
+from vqa_prep.core.urls import all_without_secrets
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import Receipt
 
@@ -73,7 +74,7 @@ def read_manifest(folder: Folder) -> Manifest:
             )
         entries = [FileEntry(**entry) for entry in content.pop("files")]
         set_aside = [SetAside(**entry) for entry in content.pop("set_aside")]
-        manifest = Manifest(**content, files=entries, set_aside=set_aside)
+        manifest = Manifest(**all_without_secrets(content), files=entries, set_aside=set_aside)
         # Listed files are read and may be deleted, so none may lie outside the folder.
         if stray := [entry.path for entry in entries if not _PUBLISHED.fullmatch(entry.path)]:
             raise ValueError(f"it lists {stray[0]!r}")

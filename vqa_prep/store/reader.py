@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
+from vqa_prep.core.split_names import find_split
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, EMBEDDINGS, WORDS, Manifest, read_manifest
 from vqa_prep.store.region_reader import RegionReader
@@ -32,7 +33,7 @@ class Examples:
     def __init__(self, folder: Location, split: str, *, regions: bool = True) -> None:
         self.folder = Folder(folder)
         self.manifest = read_manifest(self.folder)
-        self.split = split
+        self.split = split = find_split(split, self.manifest.splits)
         if split not in self.manifest.splits:
             known = ", ".join(self.manifest.splits) or "none, only regions"
             raise VqaPrepError(f"{self.folder} has no split {split!r}. Its splits: {known}.")

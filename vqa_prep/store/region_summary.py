@@ -34,6 +34,10 @@ def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
         "max_regions": max((shard["max_regions"] for shard in shards), default=0),
         "feature_size": shards[0]["feature_size"] if shards else 0,
         "dtype": shards[0]["dtype"] if shards else None,
+        "several_frames": sum(
+            len({*shard["names"]}.intersection(shard["notes"].get("several_frames", ())))
+            for shard in shards
+        ),
         "ran": list({repr(entry): entry for entry in ran}.values()),
     }
 

@@ -72,7 +72,7 @@ def content_hash(source: Source) -> str:
     fs, path = files.filesystem(source.location)
     if fs.size(path) < _REHASH_BYTES:
         return f"sha256:{files.sha256(source.location)}"
-    key = files.fingerprint(files.absolute(source.location), files.stamp(source.location))
+    key = files.fingerprint(files.absolute(source.location), files.input_stamp(source.location))
     note = cache_folder() / f"{key}.sha256"
     if os.access(note, os.R_OK):
         return note.read_text()

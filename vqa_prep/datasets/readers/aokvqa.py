@@ -4,9 +4,13 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row
 
+COLUMNS = ("direct_answers",)  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return "direct_answers" in record or "difficult_direct_answer" in record
+    has_ids = record.keys() >= {"question_id", "image_id", "question"}
+    has_answers = record.keys() >= {"direct_answers", "choices", "rationales"}
+    return has_ids and (has_answers or "difficult_direct_answer" in record)
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

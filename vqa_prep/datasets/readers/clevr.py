@@ -4,9 +4,12 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
+COLUMNS = ("image", "image_filename", "answer")  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return "image_index" in record and "image_filename" in record
+    own_keys = record.keys() & {"question_index", "question_family_index", "program"}
+    return record.keys() >= {"image_index", "image_filename"} and bool(own_keys)
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

@@ -5,9 +5,16 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
+COLUMNS = ("qas",)  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return "qas" in record
+    qas = record.get("qas")
+    return isinstance(qas, list) and "id" in record and all(map(_has_qa_id, qas[:1]))
+
+
+def _has_qa_id(qa: Any) -> bool:
+    return isinstance(qa, dict) and "qa_id" in map(str.lower, qa)
 
 
 def questions(images: Iterable[Any]) -> Iterator[Any]:

@@ -4,9 +4,12 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
+COLUMNS = ("answer",)  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return record.keys() >= {"imageid", "question_id", "question"} and "answers" not in record
+    own_keys = record.keys() & {"isbalanced", "types", "fullanswer", "semantic"}
+    return record.keys() >= {"imageid", "question_id", "question"} and bool(own_keys)
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

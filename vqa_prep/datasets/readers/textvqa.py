@@ -4,13 +4,13 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row
 
+COLUMNS = ("answers",)  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    return (
-        key == "data"
-        and record.keys() >= {"question_id", "image_id", "question"}
-        and not record.keys() & {"image", "answer", "split"}
-    )
+    own_keys = record.keys() & {"set_name", "image_classes", "flickr_original_url"}
+    has_ids = record.keys() >= {"question_id", "image_id", "question"}
+    return key == "data" and has_ids and bool(own_keys)
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

@@ -4,12 +4,16 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row
 
+COLUMNS = ("image", "answers")  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    if "question" not in record or record.keys() & {"answer", "question_id", "split"}:
-        return False
     image = record.get("image")
-    return isinstance(image, str) and (image.startswith("VizWiz_") or "answerable" in record)
+    if not isinstance(image, str) or "question" not in record or "question_id" in record:
+        return False
+    answers = record.get("answers")
+    is_annotated = record.keys() >= {"answerable", "answer_type"} and isinstance(answers, list)
+    return image.startswith("VizWiz_") or (is_annotated and len(record["answers"]) == 10)
 
 
 def to_row(record: dict[str, Any], position: int) -> Row:

@@ -6,13 +6,18 @@ from vqa_prep.datasets.rows import Row
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
+COLUMNS = ("answers",)  # those of images and answers
+
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
-    if "question_id" not in record or record.keys() & {"image", "answer", "split"}:
+    if "question_id" not in record:
         return False
     if "question" in record:
         return key == "questions" and "image_id" in record and "answers" not in record
-    return "answers" in record and (key == "annotations" or "multiple_choice_answer" in record)
+    answers = record.get("answers")
+    if not isinstance(answers, list) or not all(isinstance(each, dict) for each in answers):
+        return False
+    return "multiple_choice_answer" in record or (key == "annotations" and len(answers) == 10)
 
 
 def is_converted(records: list[dict[str, Any]]) -> bool:

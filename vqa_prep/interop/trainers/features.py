@@ -15,6 +15,10 @@ from vqa_prep.interop.formats import ExportOptions
 WIDTH = 2048
 FIXED = 36
 MOST = 100
+GET_FIXED = (
+    "For 36, extract into a new folder with the default detector and --boxes 36, or with "
+    "--detector grid --size 192."
+)
 
 
 def require_regions(contents: Contents, trainer: str) -> None:
@@ -40,7 +44,7 @@ def check_features(contents: Contents, options: ExportOptions, trainer: str, mos
         if not 0 < image.count <= most:
             raise VqaPrepError(
                 f"{trainer} takes 1 to {most} boxes an image, and {image.name} has {image.count}. "
-                f"Extract with --boxes {FIXED}, or export a format that takes more."
+                f"{GET_FIXED} Or export a format that takes more."
             )
 
 

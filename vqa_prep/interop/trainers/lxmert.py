@@ -58,7 +58,7 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
         if not features.is_fixed(contents.images):
             raise VqaPrepError(
                 f"LXMERT expects {features.FIXED} boxes an image, and most images of "
-                f"{contents.folder} have fewer. Extract with --boxes {features.FIXED}."
+                f"{contents.folder} have fewer. {features.GET_FIXED}"
             )
         features.report_padding(contents.images)
         if contents.read(contents.images[0]).object_ids is None:

@@ -11,6 +11,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +33,14 @@ def spelling_rows(word: str) -> list[int]:
     return [zlib.crc32(part.encode(errors="replace")) % SPELLING_ROWS for part in parts]
 
 
+def read_names(folder: Path) -> dict[str, Any]:
+    """Return a model's words, lemmas, tags and labels."""
+    return json.loads(gzip.decompress((folder / "names.json.gz").read_bytes()))
+
+
 class Network:
     def __init__(self, folder: Path) -> None:
-        names = json.loads(gzip.decompress((folder / "names.json.gz").read_bytes()))
+        names = read_names(folder)
         self.word_rows = {word: row for row, word in enumerate(names["words"])}
         self.lemmas: dict[str, dict[str, str]] = names["lemmas"]
         self._tags, self._labels = (

@@ -1,0 +1,71 @@
+"""The one rule for naming splits, whether a name comes from a file, a column, a config or you."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+_ENDING = "(?:_?(?:set|split|data))?"
+_SPELLINGS = {
+    "train": f"train(?:ing)?{_ENDING}",
+    "test_dev": f"test_?dev{_ENDING}",
+    "val": f"(?:val|valid|validate|validation|dev|devel|development){_ENDING}",
+    "test": f"test(?:ing)?{_ENDING}",
+}
+FORM = "up to 60 Latin letters and digits, other than `all`"
+
+
+def clean_name(value: object) -> str | None:
+    """Return a name that suits a file and Hugging Face's `datasets`, or None if there is none."""
+    name = _words(value) if isinstance(value, str) else ""
+    return name if re.fullmatch("[a-z0-9_]{1,60}", name) and name != "all" else None
+
+
+def usual_name(name: str) -> str:
+    """`trainset` is `train`, and `dev` is `val`. Other names stay."""
+    return next((usual for usual, words in _SPELLINGS.items() if re.fullmatch(words, name)), name)
+
+
+def name_splits(
+    names: Iterable[str], stored: Collection[str] = (), taken: Collection[str] = ()
+) -> dict[str, str]:
+    """Map one input's clean names to those in the folder.
+
+    A name stays if it is `stored` already, or if its usual form is `taken` by another input or
+    wanted by another name of this one.
+    """
+    names = list(dict.fromkeys(names))
+    chosen = {name: name for name in names}
+    for name in names:
+        usual = usual_name(name)
+        if name in stored or usual in taken or usual in chosen.values():
+            continue
+        rivals = [other for other in names if usual_name(other) == usual and other not in stored]
+        if rivals == [name]:
+            chosen[name] = usual
+    return chosen
+
+
+def find_split(name: str, splits: Collection[str]) -> str:
+    """Return the split that `name` means: a folder's `val` also answers to `validation`."""
+    if name in splits:
+        return name
+    clean = clean_name(name) or name
+    return next((each for each in (clean, usual_name(clean)) if each in splits), name)
+
+
+def guess_split(location: str) -> str:
+    """Return the split that a file's name, or its folder's whole name, tells; or else train."""
+    folder, name = posixpath.split(location.rstrip("/"))
+    words = _words(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)).replace("trainval", "train")
+    for split, spellings in _SPELLINGS.items():
+        if re.search(rf"(?<![a-z])(?:{spellings})(?![a-z])", words):
+            return split
+    by_folder = usual_name(_words(posixpath.basename(folder)))
+    is_generic = re.match(r"(questions|answers)\.", name.lower())  # COCO-QA and easy-VQA
+    return by_folder if is_generic and by_folder in _SPELLINGS else "train"
+
+
+def _words(text: str) -> str:
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[\W_]+", "_", "".join(letters).lower()).strip("_")

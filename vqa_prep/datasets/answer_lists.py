@@ -1,0 +1,38 @@
+"""Are a question's several answers annotators' votes, or alternatives that are all right?"""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqa_prep.datasets.formats import FORMATS
+
+
+def describe_lists(table: pa.Table) -> str | None:
+    """Return "repeating", "varying" (in length) or "even"; or None if no list has two answers."""
+    if "answers" not in table.column_names:
+        return None
+    lengths = pc.min_max(pc.list_value_length(table["answers"])).as_py()
+    if (lengths["max"] or 0) < 2:
+        return None
+    lists = (answers for chunk in table["answers"].chunks for answers in chunk.to_pylist())
+    if any(answers and len(set(answers)) < len(answers) for answers in lists):
+        return "repeating"
+    return "varying" if lengths["min"] < lengths["max"] else "even"
+
+
+def decide_lists(described: Iterable[str | None]) -> str | None:
+    """Return "votes" or "alternatives" for these inputs together, or None if nothing tells."""
+    kinds = set(described) - {None}
+    if not kinds:
+        return None
+    return "alternatives" if "varying" in kinds and "repeating" not in kinds else "votes"
+
+
+def is_own(format: str) -> bool:
+    """A known dataset has its own rule."""
+    return FORMATS[format].reader == "own"
+
+
+def default_metric(format: str, lists: str | None) -> str:
+    return "any" if is_own(format) and lists == "alternatives" else FORMATS[format].metric

@@ -1,0 +1,171 @@
+"""Add a request's files to those that a folder has. A split is never lost to another file."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.split_names import name_splits, usual_name
+from vqa_prep.core.streams import outer_file
+from vqa_prep.jobs.images import real_location
+from vqa_prep.jobs.inputs import Inputs, Split
+from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.request import Request, Source
+
+# These mean the same for every file, so a new file gets them from the folder's others.
+_FOLDER_WIDE = ("answer_separator", "max_question_length")
+_WAYS_ON = (
+    "To add it as a new split, name that with --split NAME (and --split-column '' if it has that "
+    "column). To replace what the folder holds, pass --overwrite."
+)
+
+
+def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
+    """Put the request's sources into `job`, and return all of its splits."""
+    read: dict[str, list[Split]] = {}
+    for name, new in request.sources.items():
+        inherited = {k: v for s in job.sources.values() for k, v in s.input.items()}
+        inherited = {key: value for key, value in inherited.items() if key in _FOLDER_WIDE}
+        new = inputs.hashed(new)
+        origin = _origin_of(name, new, inputs, job, request)
+        if origin in job.sources:
+            origin, source, splits = _update(origin, new, inputs, job, request.overwrite)
+        else:
+            source, splits = inputs.read(origin, replace(new, input=inherited | new.input))
+        job.sources[origin], read[origin] = source, splits
+    by_name: dict[str, Split] = {}
+    for origin in list(job.sources):
+        if origin not in read:  # a file that this command does not name is left as it was read
+            job.sources[origin], read[origin] = inputs.as_held(origin)
+        for split in read[origin]:
+            if other := by_name.get(split.name):
+                raise VqaPrepError(
+                    f"Both {job.sources[other.origin].location} and {job.sources[origin].location} "
+                    f"give a split named {split.name}. {_WAYS_ON}"
+                )
+            by_name[split.name] = split
+    inputs.save_hashes()
+    return list(by_name.values())
+
+
+def _origin_of(name: str, new: Source, inputs: Inputs, job: Job, request: Request) -> str:
+    """Return the key in `job.sources` that `new` updates, or a free one."""
+    holders = [origin for origin, old in job.sources.items() if _is_its_file(old, new)]
+    if new.given_name is None:  # the name was only read off the file's
+        return holders[0] if holders and name not in holders else name
+    if same := [origin for origin in holders if job.sources[origin].given_name == name]:
+        return same[0]
+    if name in job.sources:
+        return name
+    for origin, old in job.sources.items():
+        if old.given_name == name or (origin == usual_name(name) and origin in holders):
+            return origin
+    return name_splits(request.known_splits, taken={*inputs.held_names(), *job.sources})[name]
+
+
+def _is_its_file(old: Source, new: Source) -> bool:
+    """Is one of the new files one of the old: at the same place, or moved?"""
+    return any(
+        _is_same_place(place, new_place) or (digest == new_digest and _is_gone(place))
+        for place, digest in old.files()
+        for new_place, new_digest in new.files()
+    )
+
+
+def _update(
+    origin: str, new: Source, inputs: Inputs, job: Job, overwrite: bool
+) -> tuple[str, Source, list[Split]]:
+    old = job.sources[origin]
+    joined = _joined(old, new)
+    if all(any(_is_same(theirs, ours) for theirs in old.files()) for ours in new.files()):
+        return origin, *inputs.read(origin, joined)
+    why = ""
+    try:
+        source, splits = inputs.read(origin, joined)
+        if overwrite or _keeps_questions(inputs, origin, old, new, splits):
+            return origin, source, splits
+    except VqaPrepError as error:
+        why = f" {error}"
+    if overwrite:
+        return origin, *inputs.read(origin, replace(new, images=joined.images))
+    # The two may share no split, if one of them has a split column.
+    free = next(f"{origin}_{n}" for n in itertools.count(2) if f"{origin}_{n}" not in job.sources)
+    source, splits = inputs.read(free, replace(new, default_split=origin))
+    held = inputs.held_names()
+    if clash := next((split.name for split in splits if split.name in held), None):
+        raise VqaPrepError(
+            f"The folder's split {clash} was made from {held[clash]}, and {new.location} would "
+            f"replace it.{why} {_WAYS_ON}"
+        )
+    return free, source, splits
+
+
+def _joined(old: Source, new: Source) -> Source:
+    """Put each new file in its role. What is not given stays."""
+    questions, annotations = new.questions or old.questions, new.annotations or old.annotations
+    if len(old.files()) == len(new.files()) == 1:  # perhaps one file, given in its other role
+        (theirs,), (ours,) = old.files(), new.files()
+        if _is_same(theirs, ours) or _was_moved(theirs[0], ours[0]):
+            questions, annotations = (ours[0], None) if questions else (None, ours[0])
+    return replace(
+        old,
+        questions=questions,
+        annotations=annotations,
+        images=new.images or old.images,
+        input=old.input | new.input,
+        shard_size=new.shard_size or old.shard_size,
+        given_name=new.given_name or old.given_name,
+    )
+
+
+def _keeps_questions(
+    inputs: Inputs, origin: str, old: Source, new: Source, splits: list[Split]
+) -> bool:
+    """Is another file the old one in another form, or the old one moved and then edited?"""
+    before = inputs.held_tables(origin)
+    after = {split.name: inputs.table(split) for split in splits}
+    if not before or before.keys() - after.keys():
+        return False
+    held: Counter[object] = Counter()
+    found: Counter[object] = Counter()
+    for name, table in before.items():
+        # Annotations may bring other answers for the same questions.
+        wanted = ["image_id", "question" if "question" in table.column_names else "question_id"]
+        columns = [c for c in (*wanted, "answers") if c in table.column_names]
+        if not set(columns) <= set(after[name].column_names):
+            return False
+        compared = [c for c in columns if c != "answers" or not new.annotations]
+        held.update((name, row) for row in _rows(table, compared))
+        found.update((name, row) for row in _rows(after[name], compared))
+    if held == found:
+        return True
+    kept = (held & found).total() / held.total()
+    has_its_name = _was_moved(old.location, new.location)
+    return _is_gone(old.location) and (kept == 1 or (has_its_name and kept >= 0.5))
+
+
+def _rows(table: pa.Table, columns: list[str]) -> Iterator[tuple[str, ...]]:
+    values: Mapping[str, list[object]] = table.select(columns).to_pydict()
+    return zip(*(map(str, column) for column in values.values()), strict=True)
+
+
+def _is_same(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool:
+    return _is_same_place(one[0], other[0]) or one[1] == other[1]
+
+
+def _is_same_place(one: str, other: str) -> bool:
+    return real_location(one) == real_location(other)
+
+
+def _was_moved(old: str, new: str) -> bool:
+    """Two URLs with one name may be two files (`?gid=1`), so for them only the content tells."""
+    same_name = old.rpartition("/")[2] == new.rpartition("/")[2]
+    return same_name and not files.is_url(old) and _is_gone(old)
+
+
+def _is_gone(location: str) -> bool:
+    return not files.exists(outer_file(location))
