@@ -141,7 +141,8 @@ def test_a_vocabularys_header_is_no_label(cli, case, out):
 @pytest.mark.parametrize(
     ("name", "text"),
     [("v.txt", "Answer\nred\n"), ("v.csv", "answer,count\nred,3\n"), ("v.txt", "red\t0\ncat\t1\n"),
-     ("v.txt", "red 90\ncat 31\ndog 7\n")],
+     ("v.txt", "red 90\ncat 31\ndog 7\n"), ("v.csv", "My labels\nanswer\nred\n"),
+     ("v.csv", "answer\nred\n\ncat\n")],
 )  # fmt: skip
 def test_a_vocabulary_that_may_be_a_table_stops(out, name, text):
     with pytest.raises(VqaPrepError, match="JSON list"):

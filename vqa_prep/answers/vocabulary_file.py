@@ -49,23 +49,34 @@ def _load_text(source: Source, name: str) -> Any:
 
 
 def _one_column(lines: list[str], name: str, location: str) -> list[str]:
-    """A header or a second column would shift or spoil every label."""
+    """A header, a title or a second column would shift or spoil every label."""
+
+    def stop(problem: str) -> VqaPrepError:
+        return VqaPrepError(f"{location} {problem}. Give {_FORMS}.")
+
     is_table = name.endswith((".csv", ".tsv"))
-    delimiter = "," if name.endswith(".csv") else "\t"
-    try:
-        rows = [next(csv.reader([line], delimiter=delimiter), [""]) or [""] for line in lines]
-    except csv.Error as error:
-        raise VqaPrepError(f"{location} cannot be read: {error}. Give {_FORMS}.") from None
+    rows = [line.split("\t") for line in lines]
+    if is_table:
+        try:
+            rows = list(csv.reader(lines, delimiter="," if name.endswith(".csv") else "\t"))
+        except csv.Error as error:
+            raise stop(f"cannot be read: {error}") from None
     numbered = len(lines) > 2 and all(_NUMBERED.fullmatch(line) for line in lines[1:])
     if numbered or any(any(row[1:]) for row in rows):
-        raise VqaPrepError(f"{location} has more than one column. Give {_FORMS}.")
-    has_header = bool(rows) and _HEADER.fullmatch(rows[0][0])
-    if has_header and not is_table:
-        raise VqaPrepError(
-            f"{location} begins with {lines[0]!r}, which could be a header or label 0. Remove a "
-            "header; if it is an answer, give the vocabulary as a JSON list."
-        )
-    return [row[0].strip() for row in rows[bool(has_header) :]] if is_table else lines
+        raise stop("has more than one column")
+    if not is_table:
+        if lines and _HEADER.fullmatch(lines[0]):
+            raise VqaPrepError(
+                f"{location} begins with {lines[0]!r}, which could be a header or label 0. Remove "
+                "a header; if it is an answer, give the vocabulary as a JSON list."
+            )
+        return lines
+    cells = [row[0].strip() if row else "" for row in rows]
+    if titled := [n for n, cell in enumerate(cells[1:10], 2) if re.fullmatch("(?i)answers?", cell)]:
+        raise stop(f"has what may be its header only on line {titled[0]}, below other text")
+    if [] in rows:  # the empty answer itself is written as ""
+        raise stop(f"has an empty row {rows.index([]) + 1}, which could be a label or none")
+    return cells[1:] if cells and _HEADER.fullmatch(cells[0]) else cells
 
 
 class _Number(str):
