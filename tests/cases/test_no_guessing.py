@@ -117,6 +117,12 @@ def test_other_ways_to_point_at_a_choice(out, given):
     assert answers_of("qa.csv") == [["dog"], ["red"]]
 
 
+@pytest.mark.parametrize("column", ["multiple_choices", "answerTexts", "option_list"])
+@pytest.mark.parametrize("choices", [["cat", "dog"], ["A. cat", "B. dog"], ["(a) cat", "(b) dog"]])
+def test_other_ways_to_list_the_choices(out, column, choices):
+    assert answers_of(saved([{"question": "Q?", column: choices, "answer": "B"}])) == [["dog"]]
+
+
 def test_an_answer_that_could_be_an_index_or_a_choices_text_stops(out):
     name = saved([{"question": "How many?", "choices": ["1", "0"], "answer": a} for a in (0, 1)])
     with pytest.raises(VqaPrepError, match="choice_answer=text or =from0"):

@@ -24,7 +24,7 @@ def test_the_truth_is_not_taken_for_the_prediction(cli, case, name):
     assert (found["overall"], found["prediction_column"]) == (0, name)
 
 
-@pytest.mark.parametrize("name", ["llava_13b", "text", "guess"])
+@pytest.mark.parametrize("name", ["llava_13b", "text", "guess", "hybrid", "model"])
 def test_an_unknown_column_beside_answer_must_be_named(cli, case, name):
     case("truth-as-prediction")
     rename_column(name)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from vqa_prep.core.errors import VqaPrepError
 
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+_LETTERED = re.compile(r"\(?([A-Za-z])[).:]\s+(.+)", re.DOTALL)
 _NUMBER = re.compile(r"([0-9]{1,4})(\.0)?")  # pandas writes 1.0 in a column with a gap
 
 
@@ -29,7 +30,13 @@ def _counting_from(first: int) -> Callable[[str, list[str]], str | None]:
 
 
 def _at(index: int, choices: list[str]) -> str | None:
-    return (choices[index] or None) if 0 <= index < len(choices) else None
+    if not 0 <= index < len(choices):
+        return None
+    # Where each choice begins with its own letter, as in "B. blue", that is not part of the answer.
+    lettered = [_LETTERED.fullmatch(choice) for choice in choices]
+    if all(each and each[1].upper() == chr(ord("A") + n) for n, each in enumerate(lettered)):
+        return _LETTERED.sub(r"\2", choices[index])
+    return choices[index] or None
 
 
 _READINGS = {

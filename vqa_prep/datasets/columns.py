@@ -26,7 +26,10 @@ USUAL_NAMES = {
 _ANSWER_LIKE = re.compile(
     "(answer|label|target|response|truth|correct)(?!.*(ids?|type|able|choices)$)|^(ans|gt)$"
 )
-_CHOICE_LISTS = ("choices", "options", "candidates", "answerchoices", "choicelist")
+_CHOICE_LIST = re.compile(
+    "(answer|multiple|multi|mc)?(choice|option|candidate|alternative)(s|s?list|texts|answers)"
+    "|answer(texts|set)"
+)
 _ONE_CHOICE = re.compile("(option|choice)[a-h0-9]|[a-h]")
 
 
@@ -98,7 +101,7 @@ def unread_answers(header: Sequence[str], settings: InputSettings, where: str) -
 
 def choice_columns(header: Sequence[str]) -> list[str]:
     """Return the column of a question's choices, or one column for each choice in their order."""
-    if whole := [name for name in header if fold(name) in _CHOICE_LISTS]:
+    if whole := [name for name in header if _CHOICE_LIST.fullmatch(fold(name))]:
         return whole[:1]
     single = [name for name in header if _ONE_CHOICE.fullmatch(fold(name))]
     return sorted(single, key=fold) if len(single) > 1 else []

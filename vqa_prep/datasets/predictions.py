@@ -31,9 +31,10 @@ _HARMLESS = re.compile(
     "|".join(
         fold(name) for role, names in USUAL_NAMES.items() for name in names if role != "answer"
     )
-    + r"|.*(id|type|score|confidence|probability|logits?|time)|prob|prompt|model(name)?|metadata"
+    + r"|.*(type|score|confidence|probability|logits?|time)|prob|prompt|modelname|metadata"
     + r"|(is)?correct|acc(uracy)?|index|unnamed0|category|multiplechoice|"
 )
+_AN_ID = re.compile(r".*([^A-Za-z](?i:id)|[a-z]I[dD])")  # as written: not "hybrid"
 _FORM = 'Give a JSON list of {"question_id": ..., "answer": ...}.'
 
 
@@ -88,7 +89,11 @@ def _choose_column(names: dict[str, str], given: str | None, location: str) -> s
         if "answer" in found[1:]:
             found = found[: found.index("answer")]
         unknown = [name for name in names if name not in _UNSURE and not _HARMLESS.fullmatch(name)]
-        found += [name for name in unknown if not _TRUTH.fullmatch(name)]
+        found += [
+            name
+            for name in unknown
+            if not (_TRUTH.fullmatch(name) or _AN_ID.fullmatch(names[name]))
+        ]
         if found and found[0] not in _UNSURE:
             raise stop("has no column that is known to hold predictions, but has", found)
     if len(found) > 1:
