@@ -61,9 +61,9 @@ def print_result(result: Result, folder: Folder, output: str, seconds: float) ->
 
 
 def _print_findings(folder: Folder, manifest: Manifest) -> None:
-    from vqa_prep.report.findings import inspect_folder
+    from vqa_prep.report.findings import remembered_findings
 
-    for number, finding in enumerate(inspect_folder(folder, manifest).findings):
+    for number, finding in enumerate(remembered_findings(folder, manifest)):
         print("\n" * (not number) + printable(f"Finding: {finding.title}. {finding.advice}"))
 
 

@@ -1,16 +1,18 @@
 """Plain statements of what looks wrong in a folder, each with what to do about it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
 
+from vqa_prep.core.files import fingerprint
 from vqa_prep.report import limits
 from vqa_prep.report.pictures import Picture, add_pictures
 from vqa_prep.report.survey import Survey, survey_folder
-from vqa_prep.store.folder import Folder
+from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import ANSWERS, Manifest
 
+_NOTE = f"{WORK}/findings.json"
 # The shares from which a figure is worth a look.
 EMPTY_TARGETS = 0.2
 UNKNOWN_WORDS = 0.05
@@ -53,6 +55,15 @@ def inspect_folder(
     return Inspection(
         survey, pictures, vocabulary, sorted(found, key=lambda each: not each.serious)
     )
+
+
+def remembered_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
+    """Inspecting a large folder takes seconds, which a rerun with nothing to do should not."""
+    key, note = fingerprint(manifest.to_json()), folder.read_note(_NOTE) or {}
+    if key not in note:
+        note = {key: [asdict(each) for each in inspect_folder(folder, manifest).findings]}
+        folder.write_json(_NOTE, note)
+    return [Finding(**each) for each in note[key]]
 
 
 def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
