@@ -96,7 +96,7 @@ def test_a_task_without_its_gpu_fails_and_the_last_job_says_what_is_missing(slur
     out, grid = tmp_path / "out", ["--detector=grid", "--size=64"]
     done = run("regions", tmp_path / "photos", "-o", out, *grid, "--slurm=1", env=slurm)
     assert done.returncode == 0, done.stderr
-    assert "Slurm refused --cpus-per-task=6 --mem=16G" in done.stderr  # the node is smaller
+    assert "Slurm cannot give --cpus-per-task=6 --mem=16G" in done.stderr  # the node is smaller
     assert "gres:gpu:1" in ask(slurm, "scontrol", "show", "job").replace("/", ":")
     drain(slurm)
     assert "0 CUDA GPUs" in logs(out, "task-*")

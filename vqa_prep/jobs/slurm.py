@@ -117,19 +117,20 @@ def require_sbatch() -> None:
 
 
 def submit_array(jobs: SlurmJobs) -> str:
-    """Return the array's id. A cluster may have smaller nodes than we ask for."""
+    """Return the array's id. Slurm may queue for ever a job that is too large for its nodes."""
     command, resources = jobs.array_command(), jobs.resources()
-    try:
-        return submit(command, jobs.array_script(resources))
-    except VqaPrepError:
-        if not resources:
-            raise
-    array_id = submit(command, jobs.array_script([]))
-    say(
-        f"Warning: Slurm refused {' '.join(resources)}, so the tasks get its defaults, which may "
-        "be too little. Give what your nodes have with --sbatch."
-    )
-    return array_id
+
+    def could_run(asked: Sequence[str]) -> bool:
+        trial, script = [*command, "--test-only"], jobs.array_script(asked).encode()
+        return subprocess.run(trial, input=script, capture_output=True, check=False).returncode == 0
+
+    if resources and not could_run(resources) and could_run([]):
+        say(
+            f"Warning: Slurm cannot give {' '.join(resources)}, so the tasks get its defaults, "
+            "which may be too little. Give what your nodes have with --sbatch."
+        )
+        resources = []
+    return submit(command, jobs.array_script(resources))
 
 
 def submit(command: Sequence[str], script: str) -> str:
