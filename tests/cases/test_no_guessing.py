@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.data.samples import read
@@ -128,6 +130,31 @@ def test_an_answer_that_could_be_an_index_or_a_choices_text_stops(out):
     with pytest.raises(VqaPrepError, match="choice_answer=text or =from0"):
         read(name)
     assert answers_of(name, choice_answer="from0") == [["1"], ["0"]]
+
+
+def in_each_format(records):
+    write_csv("qa.csv", [record.values() for record in records], records[0])
+    pq.write_table(pa.Table.from_pylist(records), "qa.parquet")
+    return ["qa.csv", "qa.parquet", saved(records)]
+
+
+@pytest.mark.parametrize("column", ["set", "Partition", "data_split"])
+def test_splits_under_another_name_do_not_become_one(out, column):
+    for name in in_each_format([{"question": "Q?", column: s} for s in ("Training", "test")]):
+        with pytest.raises(VqaPrepError, match=f"'{column}' holds test and train"):
+            read(name)
+        assert read(name, split_column=column).table["split"].to_pylist() == ["Training", "test"]
+        assert "split" not in read(name, split_column="").table.column_names
+    for name in in_each_format([{"question": "Q?", column: s} for s in ("train", "bus")]):
+        assert len(read(name).table) == 2
+
+
+def test_an_id_does_not_answer_for_a_name_in_another_column(out):
+    for name in in_each_format([{"question": "Q?", "image_id": 1, "picture": "3.png"}]):
+        with pytest.raises(VqaPrepError, match=r"'picture' names '3\.png'.*--image-column"):
+            read(name)
+    for name in in_each_format([{"question": "Q?", "image_id": 3, "picture": "a/003.png"}]):
+        assert read(name).table["image_id"].to_pylist() == [3]
 
 
 def test_a_list_in_an_answer_cell_stops(case):

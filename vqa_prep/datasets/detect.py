@@ -13,6 +13,7 @@ from vqa_prep.datasets import delimited
 from vqa_prep.datasets.columns import choice_columns, find_columns, require_columns
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_formats import read_json
+from vqa_prep.datasets.overlooked import doubtful_columns
 from vqa_prep.datasets.readers import cocoqa, conllu, own, shapes, text
 from vqa_prep.datasets.rows import Row
 from vqa_prep.datasets.settings import InputSettings
@@ -105,7 +106,9 @@ def _parquet_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
             schema = file.schema_arrow
             require_columns(schema.names, settings, source.location)
             found = find_columns(schema.names, settings, "").values()
-            names = list(dict.fromkeys([*found, *choice_columns(schema.names)]))
+            doubtful = doubtful_columns(schema.names, settings, "")
+            texts = [name for name in doubtful if "string" in str(schema.field(name).type)]
+            names = list(dict.fromkeys([*found, *choice_columns(schema.names), *texts]))
             # Of a column of embedded images, only the names are read.
             paths = [f"{n}.path" if _has_path(schema.field(n).type) else n for n in names]
             batches = file.iter_batches(batch_size=4096, columns=paths)

@@ -18,6 +18,7 @@ from vqa_prep.datasets.columns import (
     require_columns,
     unread_answers,
 )
+from vqa_prep.datasets.overlooked import watching
 from vqa_prep.datasets.rows import Row, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
@@ -46,7 +47,7 @@ def rows(
     def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
         return find_columns(keys, settings, where)
 
-    for position, record in enumerate(records):
+    for position, record in enumerate(watching(records, header, settings, where)):
         row: Row = {"question_id": None if "id" in roles else position, "unread": unread}
         try:
             values = dict.fromkeys(roles)
