@@ -16,4 +16,4 @@ dependencies:
   - pytest
   - pip
   - pip:
-      - --editable .
+      - --editable .[demo]  # the benchmark uses its photographs
