@@ -12,6 +12,7 @@ _SPELLINGS = {
     "val": f"(?:val|valid|validate|validation|dev|devel|development){_ENDING}",
     "test": f"test(?:ing)?{_ENDING}",
 }
+USUAL_SPLITS = tuple(_SPELLINGS)
 FORM = "up to 60 Latin letters and digits, other than `all`"
 
 

@@ -129,10 +129,12 @@ def _is_quoted(source: Source, header: Header) -> bool:
 
 def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
     """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
-    for cell in (cell for cell in cells if "\n" in cell):
-        lines, width = header.delimiter.join(cells).split("\n"), len(header.names)
-        # Two lines of text with a comma each are more likely a real cell than two rows.
-        is_telling = header.delimiter == "\t" or len(lines) > 2 or width > 2
-        are_rows = width > 1 and all(line.count(header.delimiter) == width - 1 for line in lines)
-        if (is_telling and are_rows) or _SIGN_OF_A_ROW.search(cell.partition("\n")[2]):
-            raise csv.Error("a quoted cell runs over what look like other rows")
+    later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
+    if not later_lines:
+        return
+    lines, width = header.delimiter.join(cells).split("\n"), len(header.names)
+    # Two lines of text with a comma each are more likely a real cell than two rows.
+    is_telling = header.delimiter == "\t" or len(lines) > 2 or width > 2
+    are_rows = width > 1 and all(line.count(header.delimiter) == width - 1 for line in lines)
+    if (is_telling and are_rows) or any(map(_SIGN_OF_A_ROW.search, later_lines)):
+        raise csv.Error("a quoted cell runs over what look like other rows")

@@ -8,7 +8,7 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import ImageFinder
 from vqa_prep.core.images import is_image_name
-from vqa_prep.core.split_names import clean_name, usual_name
+from vqa_prep.core.split_names import USUAL_SPLITS, clean_name, usual_name
 from vqa_prep.datasets.columns import find_columns, fold
 from vqa_prep.datasets.settings import InputSettings
 
@@ -46,7 +46,7 @@ def watching(
                 continue
             if role == "image" and _is_another_image(value, record.get(id_column)):
                 harm = f"names {value[:60]!r} where the image id is {record.get(id_column)}"
-            elif role == "split" and _as_split(value) in ("train", "val", "test", "test_dev"):
+            elif role == "split" and _as_split(value) in USUAL_SPLITS:
                 seen[name].add(value)
                 if len(splits := set(map(_as_split, seen[name]))) > 1:
                     harm = f"holds {' and '.join(sorted(splits))}, which would become one split"

@@ -17,6 +17,7 @@ from vqa_prep.core.records import Id
 from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.inputs import Split
 from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.workspace import Workspace
 from vqa_prep.store.folder import WORK, Folder
 
 T = TypeVar("T")
@@ -163,7 +164,7 @@ def listing_path(location: str) -> str:
 
 
 def find_images(
-    folder: Folder,
+    work: Workspace,
     job: Job,
     splits: Sequence[Split],
     named: set[str],
@@ -171,7 +172,7 @@ def find_images(
     overwrite: bool = False,
 ) -> Wanted:
     """`named` are this command's image sources. Others keep the listing that they last had."""
-    wanted, hashes = Wanted(), ImageHashes(folder)
+    wanted, folder, hashes = Wanted(), work.folder, work.image_hashes
     listings: dict[str, dict[str, str]] = {}
     finders: dict[str, Callable[[ImageKey], str]] = {}
 

@@ -1,7 +1,7 @@
 """Read each source once, into chunks of rows in .work/ that are named by their content."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -85,6 +85,7 @@ class Inputs:
     parsed: bool  # if so, questions past the parser's limits are set aside too
     overwrite: bool  # if so, stored names and divisions do not count
     twin_finder: Callable[[Source], Any]  # gives `Known.find_twins`
+    _checked: set[str] = field(default_factory=set, init=False)  # the files hashed by this command
 
     @cached_property
     def _hashes(self) -> dict[str, list[str]]:
@@ -106,10 +107,13 @@ class Inputs:
         return replace(source, hashes=hashes)
 
     def _hash(self, location: str) -> str:
+        if location in self._checked:
+            return self._hashes[location][1]
         stamp, (known_stamp, _) = files.input_stamp(location), self._hashes.get(location, ("", ""))
         # Always hash a small file again: it is cheap, and a stamp can miss a quick edit.
         if stamp != known_stamp or int(stamp.partition(":")[0]) < _SLOW_BYTES:
             self._hashes[location] = [stamp, files.sha256(location)]
+        self._checked.add(location)
         return self._hashes[location][1]
 
     def save_hashes(self) -> None:

@@ -8,7 +8,6 @@ from functools import partial
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import exists, fingerprint
 from vqa_prep.jobs.folder_settings import stored_job, with_folder_settings
-from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.images import Wanted, find_images, real_location
 from vqa_prep.jobs.inputs import Inputs, Split
 from vqa_prep.jobs.job import Job, Stage, begin_job, recall, remember
@@ -126,7 +125,7 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
         Job() if request.starts_afresh else earlier,
         parsed="layouts" in {*job.stages, *request.stages},
         overwrite=request.overwrite,
-        twin_finder=partial(twin_finder, folder, job.stages.get("regions")),
+        twin_finder=partial(twin_finder, work, job.stages.get("regions")),
     )
     splits = plan_sources(inputs, job, request)
     require_answers_read(job, request, splits)
@@ -147,16 +146,14 @@ def make_plan(folder: Folder, request: Request, regions: Stage | None) -> Plan:
             plan.borrowed = borrow(work, job, splits, fresh, request.allow_missing or not regions)
         else:
             _recover_hashes(work, earlier)
-            wanted = find_images(
-                folder, job, splits, fresh, request.allow_missing, request.overwrite
-            )
+            wanted = find_images(work, job, splits, fresh, request.allow_missing, request.overwrite)
             _plan_extraction(plan, request, wanted)
     return plan
 
 
 def _recover_hashes(work: Workspace, earlier: Job) -> None:
     """After the loss of .work/, the region files still tell which images their one folder had."""
-    hashes, sources = ImageHashes(work.folder), set(map(real_location, earlier.image_locations()))
+    hashes, sources = work.image_hashes, set(map(real_location, earlier.image_locations()))
     if hashes.known or len(sources) != 1:
         return
     for receipt in region_receipts(work):

@@ -59,8 +59,8 @@ def borrow(
     find = row_finder(described, find_manifest(source) or Manifest())
     if "imported" not in stage.identity:
         # Names repeat between datasets, so where the images are at hand their content decides.
-        wanted = find_images(work.folder, replace(job, galleries=[]), splits, named, allow_missing)
-        rows = match_images(work.folder, wanted, described).rows
+        wanted = find_images(work, replace(job, galleries=[]), splits, named, allow_missing)
+        rows = match_images(work.image_hashes, wanted, described).rows
         placed.splits = wanted.point_at(rows, {}, "no features were made from this very file")
     for split in [split for split in splits if split.name not in placed.splits]:
         keys = distinct_keys(work.folder, split)

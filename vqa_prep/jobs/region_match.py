@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from vqa_prep.core.records import Id
 from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.jobs.images import Image, Wanted
-from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import Receipt
 
 Row = tuple[str, int]  # a region file, and a row in it
@@ -35,10 +34,9 @@ class Match:
 
 
 def match_images(
-    folder: Folder, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
+    hashes: ImageHashes, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
 ) -> Match:
     """Earlier receipts are preferred. The folder keeps the hashes that are learnt."""
-    hashes = ImageHashes(folder)
     match = _match(wanted, receipts, lists, hashes)
     hashes.save()
     return match

@@ -71,7 +71,7 @@ class RegionPlan:
         # Of a file and the shorter copy that replaces it, the copy comes first.
         order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
         mine = [each for each in lists if each.fingerprint == self.fingerprint]
-        match = match_images(folder, self.wanted, order, mine)
+        match = match_images(work.image_hashes, self.wanted, order, mine)
         for image in match.unplanned:
             if reason := self._not_retried.get((image.name, image.image_id)):
                 match.failed[image.location] = reason

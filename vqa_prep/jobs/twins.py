@@ -15,6 +15,7 @@ from vqa_prep.jobs.images import ImageKey, finder_for, image_keys, list_images, 
 from vqa_prep.jobs.job import Stage
 from vqa_prep.jobs.region_borrow import describe_files, is_borrowed, row_finder
 from vqa_prep.jobs.request import Source
+from vqa_prep.jobs.workspace import Workspace
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 
@@ -23,13 +24,14 @@ Contents = Mapping[ImageKey, Hashable]
 
 
 def twin_finder(
-    folder: Folder, regions: Stage | None, source: Source
+    work: Workspace, regions: Stage | None, source: Source
 ) -> Callable[[pa.Table], list[Hashable]] | None:
     """Return `Known.find_twins` for a source, or None if its images are not at hand."""
     if source.images and files.exists(source.images):
-        return partial(_twins, partial(_from_files, folder, source.images))
+        return partial(_twins, partial(_from_files, work.image_hashes, source.images))
     if regions and is_borrowed(regions):
-        return partial(_twins, partial(_from_features, regions.settings.get("from") or folder.root))
+        features = regions.settings.get("from") or work.folder.root
+        return partial(_twins, partial(_from_features, features))
     return None
 
 
@@ -42,11 +44,11 @@ def _twins(contents_of: Callable[[set[ImageKey]], Contents], table: pa.Table) ->
     return [contents[key] if len(names.get(contents.get(key), ())) > 1 else None for key in keys]
 
 
-def _from_files(folder: Folder, location: str, keys: set[ImageKey]) -> Contents:
+def _from_files(hashes: ImageHashes, location: str, keys: set[ImageKey]) -> Contents:
     listing = list_images(location)
     found = _resolve(keys, finder_for(listing, location))
     size = {name: listing[name].partition(":")[0] for name in found.values()}
-    files_of_size, hashes = Counter(size.values()), ImageHashes(folder)
+    files_of_size = Counter(size.values())
     alike = {name: listing[name] for name in size if files_of_size[size[name]] > 1}
     digests = hashes.of(real_location(location), alike)
     hashes.save()

@@ -69,8 +69,9 @@ def _base(
         return before.vocabulary_base
     if before is None or receipt is None or receipt.fingerprint == key:
         return None
-    published = (find_manifest(work.folder) or Manifest()).stages.get(name, vars(before))
-    rule = receipt.details.get("rule") or fingerprint(published["identity"])
+    if not (rule := receipt.details.get("rule")):
+        published = (find_manifest(work.folder) or Manifest()).stages.get(name, vars(before))
+        rule = fingerprint(published["identity"])
     return receipt.sha256 if rule == fingerprint(stage.identity) else None
 
 

@@ -1,12 +1,14 @@
 """A locked folder with its receipts, as one job sees it."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vqa_prep.jobs.image_hashes import ImageHashes
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.publishing import claim, withdraw
 from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, record
@@ -16,6 +18,11 @@ class Workspace:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.refresh()
+
+    @cached_property
+    def image_hashes(self) -> ImageHashes:
+        """It has an entry for every image, so a job reads it once."""
+        return ImageHashes(self.folder)
 
     def refresh(self) -> None:
         """Take in what workers have written."""
