@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # the tests start the command many times
 
-.PHONY: demo test lint test-detectron2 test-slurm test-s3 gpu-check
+.PHONY: demo test lint test-detectron2 test-slurm test-s3 test-light gpu-check
 
 demo: .venv/.demo
 	$(BIN)/vqa-prep demo
@@ -30,7 +30,11 @@ test-slurm: .venv/.dev
 test-s3: .venv/.dev .seaweedfs/bin/weed
 	PATH="$(CURDIR)/.seaweedfs/bin:$$PATH" $(BIN)/pytest tests/services/s3.py
 
-# Needs neither Beam nor ../shared; docs/regions-speed.md lists what it does need.
+# Makes an environment of its own.
+test-light: .venv/.dev
+	$(BIN)/pytest tests/services/light.py
+
+# Needs neither Beam nor real data; docs/regions-speed.md lists what it does need.
 gpu-check:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
 	$(PYTHON) -m pytest tests/regions/test_fused.py tests/regions/test_gpu.py -k "not compiles"; \

@@ -1,18 +1,17 @@
 """Count the questions that are taken for another language than English.
 
-    python benchmarks/english.py [QUESTIONS ...]
+    python -m benchmarks.english [QUESTIONS ...]
 
-Without arguments it reads the English questions of eight datasets in ../shared/data.
+Without arguments it reads the English questions of eight datasets in $VQA_PREP_DATA.
 """
 
 import sys
-from pathlib import Path
 
+from benchmarks.data import DATA
 from vqa_prep.datasets.read import read_questions
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.layouts.english import is_english
 
-DATA = Path(__file__).parents[2] / "shared/data"
 ENGLISH = (
     "vqa1_val/OpenEnded_mscoco_val2014_questions.json.gz",
     "vqa2_text/v2_OpenEnded_mscoco_train2014_questions.json.gz",

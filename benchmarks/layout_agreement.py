@@ -1,7 +1,7 @@
 """Compare the `paper` queries with model-labelled ones for questions that the parser never saw.
 
-    python -m benchmarks.layout_agreement ../shared/data [--misses]
-    python -m benchmarks.layout_agreement ../shared/data --draw 3   # 300 more questions to label
+    python -m benchmarks.layout_agreement [--misses]
+    python -m benchmarks.layout_agreement --draw 3   # 300 more questions to label
 
 The labels in layout_labels/ were written from the question alone, by docs/layouts.md.
 """
@@ -9,10 +9,11 @@ The labels in layout_labels/ were written from the question alone, by docs/layou
 import argparse
 from pathlib import Path
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import TEACHER_PARSES, VQA1_VAL, key, read_docs, read_records
 from vqa_prep.core.query import Query, parse_query
+from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import lay_out
 
 LABELS = Path(__file__).parent / "layout_labels"
 DRAW = 300
@@ -35,7 +36,7 @@ def root_and_words(query: Query) -> tuple[str, set[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--draw", type=int)
     parser.add_argument("--misses", action="store_true")
     arguments = parser.parse_args()

@@ -1,6 +1,6 @@
 """What the queries keep, on questions that the parser was not trained on.
 
-python -m benchmarks.layout_coverage ../shared/data
+python -m benchmarks.layout_coverage
 """
 
 import argparse
@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import (
     SOURCES,
     VQA1_VAL,
@@ -18,14 +19,14 @@ from scripts.parser_corpus import (
     read_records,
 )
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
+from vqa_prep.layouts.lay_out import QuestionLayout, lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import Result, lay_out
 
 # Fixed here, apart from the rules' own lists, so that changing those cannot raise the figure.
 FILLER = {"picture", "photo", "photograph", "image", "pic", "scene", "shot"}
 
 
-def check_types(results: list[Result]) -> None:
+def check_types(results: list[QuestionLayout]) -> None:
     """Read each query and layout back, which raises if it does not type-check."""
     for query, layout in {(result.query, result.layout) for result in results}:
         if to_layout(parse_query(query)) != parse_layout(layout):
@@ -78,7 +79,7 @@ def report_shapes(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     data = parser.parse_args().data
     trained, aside = divide_teacher_parses(data)
     seen = {key(doc.text) for doc in trained}

@@ -1,6 +1,6 @@
 """Time the whole `layouts` command against en_core_web_md's `nlp.pipe` alone, on the same cores.
 
-    python -m benchmarks.layout_speed ../shared/data [--limit N]
+    python -m benchmarks.layout_speed [--limit N]
 
 spaCy's time leaves out its import, loading the model, and reading and writing files.
 """
@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import VQA1_VAL, read_records
 
 
@@ -40,7 +41,7 @@ def time_spacy(questions: list[str], model: str, processes: int) -> tuple[float,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--limit", type=int, help="use only the first N questions")
     parser.add_argument("--model", default="en_core_web_md")
     arguments = parser.parse_args()

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from benchmarks.data import REPOSITORY
 
 
 def measure_command(*arguments: object, checkout: Path = REPOSITORY) -> tuple[float, float, str]:

@@ -5,11 +5,12 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from training_runs import SHARED_DATA, argument_parser, is_chosen, prepare, train_and_score
 
 import vqa_prep
+from benchmarks.data import DATA
+from benchmarks.shapes import write_split
+from benchmarks.training_runs import argument_parser, is_chosen, prepare, train_and_score
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
-from vqa_prep.models.shapes import write_split
 
 LEARNED = {"modules": "learned", "epochs": 4, "rate": 0.003, "decay_steps": 6000}
 # name: (training split, changes to the pixels preset, seeds)
@@ -46,7 +47,7 @@ def write_data(released, data):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("--data", type=Path, default=SHARED_DATA / "shapes")
+    parser.add_argument("--data", type=Path, default=DATA / "shapes")
     arguments = parser.parse_args()
     folder = arguments.work / "prepared"
     prepare(write_data(arguments.data, arguments.work / "data"), folder, "--shard-size", "2048")

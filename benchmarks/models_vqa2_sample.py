@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from training_runs import SHARED_DATA, argument_parser, is_chosen, prepare, train_and_score
 
 import vqa_prep
+from benchmarks.data import DATA
+from benchmarks.training_runs import argument_parser, is_chosen, prepare, train_and_score
 from vqa_prep.models.predicting import score_answers
 
 RUNS = {
@@ -32,10 +33,10 @@ def main():
     parser.add_argument("--prepared", type=Path, help="the sample, if it is prepared already")
     arguments = parser.parse_args()
     folder = arguments.prepared or arguments.work / "prepared"
-    glove = SHARED_DATA / "glove" / "glove.6B.50d.subset.txt.gz"
+    glove = DATA / "glove" / "glove.6B.50d.subset.txt.gz"
     changes = ["regions.detector=grid", "regions.size=224", f"tokens.glove={glove}"]
     options = [f"--set={change}" for change in changes]
-    prepare("vqa2", folder, "--data", SHARED_DATA / "vqa2_sample", "--splits=train,val", *options)
+    prepare("vqa2", folder, "--data", DATA / "vqa2_sample", "--splits=train,val", *options)
 
     val = vqa_prep.load(folder, "val", regions=False)
     types = np.array(val.column("answer_type").to_pylist())

@@ -1,6 +1,6 @@
 """How often a parser gives the teacher's whole tree, on questions that it was not trained on.
 
-    python -m benchmarks.parser_accuracy ../shared/data [--labels LABELS] [--parser P]...
+    python -m benchmarks.parser_accuracy [--labels LABELS] [--parser P]...
 
 LABELS, from scripts.label_questions, adds 300 questions of each other dataset.
 """
@@ -9,9 +9,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import divide_teacher_parses, read_docs
+from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import lay_out
 
 
 def teacher_tree(doc: Any) -> tuple[list[str], list[int]]:
@@ -31,7 +32,7 @@ def whole_trees(docs: list[Any], parser: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--labels", type=Path)
     parser.add_argument("--parser", action="append", help="default: builtin and en_core_web_md")
     arguments = parser.parse_args()

@@ -1,8 +1,8 @@
 """Time and memory of reading VQA's files, against `json.load`.
 
-    python benchmarks/read_questions.py [--questions 443757]
+    python -m benchmarks.read_questions [--questions 443757]
 
-The files are made from the 60,000 real questions of ../shared/data/vqa2_text, repeated under new
+The files are made from the 60,000 real questions of $VQA_PREP_DATA/vqa2_text, repeated under new
 ids. Each way of reading runs in a process of its own, and its imports are counted.
 """
 
@@ -16,7 +16,8 @@ import tempfile
 from itertools import cycle, islice
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from benchmarks.data import DATA, REPOSITORY
+
 FILES = {
     "questions": "v2_OpenEnded_mscoco_train2014_questions.json.gz",
     "annotations": "v2_mscoco_train2014_annotations.json.gz",
@@ -62,7 +63,7 @@ print(time.process_time(), open("/proc/self/status").read().split("VmHWM:")[1].s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--questions", type=int, default=443_757, help="VQA v2 train by default")
-    parser.add_argument("--data", type=Path, default=REPOSITORY / "../shared/data/vqa2_text")
+    parser.add_argument("--data", type=Path, default=DATA / "vqa2_text")
     parser.add_argument("--only", choices=READERS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.reader [--gigabytes 10] [--dtype float32]
 
-The features are the real 36x2048 rows of ../shared/data/bottom_up, repeated, since how well they
+The features are the real 36x2048 rows of $VQA_PREP_DATA/bottom_up, repeated, since how well they
 compress decides the speed of .npz. Every image has five real questions. All three ways read from
 a warm page cache and hand over an array of their own; only `load` also returns text and boxes.
 """
@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import vqa_prep
-from benchmarks.measuring import REPOSITORY
+from benchmarks.data import DATA
 from vqa_prep.interop.tsv import read_tsv
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, Manifest
@@ -29,7 +29,6 @@ from vqa_prep.store.publishing import publish
 from vqa_prep.store.reader import Examples
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 
-DATA = REPOSITORY.parent / "shared" / "data"
 SHARD, QUESTIONS_PER_IMAGE, SMALL = 256, 5, 256
 
 

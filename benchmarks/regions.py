@@ -3,7 +3,7 @@
     .conda/bin/python benchmarks/regions.py                 # CPU, against detectron2
     python benchmarks/regions.py --device cuda              # float32 and auto, against eager torch
 
-It needs neither ../shared nor Beam. Each contender runs in a new process. It first does the
+It needs neither real data nor Beam. Each contender runs in a new process. It first does the
 oracle's cases, which it must pass, and which warm it up. It then goes through the same planning,
 shards, receipts and manifest as `vqa-prep regions`. Loading the model is not timed.
 """
@@ -29,20 +29,20 @@ import torch
 from benchmarks import regions_baseline
 from benchmarks.photographs import SHAPES, count_shapes, write_photographs
 from tests.regions import oracle
-from vqa_prep.core.devices import describe_device
-from vqa_prep.jobs import region_shard
-from vqa_prep.jobs.finish import finish, foresee
-from vqa_prep.jobs.plan import make_plan, settle_regions
+from vqa_prep.core.devices import choose_device, describe_device
+from vqa_prep.engine.shards import run_shards
+from vqa_prep.jobs.finish import finish, plan_outputs
+from vqa_prep.jobs.plan import check_and_download, make_plan
 from vqa_prep.jobs.request import Request
-from vqa_prep.jobs.shards import carry_out
-from vqa_prep.jobs.verify import verify
+from vqa_prep.regions import worker
 from vqa_prep.regions.butd.seeded import write_checkpoint
 from vqa_prep.regions.butd.torch_layers import has_onednn
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.devices import choose_device, use_exact_arithmetic
+from vqa_prep.regions.devices import use_exact_arithmetic
 from vqa_prep.regions.paths import best_seconds
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.verify import verify
 
 BASELINES = {"detectron2": regions_baseline.detectron2_parts, "eager": regions_baseline.plain_parts}
 STEPS = ("backbone", "proposals", "res5", "selection")
@@ -81,15 +81,15 @@ def write_folder(detector, photos, options):
     request = Request({}, stages, str(photos), shard_size=16 if options.device == "cpu" else None)
     with (
         tempfile.TemporaryDirectory() as out,
-        patch.object(region_shard, "_detector", lambda _: detector),
+        patch.object(worker, "cached_detector", lambda _: detector),
     ):
         folder = Folder(out)
-        stage = settle_regions(folder, request)
+        stage = check_and_download(folder, request)
         start = time.perf_counter()
         plan = make_plan(folder, request, stage)
-        carry_out(plan.region_shards, region_shard.extract_shards)
+        run_shards(plan.region_shards)
         plan.work.refresh()
-        manifest = finish(plan, foresee(plan))
+        manifest = finish(plan, plan_outputs(plan))
         seconds = time.perf_counter() - start
         if faults := verify(folder)[1] or manifest.set_aside:
             sys.exit(f"The folder is not whole: {faults}")

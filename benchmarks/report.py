@@ -21,7 +21,7 @@ import pyarrow as pa
 from PIL import Image
 
 from vqa_prep.core.records import Regions
-from vqa_prep.jobs.workspace import write_table
+from vqa_prep.engine.workspace import write_table
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, FileEntry, Manifest
 from vqa_prep.store.publishing import publish

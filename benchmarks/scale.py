@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale [--sizes 110000,1100000] [--distinct 0.4] [--parse 200000]
 
-Questions and their ten answers come from ../shared/data/vqa2_text. Its distinct questions come
+Questions and their ten answers come from $VQA_PREP_DATA/vqa2_text. Its distinct questions come
 first; more are made by swapping the word after "the" for another that follows "the" in the data.
 The rest repeat earlier ones, so that both sizes have the same share of distinct questions.
 """
@@ -17,9 +17,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import REPOSITORY, measure_command
+from benchmarks.data import DATA
+from benchmarks.measuring import measure_command
 
-DATA = REPOSITORY.parent / "shared" / "data"
 AFTER_THE = re.compile(r"(?<=\bthe )[a-z]+")
 
 

@@ -17,8 +17,6 @@ import vqa_prep
 from vqa_prep.models.predicting import predict, score_answers
 from vqa_prep.models.training import train
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-
 
 def argument_parser(description):
     parser = argparse.ArgumentParser(description=description)

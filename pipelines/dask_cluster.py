@@ -10,15 +10,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, WorkerPlugin, wait
 
 from vqa_prep.core import urls
-from vqa_prep.core.devices import listed_gpus
+from vqa_prep.core.devices import listed_gpus, usable_cores
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
-from vqa_prep.jobs.shards import usable_cores
+from vqa_prep.core.logs import at_level, log
+from vqa_prep.core.processes import main_script_hidden
 
 _RESUME = "Run the same command again to go on; finished shards are kept."
 
@@ -54,7 +55,8 @@ class Cluster:
         answers = self._client.run(listed_gpus, on_error="ignore")  # a worker may just have died
         return sum(map(bool, answers.values()))
 
-    def wait(self, result: Any) -> None:
+    def run(self, pipeline: Any) -> None:
+        result = pipeline.run()
         try:
             while not self._is_over(result.futures):
                 self._await_workers()
@@ -81,7 +83,7 @@ class Cluster:
     def _await_workers(self) -> None:
         if self._client.nthreads():
             return
-        say(f"Waiting up to {self._patience:.0f} s for a Dask worker.")
+        log.warning(f"Waiting up to {self._patience:.0f} s for a Dask worker.")
         deadline = time.monotonic() + self._patience
         while not self._client.nthreads():
             if time.monotonic() > deadline:
@@ -110,7 +112,6 @@ def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
     given = os.environ.get("OMP_NUM_THREADS", "")
     threads = max((int(given) if given.isdigit() else usable_cores()) // workers, 1)
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
-    os.environ.update(limits)  # a worker loads numpy before it reads its own settings
     settings = {
         # Dask's default makes malloc return each large buffer to the system at once.
         "distributed.nanny.pre-spawn-environ": {"MALLOC_TRIM_THRESHOLD_": None},
@@ -119,7 +120,13 @@ def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
         "distributed.worker.http.routes": [],
     }
     loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with dask.config.set(settings), tempfile.TemporaryDirectory() as scratch:
+    with (
+        patch.dict(os.environ, limits),  # a worker loads numpy before it reads its own settings
+        dask.config.set(settings),
+        main_script_hidden(),
+        at_level("distributed", logging.ERROR),  # it tells of every connection
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         nanny = {"nthreads": 1, "memory_limit": 0, "local_directory": scratch, **loopback}
         nanny |= {"silence_logs": logging.CRITICAL, "preload": ["vqa_prep.pipelines.dask_worker"]}
         specs = {
@@ -127,7 +134,11 @@ def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
             for number in range(workers)
         }
         scheduler = {"cls": Scheduler, "options": {"port": 0, **loopback}}
-        with SpecCluster(specs, scheduler) as cluster, Client(cluster) as client:
+        with (
+            SpecCluster(specs, scheduler) as cluster,
+            Client(cluster) as client,
+        ):
+            client.forward_logging(log.name, log.getEffectiveLevel())
             yield Cluster(client)
 
 

@@ -1,86 +1,75 @@
 """A run: plan, map, finish. Beam is imported only once there is something for it to do."""
 
+import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core.devices import count_usable_gpus
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.jobs.example_plan import example_shards
-from vqa_prep.jobs.finish import finish, foresee, still_good
-from vqa_prep.jobs.heartbeats import watching
-from vqa_prep.jobs.plan import Plan, make_plan, settle_regions
+from vqa_prep.engine.heartbeats import watching
+from vqa_prep.engine.shards import Shard
+from vqa_prep.jobs.examples import example_shards
+from vqa_prep.jobs.finish import finish, manifest_if_up_to_date, plan_outputs
+from vqa_prep.jobs.plan import Plan, check_and_download, make_plan
 from vqa_prep.jobs.request import Request
-from vqa_prep.jobs.shards import Shard
-from vqa_prep.jobs.status import UNITS
-from vqa_prep.jobs.vocabularies import build_vocabulary, is_built, require_targets
-from vqa_prep.pipelines.options import RunOptions
+from vqa_prep.pipelines.options import PrepareResult, RunOptions
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.locks import locked
 from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.reader import read_list
 
 if TYPE_CHECKING:
     from vqa_prep.pipelines.runners import Runner
 
 
-@dataclass
-class Result:
-    manifest: Manifest | None = None  # None until the folder is finished
-    computed: Counter[str] = field(default_factory=Counter)  # rows by stage, in this run
-    shards_left: int = 0
-    images_set_aside: int = 0  # by a task, which writes no manifest
-    changed: bool = True
-
-
-def prepare(request: Request, folder: Folder, options: RunOptions) -> Result:
-    regions = settle_regions(folder, request)
+def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
+    """With `options.slurm` it only plans, and leaves the shards to Slurm's tasks."""
+    regions = check_and_download(folder, request)
     with ExitStack() as stack:
-        stack.enter_context(locked(folder, shared=options.task is not None))
-        if options.task is None:
+        stack.enter_context(locked(folder, shared=bool(options.task)))
+        if not options.task:
             folder.clear_scratch()
         with locked(folder, "plan"):
             plan = make_plan(folder, request, regions)
-            if options.task is None and not plan.region_shards:
-                outcome = foresee(plan)
-                if manifest := still_good(plan, outcome):
-                    return Result(manifest, changed=False)
-            else:
-                outcome = None
-            pending = plan.pending()
-            if pending or options.task is None or request.overwrite:
-                plan.announce(pending)
-        run = _Run(plan, options, stack)
-        if options.steps == "plan":
-            return Result(shards_left=len(pending))
-        if options.task is not None:
-            return run.share(pending, *options.task)
-        if options.steps == "finish" and pending:
+            run = _Run(plan, options, stack)
+            outputs = None if options.task or plan.region_shards else plan_outputs(plan)
+            if outputs and (manifest := manifest_if_up_to_date(plan, outputs)):
+                return run.finished(manifest, changed=False)
+            text_shards = plan.pending_text()
+            pending = text_shards + plan.region_shards
+            if pending or not options.task or request.overwrite:
+                plan.save(pending)
+        if options.slurm:
+            return PrepareResult(folder.root, shards_left=len(pending))
+        if options.task:
+            return run.share(pending, *map(int, options.task.split("/")))
+        if options.finish and pending:
             raise VqaPrepError(_missing(folder, pending))
 
-        # Text goes first: a fault in its settings should not wait for hours of extraction.
-        run.map([shard for shard in pending if shard.stage != "regions"])
-        run.build_vocabularies()
+        run.map(text_shards)
+        run.build_vocabularies()  # a bad GloVe file fails here, before the hours of extraction
         run.map(plan.region_shards)
-        outcome = outcome or foresee(plan)
-        if manifest := still_good(plan, outcome):  # what was retried failed again
-            return Result(manifest, run.computed)
-        shards = example_shards(plan, outcome.examples)
-        plan.announce(shards)
+        outputs = outputs or plan_outputs(plan)
+        if manifest := manifest_if_up_to_date(plan, outputs):  # retried images failed again
+            return run.finished(manifest)
+        shards = example_shards(plan, outputs.examples)
+        plan.save(shards)
         run.map(shards)
-        return Result(finish(plan, outcome), run.computed)
+        return run.finished(finish(plan, outputs))
 
 
 class _Run:
     def __init__(self, plan: Plan, options: RunOptions, stack: ExitStack) -> None:
-        self._plan, self._options, self._stack = plan, options, stack
-        self.computed: Counter[str] = Counter()
+        self._plan, self._work, self._options, self._stack = plan, plan.work, options, stack
+        self._computed: Counter[str] = Counter()
 
     @cached_property
     def _runner(self) -> "Runner":
+        self._stack.enter_context(_root_logger_kept())
         from vqa_prep.pipelines.runners import Runner
 
         gpus = []
@@ -89,44 +78,56 @@ class _Run:
         return Runner(self._options, gpus, self._stack)
 
     def map(self, shards: Sequence[Shard]) -> None:
-        for stage in dict.fromkeys(shard.stage for shard in shards):
-            from vqa_prep.pipelines.transforms import MapShards
-
-            runner, mine = self._runner, [shard for shard in shards if shard.stage == stage]
-            rows = {shard.path: shard.rows for shard in mine}
-            with watching(self._plan.work.folder, stage, UNITS[stage], rows):
-                runner.run(runner.deal(mine), MapShards(stage, runner.workers_per_host))
-            self.computed[stage] += sum(rows.values())
+        for step in {shard.step.name: shard.step for shard in shards}.values():
+            own = [shard for shard in shards if shard.step.name == step.name]
+            runner, rows = self._runner, {shard.path: shard.rows for shard in own}
+            with watching(self._work.folder, step.name, step.unit, rows):
+                runner.run_shards(own)
+            self._computed[step.name] += sum(rows.values())
         if shards:
-            self._plan.work.refresh()
+            self._work.refresh()
 
-    def share(self, pending: Sequence[Shard], task: int, tasks: int) -> Result:
-        mine = [shard for shard in pending if shard.index % tasks == task]
-        self.map(mine)
-        receipts = self._plan.work.receipts
-        return Result(
-            computed=self.computed,
-            images_set_aside=sum(shard.rows - receipts[shard.path].rows for shard in mine),
-        )
+    def share(self, pending: Sequence[Shard], task: int, tasks: int) -> PrepareResult:
+        self.map([shard for shard in pending if shard.index % tasks == task])
+        extracted = [shard for shard in self._plan.region_shards if shard.index % tasks == task]
+        failed = self._plan.extraction.failures_in(extracted) if self._plan.extraction else []
+        return PrepareResult(self._work.folder.root, computed=self._computed, set_aside=failed)
+
+    def finished(self, manifest: Manifest, changed: bool = True) -> PrepareResult:
+        splits = {name: split["rows"] for name, split in manifest.splits.items()}
+        root, bad = self._work.folder.root, manifest.set_aside
+        return PrepareResult(root, splits, self._computed, bad, changed=changed, manifest=manifest)
 
     def build_vocabularies(self) -> None:
-        plan, work = self._plan, self._plan.work
-        todo = [each for each in plan.vocabularies if not is_built(work, each)]
-        sums = {path: parts for each in todo for path, parts in each.sums.items()}
-        if pairs := [
-            (p, part) for p, parts in sums.items() if not work.is_done(p) for part in parts
-        ]:
-            from vqa_prep.pipelines.transforms import SumCounts
-
-            self._runner.run(pairs, SumCounts(work.folder.root))
+        plan, work = self._plan, self._work
+        todo = [each for each in plan.vocabularies if not each.is_built(work)]
+        sums = [(each.stage, *pair) for each in todo for pair in each.sums.items()]
+        if parts := [(s, path, p) for s, path, ps in sums if not work.is_done(path) for p in ps]:
+            self._runner.sum_counts(work.folder.root, parts)
             work.refresh()
         try:
-            for vocabulary in todo:
-                build_vocabulary(work, plan.job, vocabulary)
-            require_targets(work, plan.job, plan.splits, plan.vocabularies)
+            for each in todo:
+                each.build(work)
+            for each in plan.vocabularies:
+                entries = read_list(work.folder, each.list_path(work))
+                each.stage.check_vocabulary(work.folder, entries, plan.splits)
         except VqaPrepError:
             plan.abandon()
             raise
+
+
+@contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """Beam adds a handler to the caller's root logger, and warns there about parts we never use."""
+    root = logging.getLogger()
+    handlers, is_not_beams = [*root.handlers], lambda record: "apache_beam" not in record.pathname
+    root.addFilter(is_not_beams)
+    root.handlers = list(handlers or filter(None, [logging.lastResort]))  # so that it adds none
+    try:
+        yield
+    finally:
+        root.removeFilter(is_not_beams)
+        root.handlers = handlers
 
 
 def visible_gpus(settings: dict[str, Any]) -> list[str]:
@@ -138,7 +139,7 @@ def visible_gpus(settings: dict[str, Any]) -> list[str]:
 
 
 def _missing(folder: Folder, pending: Sequence[Shard]) -> str:
-    names = [f"{shard.stage} {shard.index}" for shard in pending]
+    names = [f"{shard.step.name} {shard.index}" for shard in pending]
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return (
         f"{folder} cannot be finished. Missing shards ({len(names):,}): {listed}. See the tasks' "

@@ -4,13 +4,16 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
+from unittest.mock import patch
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.utils import interactive_utils
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.jobs.shards import Shard
+from vqa_prep.engine.shards import Shard
 from vqa_prep.pipelines.options import RunOptions
+from vqa_prep.pipelines.shard_transforms import RunShards, SumCounts
 
 _STEP_NOTE = re.compile(r" \[while running '.*'\]$")
 # A GPU idles between two lists of shards, and at the end of a job while others finish theirs.
@@ -21,6 +24,8 @@ class Runner:
     """Starts its workers once, for all the pipelines of a job."""
 
     def __init__(self, options: RunOptions, gpus: Sequence[str], stack: ExitStack) -> None:
+        # In a notebook, Beam would refuse Dask, and load extras that need an old pandas.
+        stack.enter_context(patch.object(interactive_utils, "is_in_ipython", lambda: False))
         self._flags = list(options.beam)
         self._cluster = None
         self.workers_per_host: int | None = None
@@ -42,23 +47,28 @@ class Runner:
     def deal(self, shards: Sequence[Shard]) -> list[list[Shard]]:
         """Divide one stage's shards into lists. Extraction reads ahead within a list."""
         count = len(shards)
-        if shards[0].stage == "regions" and self._cluster:
+        if shards[0].step.name == "regions" and self._cluster:
             if workers := self._cluster.count_gpu_workers():
                 rounds = -(-len(shards) // (workers * GPU_SHARDS_IN_A_ROW))
                 count = min(workers * rounds, len(shards))
-        elif shards[0].stage == "regions" and self._in_process:
+        elif shards[0].step.name == "regions" and self._in_process:
             count = 1
         return [list(shards[first::count]) for first in range(count)]
 
-    def run(self, elements: Sequence[Any], transform: beam.PTransform) -> None:
+    def run_shards(self, shards: Sequence[Shard]) -> None:
+        self._run(self.deal(shards), shards[0].step.name >> RunShards(self.workers_per_host))
+
+    def sum_counts(self, root: str, parts: Sequence[tuple[Any, str, str]]) -> None:
+        self._run(parts, SumCounts(root))
+
+    def _run(self, elements: Sequence[Any], transform: beam.PTransform) -> None:
         pipeline = self._pipeline()
         _ = pipeline | beam.Create(elements) | transform
         try:
-            result = pipeline.run()
             if self._cluster:
-                self._cluster.wait(result)
+                self._cluster.run(pipeline)
             else:
-                result.wait_until_finish()
+                pipeline.run().wait_until_finish()
         except VqaPrepError as error:
             raise type(error)(_STEP_NOTE.sub("", str(error))) from error
 

@@ -1,67 +1,151 @@
-"""Beam transforms. An element describes shards; it is never an image or a feature array."""
+"""The text stages as Beam transforms. Elements are dicts, and keep their other keys."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 
-from vqa_prep.core.errors import explained
-from vqa_prep.jobs.example_shard import write_examples_shard
-from vqa_prep.jobs.region_shard import extract_shards
-from vqa_prep.jobs.shards import Shard, ShardFunction, carry_out, one_by_one
-from vqa_prep.jobs.text_shards import count_answers_shard, parse_shard, read_counts, tokenize_shard
-from vqa_prep.jobs.vocabularies import write_sum
+from vqa_prep.answers.settings import AnswerSettings
+from vqa_prep.answers.targets import soft_scores
+from vqa_prep.answers.vocabulary import answer_index, build_answers, normalized_counts
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.logs import log
+from vqa_prep.core.settings import build, without_none
+from vqa_prep.core.split_names import clean_name, counted_splits, usual_name
+from vqa_prep.datasets.answer_lists import decide_lists, default_metric, kind_of_lists
+from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.readers.own import answers_of
+from vqa_prep.layouts.lay_out import lay_out
+from vqa_prep.layouts.settings import LayoutSettings
+from vqa_prep.pipelines.shard_transforms import add_counts
+from vqa_prep.text.tokens import tokenize
 
-SHARD_FUNCTIONS: dict[str, ShardFunction] = {
-    "regions": extract_shards,
-    "tokens": one_by_one(tokenize_shard),
-    "layouts": one_by_one(parse_shard),
-    "answers": one_by_one(count_answers_shard),
-    "examples": one_by_one(write_examples_shard),
-}
-
-
-@dataclass
-class MapShards(beam.PTransform):
-    """A list of shards, for one worker to do in a row -> the path of each published file."""
-
-    stage: str
-    workers_per_host: int | None = None
-
-    def _carry_out(self, shards: list[Shard]) -> list[str]:
-        return carry_out(shards, SHARD_FUNCTIONS[self.stage], self.workers_per_host)
-
-    def expand(self, shards: Any) -> Any:
-        return shards | self.stage >> beam.FlatMap(self._carry_out)
-
-
-def add_counts(parts: Iterable[Counter[str]]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for part in parts:
-        total.update(part)
-    return total
+Row = Any  # a dict; Beam would refuse a stricter hint than the one that it infers upstream
 
 
 @dataclass
-class SumCounts(beam.PTransform):
-    """(path of a sum, path of one shard's result) -> the path of each written sum."""
+class _Rules:
+    vocabulary: list[str]
+    index: Mapping[str, int]
+    settings: AnswerSettings
+    metric: str
 
-    root: str
 
-    def _read(self, target: str, part: str) -> tuple[str, Counter[str]]:
-        with explained(self.root):
-            return target, read_counts(self.root, part)
+class Tokenize(beam.PTransform):
+    """`rows | Tokenize()`: dicts with "question" gain "tokens"."""
 
-    def _write(self, target: str, counts: Counter[str]) -> str:
-        with explained(self.root):
-            return write_sum(self.root, target, counts)
+    def expand(self, rows: Any) -> Any:
+        return rows | beam.Map(_tokenize)
 
-    def expand(self, pairs: Any) -> Any:
-        return (
-            pairs
-            | "Read" >> beam.MapTuple(self._read).with_output_types(tuple[str, Any])
-            | "Sum" >> beam.CombinePerKey(add_counts)
-            | "Write" >> beam.MapTuple(self._write)
-        )
+
+class ParseLayouts(beam.PTransform):
+    """`rows | ParseLayouts(detail="full")`: "question" gives "query", "layout", "has_content".
+
+    The keywords are the settings of `vqa-prep layouts`.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self.settings = build(LayoutSettings, without_none(settings), "layouts")
+
+    def _parse(self, rows: list[Row]) -> Iterator[Row]:
+        for row, found in zip(rows, lay_out([*map(_question, rows)], self.settings), strict=True):
+            if found.refused:
+                log.warning(f"{row['question'][:40]!r} is laid out as empty: {found.refused}.")
+            yield {
+                **row,
+                "query": found.query,
+                "layout": found.layout,
+                "has_content": found.has_content,
+            }
+
+    def expand(self, rows: Any) -> Any:
+        return rows | beam.BatchElements(4096, 4096) | beam.FlatMap(self._parse)
+
+
+class ScoreAnswers(beam.PTransform):
+    """`rows | ScoreAnswers(min_count=9)`: dicts with "answers" gain "labels" and "scores".
+
+    The keywords are the settings of `vqa-prep answers`; `vocab` may also be a list. As in
+    `prepare`, rows with VQA's "multiple_choice_answer" get VQA's rules, and if rows have a "split",
+    only train is counted.
+    """
+
+    def __init__(self, vocab: Any = None, **settings: Any) -> None:
+        super().__init__()
+        self.entries = list(vocab) if isinstance(vocab, list | tuple) else None
+        given = without_none({"vocab": "a list" if self.entries is not None else vocab, **settings})
+        self.settings = build(AnswerSettings, given, "answers")
+
+    def _decide(self, tally: Any) -> _Rules:
+        """Turn the sum of `_tally` over all rows into what `_score` needs."""
+        shapes = [key[1:] for key in tally if key[0] == "row"]
+        format = "vqa" if shapes and all(is_vqa for is_vqa, _, _ in shapes) else "json"
+        settings = self.settings.resolved(**FORMATS[format].defaults("answers"))
+        lists = kind_of_lists({count for _, count, _ in shapes}, any(r for _, _, r in shapes))
+        metric = settings.metric or default_metric(format, decide_lists([lists]))
+        votes = [(key[1], key[2], count) for key, count in tally.items() if key[0] == "vote"]
+        splits = counted_splits(settings.splits, sorted({split for split, _, _ in votes}))
+        if votes and not splits:
+            raise VqaPrepError(f"No row has the split {' or '.join(settings.splits)} to count.")
+        counts = normalized_counts(((a, n) for s, a, n in votes if s in splits), settings)
+        entries = build_answers(counts, settings) if self.entries is None else self.entries
+        return _Rules(entries, answer_index(entries, settings), settings, metric)
+
+    def _rules(self, rows: Any) -> Any:
+        tallies = rows | beam.BatchElements(4096, 4096) | beam.Map(_tally)
+        summed = tallies | beam.CombineGlobally(add_counts).without_defaults()
+        return summed | beam.Map(self._decide)
+
+    def expand(self, rows: Any) -> Any:
+        if self.settings.vocab and self.settings.metric and self.settings.normalize:
+            rules = self._decide(Counter())  # nothing depends on the rows, so they may be a stream
+            return rows | beam.Map(lambda row: _score(row, [rules]))
+        return rows | beam.Map(_score, beam.pvalue.AsList(self._rules(rows)))
+
+
+class AnswerVocabulary(ScoreAnswers):
+    """`rows | AnswerVocabulary(min_count=9)`: one element, the list that "labels" index."""
+
+    def expand(self, rows: Any) -> Any:
+        return self._rules(rows) | beam.Map(lambda rules: rules.vocabulary)
+
+
+def _tokenize(row: Row) -> Row:
+    tokens = tokenize(_question(row))
+    return {**row, "tokens": tokens}
+
+
+def _question(row: Row) -> str:
+    if not isinstance(row, Mapping) or not isinstance(row.get("question"), str):
+        raise VqaPrepError(f'Each element must be a dict with a text "question", not {row!r:.80}.')
+    return row["question"]
+
+
+def _answers(row: Row) -> list[str]:
+    try:
+        return answers_of(row)
+    except BadRecord as error:
+        raise VqaPrepError(f"{row!r:.80} cannot be scored: {error}.") from None
+
+
+def _tally(rows: list[Row]) -> Any:
+    """Count the shapes of the answer lists, and each split's votes."""
+    tally: Counter[tuple[Any, ...]] = Counter()
+    for row in rows:
+        if answers := _answers(row):
+            main, split = row.get("multiple_choice_answer"), clean_name(row.get("split")) or "train"
+            tally["row", main is not None, len(answers), len(set(answers)) < len(answers)] += 1
+            tally.update(
+                ("vote", usual_name(split), a) for a in (answers if main is None else [main])
+            )
+    return tally
+
+
+def _score(row: Row, side_input: list[_Rules]) -> Row:
+    (rules,), labels, scores = side_input, None, None
+    if answers := _answers(row):
+        labels, scores = soft_scores(answers, rules.index, rules.settings, rules.metric)
+    return {**row, "labels": labels, "scores": scores}

@@ -2,7 +2,7 @@
 
     python scripts/check_oracle.py [OPTIONS FOR vqa-prep regions]
 
-It takes about two minutes on two cores. COCO's four cases need ../shared.
+It takes about two minutes on two cores. COCO's four cases run only where their files are.
 """
 
 import shutil

@@ -1,6 +1,6 @@
 """Label the other datasets' questions with the teacher, spaCy's en_core_web_trf.
 
-    python -m scripts.label_questions ../shared/data LABELS
+    python -m scripts.label_questions LABELS
 
 Writes LABELS/NAME.train.spacy and LABELS/NAME.test.spacy, and skips those that exist.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import spacy
 from spacy.tokens import DocBin
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import divide_sources
 
 
@@ -45,7 +46,7 @@ def templated_questions() -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("labels", type=Path)
     arguments = parser.parse_args()
     arguments.labels.mkdir(parents=True, exist_ok=True)

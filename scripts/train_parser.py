@@ -1,6 +1,6 @@
 """Train the built-in parser on the teacher's parses, and write it as numpy reads it.
 
-    python -m scripts.train_parser ../shared/data LABELS vqa_prep/layouts/model
+    python -m scripts.train_parser LABELS vqa_prep/layouts/model
 
 LABELS comes from scripts.label_questions. spaCy's en_core_web_lg supplies the initial word
 vectors and the lemma table.
@@ -20,6 +20,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks.data import DATA
 from scripts.parser_corpus import divide_teacher_parses, read_docs
 from scripts.parser_export import export, lemma_table
 from vqa_prep.layouts.parsers.network import ROOT, SPELLING_ROWS, spelling_rows
@@ -176,7 +177,7 @@ def train(model: Parser, groups: list[Any], check: list[Any], epochs: int) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("labels", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--epochs", type=int, default=24)

@@ -1,11 +1,11 @@
 import functools
 import logging
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.data import DATA
 from vqa_prep.core.devices import listed_gpus
 
 if not listed_gpus():  # Triton reads this when it is imported, and then runs kernels on the CPU
@@ -17,11 +17,20 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The real data and reference outputs that lie beside the checkout."""
-    path = Path(__file__).resolve().parents[2] / "shared"
-    if not (path / "data").is_dir():
-        pytest.skip("needs the sample data in ../shared")
-    return path
+    """The real data of benchmarks/README.md."""
+    if not DATA.is_dir():
+        pytest.skip("needs the real data of benchmarks/README.md, in VQA_PREP_DATA")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def beside_data(shared):
+    """Return a function that finds a reference file beside the real data, or skips."""
+    return lambda name: (
+        shared.parent / name
+        if (shared.parent / name).exists()
+        else pytest.skip(f"needs {name} beside VQA_PREP_DATA")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "vqa_prep"]
 PIXELS = ["--set=regions.detector=pixels", "--set=regions.size=4", "--set=regions.cells=2"]
 LIGHT = [*PIXELS, "--set=tokens.glove=none"]
+SETTINGS = dict(option.removeprefix("--set=").split("=") for option in LIGHT)
 NOUNS = ["truck", "cat", "dog", "bus", "kite", "horse", "vase"]
 
 

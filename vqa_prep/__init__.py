@@ -1,18 +1,44 @@
-"""Prepare visual question answering data, and read the result with `load`."""
+"""Prepare visual question answering data, and read the result.
 
-from __future__ import annotations
+    vqa_prep.prepare("qa.csv", "out", images="photos", settings={"regions.detector": "detr"})
+    train = vqa_prep.load("out", "train")
 
-import os
-from typing import TYPE_CHECKING
+docs/python.md has the rest. The Beam transforms are in `vqa_prep.pipelines`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vqa_prep.api import evaluate, extract, lay_out, load, prepare
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.query import parse_query
+from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.core.version import __version__
+from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.text.tokens import tokenize
 
 if TYPE_CHECKING:
-    from vqa_prep.store.reader import Examples
+    from vqa_prep.regions.detectors import load_detector
+    from vqa_prep.store.batching import Collate, ShardSampler
 
-__version__ = "0.1.0"
+__all__ = [
+    "Collate", "ImageInput", "RegionSettings", "Regions", "ShardSampler", "VqaPrepError",
+    "__version__", "evaluate", "extract", "lay_out", "load", "load_detector", "parse_query",
+    "prepare", "tokenize",
+]  # fmt: skip
+_LATE = {
+    "Collate": "store.batching",
+    "ShardSampler": "store.batching",
+    "load_detector": "regions.detectors",
+}
 
 
-def load(folder: str | os.PathLike[str], split: str, *, regions: bool = True) -> Examples:
-    """Open one split of a prepared folder as a map-style dataset of dicts of numpy arrays."""
-    from vqa_prep.store.reader import Examples
+def __getattr__(name: str) -> Any:
+    """These are imported on first use, since they need numpy or pyarrow."""
+    if name not in _LATE:
+        raise AttributeError(f"module 'vqa_prep' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"vqa_prep.{_LATE[name]}"), name)
 
-    return Examples(folder, split, regions=regions)
+
+def __dir__() -> list[str]:
+    return __all__

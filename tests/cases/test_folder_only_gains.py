@@ -205,7 +205,7 @@ def test_the_summary_counts_the_answers_that_a_full_top_keeps_out(cli, out):
 
 
 def test_a_large_table_replaced_with_the_same_size_and_time_is_seen(cli, out, monkeypatch):
-    monkeypatch.setattr(inputs, "_SLOW_BYTES", 0)
+    monkeypatch.setattr(inputs.files, "_ALWAYS_HASHED_BYTES", 0)
     write_csv("qa.csv", [("a.png", "What?", "cat")])
     cli("answers", "qa.csv", "-o", out)
     status = os.stat("qa.csv")

@@ -96,7 +96,7 @@ def test_other_such_text(out, text):
 
 def test_real_questions_are_still_text(out, shared):
     for name in ("vizwiz/val.json", "gqa/testdev_balanced_questions.json", "cocoqa/test"):
-        questions = read(str(shared / "data" / name)).table["question"].to_pylist()
+        questions = read(str(shared / name)).table["question"].to_pylist()
         for start in range(0, 1000, 10):
             lines = [" ".join(question.split()) for question in questions[start : start + 10]]
             assert len(read(saved("\n".join(lines), "q.txt")).table) == 10
@@ -184,9 +184,9 @@ def test_a_vocabulary_that_may_be_a_table_stops(out, name, text):
 
 def test_stray_quotes_swallow_no_rows(case):
     case("stray-quotes")
-    assert answers_of("qa.tsv") == [["yes"], ["me"], ["no"], ["x"]]
-    with pytest.raises(VqaPrepError, match="line 2: a quoted cell runs over"):
-        read(saved(Path("qa.tsv").read_text().replace("\t", ","), "qa.csv"))
+    for table in ("qa.tsv", saved(Path("qa.tsv").read_text().replace("\t", ","), "qa.csv")):
+        with pytest.raises(VqaPrepError, match="line 2: a quoted cell runs over"):
+            read(table)
 
 
 def test_a_cell_over_the_limit_names_the_limit(out):

@@ -82,7 +82,7 @@ def test_a_config_names_its_metric(cli, shared, out):
         "prepare",
         "textvqa",
         "--data",
-        shared / "data/textvqa",
+        shared / "textvqa",
         "--splits=val",
         "--stages=answers",
     ]

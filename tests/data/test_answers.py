@@ -9,12 +9,18 @@ from hypothesis import strategies as st
 from vqa_prep.answers.metrics import accuracy, percent
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
-from vqa_prep.answers.stage import identify
+from vqa_prep.answers.stage import AnswerStage
 from vqa_prep.answers.targets import soft_scores
 from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.settings import as_dict
+from vqa_prep.engine.stage import StageRecord
 
 VQA = AnswerSettings(normalize="vqa")
+
+
+def identify(settings):
+    return AnswerStage(StageRecord(as_dict(settings))).identity()
 
 
 @pytest.mark.parametrize(
@@ -36,8 +42,8 @@ def test_the_vqa_rule(text, expected):
     assert normalize(text, "vqa") == expected
 
 
-def test_every_pair_from_the_official_script(shared):
-    spec = (shared / "specs/answers-and-tokens.md").read_text()
+def test_every_pair_from_the_official_script(beside_data):
+    spec = beside_data("specs/answers-and-tokens.md").read_text()
     lines = spec.split("|in|out|in|out|\n|-|-|-|-|\n")[1].split("\n\n")[0].splitlines()
     cells = [cell for line in lines for cell in line.strip("|").split("|")]
     cells = [{"(empty)": "", "x + 35 stops": "x" + "." * 35}.get(cell, cell) for cell in cells]
@@ -127,10 +133,10 @@ LABELS = {entry: label for label, entry in reversed(list(enumerate(ENTRIES)))}
     ],
     ids=range(6),
 )
-def test_a_given_vocabulary_keeps_its_entries_and_order(write, capsys, name, content):
+def test_a_given_vocabulary_keeps_its_entries_and_order(write, caplog, name, content):
     settings = AnswerSettings(vocab=write(name, content), normalize="vqa")
     assert build_answers({"yes": 99}, settings) == ENTRIES
-    assert "'Two' is counted as '2'" in capsys.readouterr().err
+    assert "'Two' is counted as '2'" in caplog.text
     index = answer_index(ENTRIES, settings)
     assert soft_scores(["two", "a", "t-shirt", "x"], index, settings, "exact")[0] == [0, 2, 3]
 
@@ -152,7 +158,7 @@ def test_a_bad_vocabulary_is_refused_before_any_work(write, name, content, messa
 
 
 def test_every_standard_answer_keeps_its_label(shared):
-    path = shared / "data/vqa2_text/trainval_label2ans.json"
+    path = shared / "vqa2_text/trainval_label2ans.json"
     expected = json.loads(path.read_text())
     settings = AnswerSettings(vocab=str(path), normalize="vqa")
     assert build_answers({}, settings) == expected

@@ -150,7 +150,7 @@ def test_the_split_is_guessed_from_whole_words(location, split):
     assert guess_split(location) == split
 
 
-# The counts of ../shared/data/README.md.
+# The counts that came with the files.
 REAL_FILES = [
     ("vqa2_sample/v2_OpenEnded_mscoco_train2014_questions.json", "vqa", 2873),
     ("vqa2_text/v2_mscoco_val2014_annotations.json.gz", "vqa", 1000),
@@ -175,14 +175,14 @@ REAL_FILES = [
 
 @pytest.mark.parametrize(("name", "format", "count"), REAL_FILES)
 def test_real_files_give_their_known_counts(shared, name, format, count):
-    path = str(shared / "data" / name)
+    path = str(shared / name)
     result = read(None, path) if "annotations" in name else read(path)
     assert (result.format, len(result.table), result.set_aside) == (format, count, [])
 
 
 def test_real_vqa_rows_equal_those_of_a_plain_json_load(shared):
-    asked = shared / "data/vqa2_sample/v2_OpenEnded_mscoco_val2014_questions.json"
-    answered = shared / "data/vqa2_sample/v2_mscoco_val2014_annotations.json"
+    asked = shared / "vqa2_sample/v2_OpenEnded_mscoco_val2014_questions.json"
+    answered = shared / "vqa2_sample/v2_mscoco_val2014_annotations.json"
     by_id = {a["question_id"]: a for a in json.loads(answered.read_text())["annotations"]}
     expected = [
         (q["question"], q["image_id"], [a["answer"] for a in by_id[q["question_id"]]["answers"]])

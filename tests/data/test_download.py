@@ -8,7 +8,7 @@ from tests.data.samples import zipped
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.streams import outer_file
 from vqa_prep.core.transfer import download_zip
-from vqa_prep.jobs.download import DATASETS, plan
+from vqa_prep.datasets.download import DATASETS, plan
 
 BLOCK = 1 << 16
 OLD, NEW = (zipped({"data": random.Random(seed).randbytes(5 * BLOCK)}) for seed in (0, 1))

@@ -7,7 +7,7 @@ from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.jobs.evaluate import evaluate
+from vqa_prep.models.evaluate import evaluate
 
 ANNOTATIONS = {
     "annotations": [
@@ -79,11 +79,11 @@ def test_one_split_of_the_users_own_table(write):
         evaluate(write("p.json", [{"image": "b", "answer": "x"}]), path, split="val")
 
 
-def test_every_figure_of_the_official_script(shared):
-    expected = json.loads((shared / "oracle/metric/vqa2_val_expected.json").read_text())
+def test_every_figure_of_the_official_script(shared, beside_data):
+    expected = json.loads((beside_data("oracle/metric/vqa2_val_expected.json")).read_text())
     result = evaluate(
-        str(shared / "oracle/metric/vqa2_val_predictions.json"),
-        str(shared / "data/vqa2_text/v2_mscoco_val2014_annotations.json.gz"),
+        str(beside_data("oracle/metric/vqa2_val_predictions.json")),
+        str(shared / "vqa2_text/v2_mscoco_val2014_annotations.json.gz"),
     )
     assert result.overall == expected["overall"]
     assert result.per_answer_type == expected["perAnswerType"]
@@ -91,7 +91,7 @@ def test_every_figure_of_the_official_script(shared):
 
 
 def test_annotators_without_ids_are_left_out_by_position(shared):
-    folder = shared / "data/vizwiz"
+    folder = shared / "vizwiz"
     paths = (folder / "val_predictions.json", folder / "val_annotations_vqa_format.json")
     assert evaluate(*map(str, paths)).overall == 67.80
 
@@ -101,7 +101,7 @@ def test_annotators_without_ids_are_left_out_by_position(shared):
     ["cocoqa/test", "gqa/testdev_balanced_questions.json", "genome/question_answers.json"],
 )
 def test_predicting_the_targets_scores_100(shared, write, name):
-    path = str(shared / "data" / name)
+    path = str(shared / name)
     result = read(None, path)
     rule = FORMATS[result.format].normalize
     rows = result.table.select(["question_id", "answers"]).to_pylist()

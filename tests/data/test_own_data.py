@@ -139,9 +139,10 @@ def test_an_ambiguous_table_gets_a_message(write, content, message):
         read(write("qa.csv", content))
 
 
-def test_quotes_in_a_tsv_from_a_script_are_text(write):
-    path = write("qa.tsv", 'image\tquestion\na\t"Stop" or go?\nb\tIs it 5"\n')
-    assert [row["question"] for row in rows(path)] == ['"Stop" or go?', 'Is it 5"']
+def test_a_quote_in_a_tsv_is_text_unless_it_starts_a_cell(write):
+    assert rows(write("qa.tsv", 'image\tquestion\nb\tIs it 5"\n'))[0]["question"] == 'Is it 5"'
+    with pytest.raises(VqaPrepError, match=r"line 2: .* starts with a quote"):
+        read(write("qa.tsv", 'image\tquestion\na\t"Stop" or go?\n'))
 
 
 def test_bad_rows_are_set_aside_and_the_rest_keep_their_ids(write):

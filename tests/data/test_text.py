@@ -7,12 +7,22 @@ from hypothesis import strategies as st
 
 from tests.data.samples import zipped
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.settings import as_dict
+from vqa_prep.engine.stage import StageRecord
 from vqa_prep.text import glove_files
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
-from vqa_prep.text.stage import describe_downloads, identify
+from vqa_prep.text.stage import TokenStage
 from vqa_prep.text.tokens import encode, tokenize
 from vqa_prep.text.vocabulary import SPECIAL_WORDS, build_words
+
+
+def identify(settings):
+    return TokenStage(StageRecord(as_dict(settings))).identity()
+
+
+def describe_downloads(settings):
+    return TokenStage(StageRecord(as_dict(settings))).downloads()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +113,7 @@ def test_a_named_set_is_downloaded_once_for_all_its_widths(server):
 
 
 def test_a_large_file_is_hashed_again_only_when_it_changes(write, monkeypatch):
-    monkeypatch.setattr(glove_files, "_REHASH_BYTES", 0)
+    monkeypatch.setattr(glove_files.files, "_ALWAYS_HASHED_BYTES", 0)
     settings = TokenSettings(glove=write("vectors.txt", VECTORS))
     first = identify(settings)
     with monkeypatch.context() as patch:
@@ -115,7 +125,7 @@ def test_a_large_file_is_hashed_again_only_when_it_changes(write, monkeypatch):
 
 
 def test_real_rows_equal_a_plain_reading(shared):
-    path = shared / "data/glove/glove.840B.300d.head.txt"
+    path = shared / "glove/glove.840B.300d.head.txt"
     lines = [line.split(" ") for line in path.read_text("utf-8").splitlines()][::-1]
     result = embed([line[0] for line in lines], TokenSettings(glove=str(path)))
     expected = np.float32([[float(value) for value in line[1:]] for line in lines])

@@ -2,6 +2,8 @@ import gzip
 import io
 import json
 import sys
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import fsspec
 import pytest
@@ -156,7 +158,7 @@ def test_swapped_files_are_noticed(write):
         (TEXT + TEXT, "not valid JSON"),
         (gzip.compress(TEXT.encode())[:-20], "damaged or cut short"),
         (zipped({"q.json": TEXT})[:-30], "damaged or cut short"),
-        (TEXT.replace("10", "1" * 5000, 1), "limit of 4,000 digits"),
+        (TEXT.replace("10", "1" * 5000, 1), "limit of 4,300 digits"),
         ("", "is empty"),
         ("[]", "holds no questions"),
         ('{"questions": []}', "no JSON records"),
@@ -178,16 +180,30 @@ def test_an_endless_value_is_refused(write, monkeypatch):
 
 
 JSON = st.recursive(
-    st.text('[]{}"\\a', max_size=5),
+    st.text('[]{}"\\a,é😀', max_size=5) | st.integers() | st.booleans() | st.none(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('{"\\', max_size=2), inner),
     max_leaves=8,
 )
 
 
-@given(JSON, st.integers(1, 7))
-def test_brackets_and_quotes_inside_text_are_not_nesting(value, size):
-    data = b"[[" + json.dumps(value).encode()
-    limits = json_stream._Limits(streams.Source("x"))
-    for start in range(0, len(data), size):
-        limits.check(data[start : start + size])
-    assert (limits.depth, limits.in_string) == (2, False)
+@given(st.lists(JSON, max_size=5), JSON, st.integers(1, 7), st.sampled_from([None, 1]))
+def test_records_do_not_depend_on_where_the_blocks_end(records, other, size, indent):
+    text = json.dumps({"before": other, "data": records, "after": [other]}, indent=indent)
+    source = SimpleNamespace(blocks=lambda: (text[i : i + size] for i in range(0, len(text), size)))
+    assert list(json_stream.records(source, json_stream.Shape("list", "data"))) == records
+
+
+@given(
+    st.text("ab\r\né", max_size=20),
+    st.integers(1, 5),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([None, "\n"]),
+)
+def test_lines_equal_those_of_open(tmp_path_factory, text, size, encoding, newline):
+    path = tmp_path_factory.getbasetemp() / "lines.txt"
+    path.write_bytes(text.encode(encoding))
+    with (
+        patch.object(streams, "_BLOCK", size),
+        path.open(encoding=encoding, newline=newline) as file,
+    ):
+        assert list(streams.Source(str(path)).lines(newline)) == list(file)

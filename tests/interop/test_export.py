@@ -59,7 +59,7 @@ def test_another_box_count_is_refused(tmp_path, format, counts, options):
         export_folder(format, features_only(tmp_path, counts), tmp_path, ExportOptions(**options))
 
 
-def test_a_short_image_is_filled_with_zeros_in_fixed_formats(tmp_path, capsys):
+def test_a_short_image_is_filled_with_zeros_in_fixed_formats(tmp_path, caplog):
     folder, short = features_only(tmp_path, (36, 20, 36)), make_regions(1, count=20)
     export_folder("ban", folder, tmp_path / "ban")
     export_folder("lxmert", folder, tmp_path / "f.tsv")
@@ -67,7 +67,7 @@ def test_a_short_image_is_filled_with_zeros_in_fixed_formats(tmp_path, capsys):
         found = [file["image_features"][1], list(read_tsv(tmp_path / "f.tsv"))[1][1].features]
     for features in found:
         assert np.array_equal(features, np.vstack([short.features, np.zeros((16, 2048))]))
-    assert capsys.readouterr().err.count("such as 1.jpg, have fewer than 36") == 2
+    assert caplog.text.count("such as 1.jpg, have fewer than 36") == 2
 
 
 def test_varied_counts_choose_bans_adaptive_layout(tmp_path):
@@ -208,7 +208,12 @@ def test_a_killed_export_shows_nothing_and_its_rerun_goes_on(tmp_path, monkeypat
     export_folder("webdataset", folder, tmp_path / "t", options)
     assert reads == [0, 1, 2, 3, 2, 3]
     names = sorted(path.name for path in (tmp_path / "t").iterdir())
-    assert names == [".vqa-prep-export", "train-000000.tar", "train-000001.tar"]
+    assert names == [
+        ".vqa-prep-export",
+        ".vqa-prep-export-lock",
+        "train-000000.tar",
+        "train-000001.tar",
+    ]
 
 
 def test_the_folder_may_be_a_url(tmp_path):

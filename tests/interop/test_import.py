@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from tests.interop.builders import anderson_bytes, make_folder, make_regions, stored
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.interop import importing
 from vqa_prep.interop.exporting import export_folder
+from vqa_prep.interop.importing import import_features
 from vqa_prep.interop.tsv import read_tsv
-from vqa_prep.jobs import importing
-from vqa_prep.jobs.importing import import_features
 
 ROWS = [(100 - i, make_regions(i, count=3 + i, width=8)) for i in range(6)]
 LINES = anderson_bytes(ROWS).splitlines(keepends=True)
@@ -55,7 +55,7 @@ def load(tmp_path):
     ],
 )
 def test_real_files_come_back_byte_for_byte(cli, shared, tmp_path, name, into, back):
-    source = shared / "data/bottom_up" / name
+    source = shared / "bottom_up" / name
     cli("import", into, source, "-o", tmp_path / "f", "--shard-size", 3)
     cli("export", back, tmp_path / "f", "-o", tmp_path / "t")
     [written] = (tmp_path / "t").rglob("*.tsv")
@@ -67,10 +67,10 @@ def test_real_files_come_back_byte_for_byte(cli, shared, tmp_path, name, into, b
 def test_lxmert_sizes_are_those_of_the_photographs(shared):
     from PIL import Image
 
-    rows = list(read_tsv(shared / "data/bottom_up/train2014_obj36.tsv"))
+    rows = list(read_tsv(shared / "bottom_up/train2014_obj36.tsv"))
     assert len(rows) == 7
     for name, regions in rows:
-        with Image.open(shared / f"data/bottom_up/images/{name}.jpg") as photo:
+        with Image.open(shared / f"bottom_up/images/{name}.jpg") as photo:
             assert (regions.width, regions.height) == photo.size
 
 

@@ -4,8 +4,8 @@ import doctest
 import re
 from pathlib import Path
 
+from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import lay_out
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -77,4 +77,4 @@ def test_whole_trees_on_the_questions_set_aside(shared):
     from benchmarks.parser_accuracy import whole_trees
     from scripts.parser_corpus import divide_teacher_parses
 
-    assert whole_trees(divide_teacher_parses(shared / "data")[1], "builtin") >= 0.89
+    assert whole_trees(divide_teacher_parses(shared)[1], "builtin") >= 0.89

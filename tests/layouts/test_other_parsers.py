@@ -8,8 +8,8 @@ import pytest
 
 from tests.layouts.treebank import PAIRS, conllu_of, parse_of, text_of
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.layouts.lay_out import identify, lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import identify, lay_out
 
 LEARNT = PAIRS[:4]
 QUESTIONS = [text_of(pair.ud) for pair in LEARNT]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from vqa_prep.core.errors import BadRecord, UsageError
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
+from vqa_prep.layouts.lay_out import count_modules, identify, lay_out, modules_json
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import count_modules, identify, lay_out, modules_json
 from vqa_prep.layouts.words import MAX_WORDS
 
 PUBLISHED = {
@@ -182,7 +182,7 @@ def test_shapes_grammar():
 
 def test_every_shapes_question_gives_its_gold_query(shared):
     questions, gold = [], []
-    for path in (shared / "data" / "shapes").glob("*.query"):
+    for path in (shared / "shapes").glob("*.query"):
         questions += path.with_suffix(".query_str.txt").read_text().splitlines()
         gold += path.read_text().replace("_", "-").splitlines()
     wanted = dict(zip(questions, gold, strict=True))

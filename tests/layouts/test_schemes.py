@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.layouts.treebank import PAIRS, conllu_of, parse_of, text_of
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
+from vqa_prep.layouts.lay_out import identify, lay_out
 from vqa_prep.layouts.rules.question import to_query
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import identify, lay_out
 from vqa_prep.layouts.tree import Parse
 
 
@@ -46,8 +46,8 @@ def test_one_text_may_have_two_trees(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0\troot", "1\troot", "line 1: its HEAD column is no tree"),
-        ("0\troot", "9\troot", "line 1: its HEAD column is no tree"),
+        ("0\troot", "1\troot", "line 2: its HEAD column is no tree"),
+        ("0\troot", "9\troot", "line 2: its HEAD column is no tree"),
         ("0\troot", "_\troot", "line 5: each word needs"),
         ("2\tthe", "7\tthe", "line 3: expected word 2"),
         ("\t", " ", "line 2: a word needs CoNLL-U's 10 columns"),
@@ -68,7 +68,7 @@ def test_identity_follows_the_trees(tmp_path):
 
 @pytest.mark.parametrize("name", ["en_atis-ud-test", "en_ewt-ud-test.questions"])
 def test_linguists_trees_keep_their_nouns(shared, name):
-    path = shared / "data" / "ud" / f"{name}.conllu"
+    path = shared / "ud" / f"{name}.conllu"
     blocks = path.read_text().strip().split("\n\n")
     texts = [re.search(r"# text = (.*)", block)[1] for block in blocks]
     results = lay_out(texts, LayoutSettings("conllu", "full", parses=str(path)))

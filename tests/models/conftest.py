@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
+from benchmarks.shapes import write_split
 from tests.models.tiny import ROOT, SHAPES_QUESTIONS
-from vqa_prep.models.shapes import write_split
 from vqa_prep.models.training import train
 
 

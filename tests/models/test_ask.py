@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 import vqa_prep
 from vqa_prep.cli.models import register
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.jobs.ask import ask
+from vqa_prep.layouts.lay_out import identify
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.stage import identify
+from vqa_prep.models.ask import ask
 from vqa_prep.models.data import MakeBatch
 from vqa_prep.models.pictures import highlight
 from vqa_prep.models.run import load_model, read_run
@@ -47,9 +47,9 @@ def test_queries_join_the_answers_of_their_parts(runs, image, tmp_path):
     assert chance("IS(red) AND NOT(IS(circle))") == pytest.approx(red * (1 - circle), abs=1e-6)
 
 
-def test_an_unknown_module_is_pointed_out(runs, image, capsys):
+def test_an_unknown_module_is_pointed_out(runs, image, caplog):
     ask(runs / "nmn", image, None, query="is(red, zebra)")
-    assert capsys.readouterr().err.endswith("unknown: attend[zebra]\n")
+    assert caplog.text.endswith("unknown: attend[zebra]\n")
 
 
 def test_the_picture_lights_the_attended_box():

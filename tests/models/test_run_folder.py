@@ -102,7 +102,7 @@ def test_longer_vocabularies_are_accepted(run, folder, copy):
         (
             "manifest.json",
             lambda manifest: manifest["stages"]["regions"]["identity"].update(size=60),
-            "regions.size is 60, but the run has 30",
+            "regions.size was 30 and is now 60",
         ),
     ],
 )
@@ -123,9 +123,9 @@ def test_a_missing_stage_is_named(copy, tmp_path):
 @pytest.mark.parametrize(
     ("model", "changes", "splits", "message"),
     [
-        ("dfaf", {}, [], "model is 'dfaf', but the run has 'nmn'"),
-        ("nmn", {"width": 9}, [], "width is 9, but the run has"),
-        ("nmn", {}, ["train", "val"], "train_splits is"),
+        ("dfaf", {}, [], "model was nmn and is now dfaf"),
+        ("nmn", {"width": 9}, [], "width was 32 and is now 9"),
+        ("nmn", {}, ["train", "val"], "train_splits was"),
     ],
 )
 def test_another_run_is_left_alone(run, folder, model, changes, splits, message):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.shapes import coverage, draw, generate, holds
 from vqa_prep.core.query import parse_query
-from vqa_prep.models.shapes import coverage, draw, generate, holds
 
 WIDTHS = [base * factor for base in (2.5, 3.75) for factor in np.linspace(0.9, 1.1, 15)]
 TEMPLATES = np.array([coverage(shape, width).ravel() for shape in range(3) for width in WIDTHS])
@@ -48,7 +48,7 @@ def test_generated_images_hold_the_subject_and_follow_the_seed():
 
 @pytest.mark.parametrize("split", ["train.small", "val", "test"])
 def test_the_rule_gives_every_released_label(shared, split):
-    stem = shared / "data" / "shapes" / split
+    stem = shared / "shapes" / split
     scenes, errors = read_scenes(np.load(f"{stem}.input.npy"))
     queries = stem.with_name(f"{split}.query").read_text().splitlines()
     labels = [holds(parse_query(q), scene) for q, scene in zip(queries, scenes, strict=True)]

@@ -6,7 +6,7 @@ import torch
 
 from vqa_prep.core.boxes import grid_boxes
 from vqa_prep.core.query import parse_query, to_layout
-from vqa_prep.layouts.stage import count_modules
+from vqa_prep.layouts.lay_out import count_modules
 from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.run import MODELS
 from vqa_prep.models.settings import load_settings

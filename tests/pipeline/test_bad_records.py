@@ -73,7 +73,7 @@ def test_a_folder_of_only_broken_files_is_an_error(cli, job, out, tmp_path):
 
 
 def test_a_lost_device_is_not_bad_data(cli, job, out, monkeypatch):
-    from vqa_prep.jobs import region_shard
+    from vqa_prep.regions import worker
     from vqa_prep.regions.pixels import PixelDetector
 
     class LostInTheSecondShard(PixelDetector):
@@ -82,7 +82,7 @@ def test_a_lost_device_is_not_bad_data(cli, job, out, monkeypatch):
             raise RuntimeError("CUDA error: GPU has fallen off the bus")
 
     with monkeypatch.context() as patch:
-        patch.setattr(region_shard, "_detector", lambda _: LostInTheSecondShard(4, 2))
+        patch.setattr(worker, "cached_detector", lambda _: LostInTheSecondShard(4, 2))
         assert "fallen off the bus" in cli(*job, status=1)
     assert "unfinished" in cli("status", out)
     assert "regions 2 images" in cli(*job)  # the first shard was published

@@ -192,7 +192,7 @@ def test_a_slice_of_real_vqa(cli, shared, out, tmp_path):
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     from PIL import Image
 
-    sample, root = shared / "data/vqa2_sample", tmp_path / "data"
+    sample, root = shared / "vqa2_sample", tmp_path / "data"
     root.mkdir()
     (root / "train2014").symlink_to(sample / "train2014")
     name = "v2_OpenEnded_mscoco_train2014_questions.json"
@@ -202,7 +202,7 @@ def test_a_slice_of_real_vqa(cli, shared, out, tmp_path):
     annotations = json.loads((sample / name).read_text())["annotations"]
     annotations = {a["question_id"]: a for a in annotations if a["question_id"] in chosen}
     (root / name).write_text(json.dumps({"annotations": list(annotations.values())}))
-    glove = shared / "data/glove/glove.6B.50d.subset.txt.gz"
+    glove = shared / "glove/glove.6B.50d.subset.txt.gz"
     cli(
         *("prepare", "vqa2", "--data", root, "--splits=train", "-o", out),
         *("--set=regions.detector=grid", "--set=regions.size=224"),

@@ -6,18 +6,20 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
+import apache_beam as beam
 import psutil
 import pytest
 
 import vqa_prep
 from tests.support import content, environment, make_data, run, start, wait_until
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.jobs.shards import Shard
+from vqa_prep.engine.shards import Shard
 from vqa_prep.pipelines.options import RunOptions
 from vqa_prep.pipelines.runners import Runner
+from vqa_prep.regions.stage import RegionStage
 
 
 @pytest.fixture(scope="module")
@@ -122,18 +124,27 @@ def test_an_existing_cluster_and_its_loss(big, out, tmp_path):
         assert "Traceback" not in err
 
 
-def test_beam_options_pass_through(cli, job):
+def test_beam_options_pass_through(cli, job, monkeypatch):
     assert "no option --direct_wrkers" in cli(*job, "--", "--direct_wrkers=2", status=2)
     assert "--workers" in cli(*job, "--", "--direct_running_mode=multi_processing", status=2)
+    names, run_pipeline = set(), beam.Pipeline.run
+
+    def watched(pipeline, *arguments):
+        names.add(pipeline.options.get_all_options()["job_name"])
+        return run_pipeline(pipeline, *arguments)
+
+    monkeypatch.setattr(beam.Pipeline, "run", watched)
     cli(*job, "--", "--job_name=mine", "--direct_num_workers=2")
+    assert names == {"mine"}
 
 
 @pytest.mark.parametrize(
     ("gpu_workers", "lengths"), [(0, {1}), (2, {12, 13}), (8, {12, 13}), (200, {1})]
 )
 def test_only_gpu_workers_get_several_region_shards_in_a_row(gpu_workers, lengths):
-    runner = Runner(RunOptions(), [], None)
-    shards = [Shard("regions", index, "out", f"{index}.h5", "", 1, {}) for index in range(100)]
+    with ExitStack() as stack:
+        runner = Runner(RunOptions(), [], stack)
+    shards = [Shard(RegionStage, index, "out", f"{index}.h5", "", 1, "") for index in range(100)]
     assert runner.deal(shards) == [shards]
     runner._cluster = SimpleNamespace(count_gpu_workers=lambda: gpu_workers)
     dealt = runner.deal(shards)

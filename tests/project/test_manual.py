@@ -2,14 +2,20 @@
 
 import re
 import shlex
+import subprocess
+import sys
+from importlib import import_module
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 from PIL import Image
 
-from tests.support import LIGHT, ROOT, make_data, write_csv, write_vqa
+import vqa_prep
+from tests.support import LIGHT, ROOT, environment, make_data, write_csv, write_vqa
 from vqa_prep.cli.main import build_app
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md"]
 
 
 def blocks(page, language):
@@ -51,6 +57,56 @@ def test_the_readers_in_the_format_page(cli, tmp_path, monkeypatch, capsys):
     assert (
         "torch.Size([12, 4, 12]) torch.Size([12, 4]) torch.Size([12, 4])" in capsys.readouterr().out
     )
+
+
+def test_the_python_page_in_a_notebook(tmp_path):
+    (tmp_path / "photos").mkdir()
+    table = [(f"{n}.jpg", "What color is the truck?", ["red", "blue"][n % 2]) for n in range(5)]
+    for name, _, colour in table:  # long and thin, which the detector is quickest on
+        Image.new("RGB", (400, 20), colour).save(tmp_path / "photos" / name)
+    write_csv(tmp_path / "qa.csv", table)
+    *cells, pipeline = blocks("docs/python.md", "python")
+    assert max(len(cell.splitlines()) for cell in cells) < 30
+    # Beam's own DaskRunner refuses a notebook, and several GPUs would use it.
+    cells.append('vqa_prep.prepare("qa.csv", "two", stages="answers", workers=2).splits')
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute(env=environment())
+    shown = str([cell.outputs for cell in notebook.cells])
+    for expected in ("color(truck) (36, 256)", "{'train': 5}"):
+        assert expected in shown
+    script = [sys.executable, "-c", pipeline]
+    assert (
+        subprocess.check_output(script, cwd=tmp_path, env=environment(), text=True)
+        == "color(truck) [0] (36, 256)\n"
+    )
+
+
+def test_the_detector_in_the_regions_page(tmp_path, monkeypatch, capsys, seeded):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bua-caffe-frcn-r101-k36.pth").symlink_to(seeded("milvlg"))
+    Image.effect_noise((400, 40), 60).save("kitchen.jpg")
+    (example,) = blocks("docs/regions.md", "python")
+    exec(example, {})
+    assert "(36, 4) (36, 2048)" in capsys.readouterr().out
+
+
+def test_no_page_has_python_that_is_not_run_or_needs_files_that_readers_lack():
+    with_python = {page.name for page in PAGES if blocks(page, "python")}
+    assert with_python == {"format.md", "python.md", "queries.md", "regions.md"}
+    assert not [page.name for page in PAGES if "../shared" in page.read_text()]
+
+
+def test_the_released_import_paths():
+    released = {
+        "store.batching": ["Collate", "ShardSampler"],
+        "core.query": ["parse_query"],
+        "core.records": ["ImageInput"],
+        "regions.detectors": ["load_detector"],
+        "regions.settings": ["RegionSettings"],
+    }
+    for module, names in released.items():
+        for name in names:
+            assert getattr(import_module(f"vqa_prep.{module}"), name) is getattr(vqa_prep, name)
 
 
 def test_the_demo(cli, tmp_path):

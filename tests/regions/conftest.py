@@ -7,5 +7,5 @@ from tests.regions import oracle
 def case(request):
     """An image, and what the original network made of it."""
     if request.param in oracle.COCO_CASES:
-        request.getfixturevalue("shared")
+        request.getfixturevalue("beside_data")("oracle/cases")
     return oracle.load_case(request.param)

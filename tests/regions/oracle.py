@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.data import DATA
 from vqa_prep.core.boxes import match_boxes
 from vqa_prep.core.decode import decode_image
 from vqa_prep.core.records import ImageInput
@@ -28,7 +29,7 @@ def photograph(name):
 def case_files(name):
     if name in FREE_CASES:
         return photograph(f"{name}.png"), Path(__file__).with_name("reference") / f"{name}.npz"
-    folder = Path(__file__).resolve().parents[3] / "shared" / "oracle" / "cases"
+    folder = DATA.parent / "oracle" / "cases"
     return folder / f"{name}.jpg", folder / f"{name}.npz"
 
 

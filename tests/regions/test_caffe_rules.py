@@ -70,7 +70,7 @@ def test_sizes_round_halves_to_even_and_the_long_side_is_capped(size, resized):
     [("train2014_obj36.tsv", (2, 1)), ("trainval_resnet101_faster_rcnn_genome_36.tsv", (1, 2))],
 )
 def test_resizing_and_clipping_give_the_published_largest_coordinates(shared, name, size_columns):
-    rows = (shared / "data" / "bottom_up" / name).read_text().splitlines()
+    rows = (shared / "bottom_up" / name).read_text().splitlines()
     assert len(rows) == 7
     for row in (line.split("\t") for line in rows):
         width, height = (int(row[column]) for column in size_columns)

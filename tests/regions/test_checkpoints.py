@@ -116,11 +116,12 @@ def test_anchors_within_a_pixel_of_caffes_are_caffes(hub, change):
     assert found[[0, 11]].tolist() == [[8, 8, 92, 48], [8, 8, 352, 704]]
 
 
-def test_absent_anchors_are_assumed_aloud(hub, milvlg, expected, capsys):
+def test_absent_anchors_are_assumed_aloud(hub, milvlg, expected, caplog):
     for state in (hub, milvlg):
+        caplog.clear()
         found = convert(without(state, ANCHORS), "x").layers
         torch.testing.assert_close(found["rpn_output"], expected["rpn_output"])
-        assert "stores no anchors" in capsys.readouterr().err
+        assert "stores no anchors" in caplog.text
 
 
 def test_airsplays_file_without_attributes_loads(hub):

@@ -7,7 +7,7 @@ import pytest
 from vqa_prep.core.boxes import iou, match_boxes
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import Regions
-from vqa_prep.jobs.compare import compare
+from vqa_prep.interop.compare import compare
 from vqa_prep.store.manifest import FileEntry, Manifest
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 
@@ -75,7 +75,7 @@ def test_other_widths_are_not_compared_and_other_images_are_an_error(tmp_path):
 
 
 def test_lxmerts_rows_are_found_by_coco_id(shared, tmp_path):
-    reference = shared / "data" / "bottom_up" / "train2014_obj36.tsv"
+    reference = shared / "bottom_up" / "train2014_obj36.tsv"
     name, height, width, *_, boxes, features = reference.read_text().splitlines()[3].split("\t")
     arrays = (np.frombuffer(base64.b64decode(a), "<f4").reshape(36, -1) for a in (boxes, features))
     image = (int(name[-12:]), f"{name[-12:]}.jpg", Regions(int(width), int(height), *arrays))

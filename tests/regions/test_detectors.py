@@ -13,11 +13,17 @@ from PIL import Image
 
 from tests.regions.tiny import as_input, picture
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
-from vqa_prep.core.settings import build
-from vqa_prep.regions.detectors import describe_downloads, identify, load_detector
+from vqa_prep.core.settings import as_dict, build
+from vqa_prep.engine.stage import StageRecord
+from vqa_prep.regions.detectors import identify, load_detector
 from vqa_prep.regions.given import read_given_boxes
 from vqa_prep.regions.labels import read_labels, read_names
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.stage import RegionStage
+
+
+def describe_downloads(settings):
+    return RegionStage(StageRecord(as_dict(settings))).downloads()
 
 
 @pytest.fixture
@@ -95,7 +101,7 @@ def test_without_detectron2_the_message_says_how_to_get_it(monkeypatch):
 
 
 def test_published_label_files(shared):
-    objects, attributes = read_labels(RegionSettings(labels=str(shared / "data" / "bottom_up")))
+    objects, attributes = read_labels(RegionSettings(labels=str(shared / "bottom_up")))
     assert (len(objects), len(attributes)) == (1600, 400)
     assert not any("," in name for name in objects + attributes)
 

@@ -10,7 +10,6 @@ import torch
 from tests.support import ROOT, make_data
 from vqa_prep.core.devices import choose_device, listed_gpus
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.models import devices as training
 
 H100 = "NVIDIA H100 80GB HBM3, 81559 MiB, 470.82.01"
 
@@ -38,14 +37,13 @@ def machine(tmp_path, monkeypatch):
         ("Failed to initialize NVML: Driver/library version mismatch", 18, 0),
     ],
 )
-@pytest.mark.parametrize("choose", [choose_device, training.choose_device])
-def test_gpus_that_cannot_be_used_are_an_error_under_auto(machine, state, choose):
+def test_gpus_that_cannot_be_used_are_an_error_under_auto(machine, state):
     machine(*state)
     with pytest.raises(
         VqaPrepError, match=r"NVIDIA GPUs?, which torch .* cannot use.*--device cpu"
     ):
-        choose("auto")
-    assert choose("cpu").type == "cpu"
+        choose_device("auto")
+    assert choose_device("cpu").type == "cpu"
 
 
 def test_no_worker_starts_on_such_a_machine(machine, cli, tmp_path):

@@ -72,7 +72,7 @@ def test_weights_that_see_a_cat_pass_whatever_the_users_settings(sees, tmp_path,
 
 
 def test_the_ids_are_those_of_the_published_vocabulary(shared):
-    names = read_names(str(shared / "data" / "bottom_up" / "objects_vocab.txt"))
+    names = read_names(str(shared / "bottom_up" / "objects_vocab.txt"))
     assert {number: names[number] for number in CAT_LABELS} == CAT_LABELS
 
 

@@ -1,12 +1,12 @@
-"""Needs a CUDA GPU, and neither Beam nor ../shared. `make gpu-check` runs these."""
+"""Needs a CUDA GPU, and neither Beam nor real data. `make gpu-check` runs these."""
 
 import pytest
 import torch
 
 from tests.regions import oracle
 from tests.regions.tiny import as_input, assert_same_regions, picture, tiny_detector
+from vqa_prep.core.devices import choose_device
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.devices import choose_device
 from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
 from vqa_prep.regions.settings import RegionSettings
 

@@ -16,8 +16,7 @@ from tests.regions.interpreted import gpu_paths
 from tests.regions.tiny import as_input, picture, tiny_detector, tiny_layers, tiny_weights
 from tests.support import manifest
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.jobs import region_shard
-from vqa_prep.regions import agreement, paths
+from vqa_prep.regions import agreement, paths, worker
 from vqa_prep.regions.agreement import Detection
 from vqa_prep.regions.butd import detector as butd
 from vqa_prep.regions.butd import network
@@ -53,7 +52,7 @@ def extract(cli, tmp_path, monkeypatch):
     expected = list(tiny_detector(precision="float32", **SMALL).extract(map(as_input, PICTURES)))
 
     def run(*options, right=True):
-        region_shard._detector.cache_clear()
+        worker._loaded.clear()
         job = ["regions", tmp_path / "photos", "-o", tmp_path / "out", "--shard-size=2"]
         said = cli(*job, "--weights", tmp_path / "w.pth", "--size=64", "--proposals=12", *options)
         cli("verify", tmp_path / "out")
@@ -64,7 +63,7 @@ def extract(cli, tmp_path, monkeypatch):
         return said, [f"{each['kernels']} {each['precision']}" for each in ran]
 
     yield run
-    region_shard._detector.cache_clear()
+    worker._loaded.clear()
 
 
 def same_features(found, expected):

@@ -1,21 +1,138 @@
-"""What decides the output of the answers stage."""
+"""The answers stage: the answer vocabulary, and each question's labels and soft scores."""
 
-from typing import Any
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
+from vqa_prep.answers.targets import soft_scores
+from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers
 from vqa_prep.answers.vocabulary_file import read_vocabulary
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.progress import counted
+from vqa_prep.core.settings import as_dict
+from vqa_prep.core.split_names import usual_name
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.stage import Figures, StageRecord, Values, VocabularyFile
+from vqa_prep.engine.vocabulary import VocabularyStage
+from vqa_prep.engine.workspace import Workspace, read_table
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import ANSWERS
 
-VERSION = 1
+_VOCABULARY_RULES = {"min_count", "top", "vocab"}
 
 
-def identify(settings: AnswerSettings) -> dict[str, Any]:
-    """Check the settings. A given vocabulary is known by its entries, not by its file."""
-    return {
-        "version": VERSION,
-        "normalize": settings.normalize,
-        "min_count": settings.min_count,
-        "top": settings.top,
-        "vocab": fingerprint(read_vocabulary(settings.vocab)) if settings.vocab else None,
-        "splits": list(settings.splits),
+class AnswerStage(VocabularyStage[AnswerSettings]):
+    name = reads = "answers"
+    settings_type = AnswerSettings
+    columns: ClassVar = {
+        "answers": pa.list_(pa.string()),
+        "labels": pa.list_(pa.int32()),
+        "scores": pa.list_(pa.float32()),
+        "question_type": pa.string(),
+        "answer_type": pa.string(),
     }
+
+    @classmethod
+    def overlay(cls, base: Values, given: Values) -> Values:
+        """Only one rule can choose the vocabulary, so a new one replaces the old."""
+        dropped = _VOCABULARY_RULES if _VOCABULARY_RULES & given.keys() else set()
+        return {key: value for key, value in base.items() if key not in dropped} | given
+
+    def with_defaults(self, defaults: Values) -> Self:
+        return type(self)(StageRecord(as_dict(self.settings.resolved(**defaults))))
+
+    def identity(self) -> dict[str, Any]:
+        settings = self.settings
+        return {
+            "version": self.version,
+            "normalize": settings.normalize,
+            "min_count": settings.min_count,
+            "top": settings.top,
+            "vocab": fingerprint(read_vocabulary(settings.vocab)) if settings.vocab else None,
+            "splits": list(settings.splits),
+        }
+
+    def result_path(self, chunk: str) -> str:
+        return super().result_path(chunk).removesuffix(".parquet") + ".json"
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            rows = read_table(shard.folder, shard.input)
+            main = rows["main_answer"].to_pylist() if "main_answer" in rows.column_names else []
+            counts = count_answers(rows["answers"].to_pylist(), main, self.settings)
+            shard.deliver(partial(Path.write_text, data=json.dumps(counts)))
+
+    def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
+        return {}  # its shards hold only counts
+
+    def vocabulary_paths(self) -> list[str]:
+        return [ANSWERS]
+
+    def read_counts(self, folder: Folder, path: str) -> Counter[str]:
+        return Counter(folder.read_json(path))
+
+    def extend(self, entries: list[str], counts: Counter[str]) -> list[str]:
+        return build_answers(counts, self.settings, entries)
+
+    def vocabulary(self, entries: list[str], counts: Counter[str]) -> Iterator[VocabularyFile]:
+        figures = {"answers": len(entries)}
+        if self.settings.top and len(entries) >= self.settings.top:
+            figures["kept_out"] = len(counts.keys() - set(entries))
+        yield VocabularyFile(ANSWERS, json.dumps(entries).encode(), figures)
+
+    def check_vocabulary(self, folder: Folder, entries: list[str], splits: Sequence[Split]) -> None:
+        settings, index, example = self.settings, answer_index(entries, self.settings), None
+        train = next((s for s in self.usable(splits) if usual_name(s.name) == "train"), None)
+        for table in train.tables(folder, ["answers"]) if train else ():
+            for example in pc.list_flatten(table["answers"]).unique().to_pylist():
+                if normalize(example, settings.rule) in index:
+                    return
+        if train is None or example is None:
+            return
+        advice = "Check answers.splits, and that this is the right file."
+        if settings.vocab:
+            advice = f"Check that {settings.vocab} belongs to this dataset."
+        elif (settings.min_count or 1) > 1:
+            advice = f"No answer is seen {settings.min_count} times: add --set answers.min_count=1."
+        raise VqaPrepError(
+            f"No question of {train.name} would have a target: the vocabulary has none of its "
+            f"answers, such as {example[:40]!r}. {advice}"
+        )
+
+    def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
+        index = answer_index(vocabulary, self.settings)
+        targets = [
+            soft_scores(answers, index, self.settings, metric) if answers else (None, None)
+            for answers in rows["answers"].to_pylist()
+        ]
+        scores = [scores for _, scores in targets]
+        figures = {
+            "answered": sum(each is not None for each in scores),
+            "covered": sum(map(bool, scores)),
+            "best_score": sum(max(each) for each in scores if each),
+        }
+        return {"labels": [labels for labels, _ in targets], "scores": scores}, {self.name: figures}
+
+    def split_figures(self, total: dict[str, float]) -> dict[str, float]:
+        best = total.pop("best_score") / max(total["answered"], 1)
+        return total | {"best_accuracy": round(best, 6)}
+
+    @classmethod
+    def describe(cls, entry: dict[str, Any]) -> str:
+        if not entry["answers"]:
+            return "no answer is common enough; lower answers.min_count"
+        splits = " and ".join(entry["vocabulary_splits"])
+        origin = "the given list" if entry["settings"]["vocab"] else splits
+        if entry.get("kept_out"):
+            origin += f"; answers.top keeps {entry['kept_out']:,} more out"
+        return f"{counted(entry['answers'], 'answers')} from {origin}"

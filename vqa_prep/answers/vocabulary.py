@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary_file import read_vocabulary
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 
 
 def count_answers(
@@ -26,8 +26,12 @@ def count_answers(
             raw[main] += 1
         elif given:
             raw.update(given)
+    return normalized_counts(raw.items(), settings)
+
+
+def normalized_counts(raw: Iterable[tuple[str, int]], settings: AnswerSettings) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for answer, count in raw.items():
+    for answer, count in raw:
         counts[normalize(answer, settings.rule)] += count
     return counts
 
@@ -66,7 +70,7 @@ def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> 
     shadowed = [label for label, winner in enumerate(winners) if winner != label]
     if shadowed:
         entry, winner = vocabulary[shadowed[0]], vocabulary[winners[shadowed[0]]]
-        say(
+        log.warning(
             f"Note: under the {settings.rule} rule, {len(shadowed):,} of the vocabulary's entries "
             f"equal another. They keep their labels, but {entry!r} is counted as {winner!r}."
         )

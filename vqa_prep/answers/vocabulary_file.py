@@ -34,8 +34,7 @@ def read_vocabulary(location: str) -> list[str]:
 
 
 def _load_text(source: Source, name: str) -> Any:
-    with source.text() as stream:
-        text = stream.read(MAX_SIZE + 1)
+    text = source.head(MAX_SIZE + 1)
     if len(text) > MAX_SIZE:
         raise VqaPrepError(f"{source.location} is over the limit of {MAX_SIZE:,} characters.")
     if not name.endswith(".json") and not re.match(r'\s*[\[{]\s*[{"]', text):

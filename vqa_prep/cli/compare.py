@@ -12,7 +12,7 @@ from vqa_prep.cli import options
 from vqa_prep.cli.summary import printable
 
 if TYPE_CHECKING:
-    from vqa_prep.jobs.compare import Comparison
+    from vqa_prep.interop.compare import Comparison
 
 
 def register(app: typer.Typer) -> None:
@@ -27,14 +27,14 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Match boxes against a reference, and report box agreement and feature error."""
-    from vqa_prep.jobs import compare as job
+    from vqa_prep.interop import compare as job
 
     result = job.compare(directory, reference)
     print(json.dumps(asdict(result), indent=2) if as_json else _describe(result))
 
 
 def _describe(result: Comparison) -> str:
-    from vqa_prep.jobs.compare import MIN_IOU, SAME_PIXELS
+    from vqa_prep.interop.compare import MIN_IOU, SAME_PIXELS
 
     images = f"{result.images:,} compared"
     if result.images_not_in_reference:

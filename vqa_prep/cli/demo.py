@@ -1,15 +1,32 @@
-"""`demo`."""
+"""`demo`: photographs that scikit-image ships, with model-labelled questions."""
 
+import csv
+import importlib.util
 import itertools
+import shutil
 import time
+from collections import Counter
 from pathlib import Path
 
 import typer
 
+from vqa_prep import api
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_result, printable
-from vqa_prep.core.errors import UsageError
-from vqa_prep.pipelines.options import RunOptions
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import atomic_path
+
+CONFIDENT = 0.7
+QUESTIONS = [
+    ("chelsea.png", "What animal is this?", "cat"),
+    ("chelsea.png", "What color are the cat's eyes?", "green"),
+    ("coffee.png", "Is there a spoon next to the cup?", "yes"),
+    ("coffee.png", "What is the table made of?", "wood"),
+    ("motorcycle_left.png", "What color is the motorcycle?", "red"),
+    ("motorcycle_left.png", "Where is the motorcycle?", "garage"),
+    ("astronaut.png", "How many people are in the picture?", "1"),
+    ("astronaut.png", "Is the woman smiling?", "yes"),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -18,9 +35,6 @@ def register(app: typer.Typer) -> None:
 
 def demo(output: options.Output = "demo-output") -> None:
     """Run all four stages on a few real photographs, and write the report."""
-    import vqa_prep
-    from vqa_prep.jobs.demo import demo_request, objects_found
-    from vqa_prep.pipelines.prepare import prepare
     from vqa_prep.report.page import write_report
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.publishing import check_output
@@ -29,18 +43,44 @@ def demo(output: options.Output = "demo-output") -> None:
     if not folder.is_local:
         raise UsageError("The demo writes to a local folder. Give -o a path.")
     check_output(folder)
-    request = demo_request(Path(folder.location("demo-input")))
-    result = prepare(request, folder, RunOptions(workers=1))
+    questions, photos = _write_input(Path(folder.location("demo-input")))
+    settings = {"regions.detector": "detr", "tokens.glove": "none"}
+    result = api.prepare(questions, output, images=photos, settings=settings, workers=1)
 
-    examples = vqa_prep.load(output, "train")
+    examples = api.load(output, "train")
     width = max(map(len, examples.column("question").to_pylist()))
     for image, group in itertools.groupby(examples, lambda example: example["image_id"]):
         rows = list(group)
-        print(printable(f"{image}: found {objects_found(folder, rows[0])}"))
+        names = examples.object_names or []
+        counts = Counter(
+            names[n] for n in rows[0]["object_ids"][rows[0]["object_scores"] > CONFIDENT]
+        )
+        found = ", ".join(name if n == 1 else f"{name} ({n})" for name, n in counts.items())
+        print(printable(f"{image}: found {found or 'nothing'}"))
         for row in rows:
             print(printable(f"  {row['question']:<{width}}  {row['query']}"))
     print("(The questions and answers are model-labelled.)\n")
-    print_result(result, folder, output, time.monotonic() - started)
+    print_result(result, output, time.monotonic() - started)
     report = Path(output, "report.html")
     write_report(folder, report)
     print(f"Open {report} in a browser to see the boxes, tokens and layouts.")
+
+
+def _write_input(inputs: Path) -> tuple[Path, Path]:
+    """Write the photographs and a CSV of questions into `inputs`, as a user would have them."""
+    package = importlib.util.find_spec("skimage")
+    if package is None or package.origin is None:
+        raise VqaPrepError(
+            "The demo uses scikit-image's photographs. In the vqa-prep checkout, run "
+            'pip install ".[demo]".'
+        )
+    photos, questions = inputs / "photos", inputs / "questions.csv"
+    photos.mkdir(parents=True, exist_ok=True)
+    for name in {name for name, _, _ in QUESTIONS}:
+        if not (photos / name).exists():
+            with atomic_path(photos / name) as path:
+                shutil.copyfile(Path(package.origin).parent / "data" / name, path)
+    if not questions.exists():  # it may have gained the user's own questions
+        with atomic_path(questions) as path, path.open("w", newline="") as stream:
+            csv.writer(stream).writerows([("image", "question", "answer"), *QUESTIONS])
+    return questions, photos

@@ -13,7 +13,7 @@ from vqa_prep.cli import options
 from vqa_prep.cli.summary import printable
 
 if TYPE_CHECKING:
-    from vqa_prep.jobs.doctor import Diagnosis
+    from vqa_prep.regions.doctor import Diagnosis
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +28,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check what this machine will do. Paste the output into a bug report."""
-    from vqa_prep.jobs.doctor import diagnose
+    from vqa_prep.regions.doctor import diagnose
     from vqa_prep.regions.settings import RegionSettings
 
     found = diagnose(RegionSettings(device=device or "auto", weights=weights))

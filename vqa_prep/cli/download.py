@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from vqa_prep.core.progress import format_bytes, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import format_bytes
 
 
 def register(app: typer.Typer) -> None:
@@ -24,7 +25,7 @@ def download(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the URLs.")] = False,
 ) -> None:
     """Fetch a dataset's official zips, which `prepare` reads as they are. Rerun it to resume."""
-    from vqa_prep.jobs import download as job
+    from vqa_prep.datasets import download as job
 
     chosen = splits.replace(",", " ").split()
     urls = job.plan(name, chosen, images=not no_images, mirror=mirror)
@@ -37,4 +38,4 @@ def download(
     command += ["--splits", ",".join(chosen)] if chosen else []
     command += ["--stages", "tokens,layouts,answers"] if no_images else []
     size = format_bytes(sum(path.stat().st_size for path in paths))
-    say(f"{size} in all. Next: {shlex.join(command)}")
+    log.info(f"{size} in all. Next: {shlex.join(command)}")

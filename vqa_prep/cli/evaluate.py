@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from vqa_prep import api
 from vqa_prep.cli import options
 from vqa_prep.cli.running import Reading, with_option_groups
 from vqa_prep.cli.summary import printable
-from vqa_prep.core.settings import build, parse_assignments
-
-if TYPE_CHECKING:
-    from vqa_prep.jobs.evaluate import Evaluation
+from vqa_prep.core.settings import parse_assignments
 
 
 def register(app: typer.Typer) -> None:
@@ -43,39 +40,31 @@ def evaluate(
     changes: options.Set = None,
 ) -> None:
     """Score predictions by the dataset's own metric, overall and by type."""
-    from vqa_prep.answers.settings import AnswerSettings
-    from vqa_prep.datasets.settings import InputSettings
-    from vqa_prep.jobs import evaluate as job
-
-    typed = {k.removeprefix("input."): v for k, v in parse_assignments(changes or []).items()}
-    settings = build(InputSettings, reading.values() | typed, "input")
-    chosen = build(AnswerSettings, {"normalize": normalize, "metric": metric})
-    result = job.evaluate(
+    result = api.evaluate(
         predictions,
         annotations,
-        settings,
-        reading.split,
-        chosen.normalize,
-        chosen.metric,
-        prediction_column,
+        metric=metric,
+        normalize=normalize,
+        prediction_column=prediction_column,
+        settings=parse_assignments(changes or []),
+        **vars(reading),
     )
-    print(json.dumps(asdict(result), indent=2) if as_json else _describe(result))
+    print(json.dumps(result, indent=2) if as_json else _describe(result))
 
 
-def _describe(result: Evaluation) -> str:
-    unscored = f"; {result.unscored:,} more are not scored" if result.unscored else ""
+def _describe(result: dict[str, Any]) -> str:
+    unscored = f"; {result['unscored']:,} more are not scored" if result["unscored"] else ""
     lines = [
-        f"{result.metric[0].upper()}{result.metric[1:]}: {result.overall:.2f}",
-        f"Questions: {result.questions:,}{unscored}. Answer rule: {result.normalize}.",
-        f"Predictions: the column {result.prediction_column!r}.",
+        f"{result['metric'][0].upper()}{result['metric'][1:]}: {result['overall']:.2f}",
+        f"Questions: {result['questions']:,}{unscored}. Answer rule: {result['normalize']}.",
+        f"Predictions: the column {result['prediction_column']!r}.",
     ]
-    if result.set_aside:
-        lines.append(f"Set aside as bad records, and counted as wrong: {result.set_aside:,}.")
-    tables = {"By answer type": result.per_answer_type}
-    if result.per_question_type != result.per_answer_type:
-        tables["By question type"] = result.per_question_type
-    for title, scores in tables.items():
-        if scores:
-            width = max(map(len, scores))
+    if result["set_aside"]:
+        lines.append(f"Set aside as bad records, and counted as wrong: {result['set_aside']:,}.")
+    shown = []
+    for key, scores in result.items():
+        if key.startswith("per_") and scores and scores not in shown:
+            shown.append(scores)
+            width, title = max(map(len, scores)), f"By {key[4:].replace('_', ' ')}"
             lines += ["", title, *(f"  {k:<{width}}  {v:6.2f}" for k, v in scores.items())]
     return "\n".join(map(printable, lines))

@@ -7,7 +7,8 @@ import typer
 
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_manifest, print_set_aside, print_table
-from vqa_prep.core.progress import format_bytes, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import format_bytes
 
 
 def register(app: typer.Typer) -> None:
@@ -17,7 +18,8 @@ def register(app: typer.Typer) -> None:
 
 def status(folder: options.PreparedFolder, as_json: options.Json = False) -> None:
     """Show how far each stage is, also while a job runs."""
-    from vqa_prep.jobs.status import UNITS, read_status
+    from vqa_prep.jobs.stages import unit_of
+    from vqa_prep.jobs.status import read_status
     from vqa_prep.store.folder import Folder
 
     found = read_status(Folder(folder))
@@ -27,12 +29,12 @@ def status(folder: options.PreparedFolder, as_json: options.Json = False) -> Non
     elif found.finished and found.manifest:
         print(f"{folder} is finished.\n")
         print_manifest(found.manifest)
-        print_set_aside(found.manifest)
+        print_set_aside(found.manifest.set_aside)
     else:
         earlier = " Its last finished state can still be read." if found.manifest else ""
         print(f"{folder} is unfinished.{earlier}\n")
         rows = [
-            [s.stage, UNITS[s.stage], f"{s.rows_done:,}/{s.rows:,}",
+            [s.stage, unit_of(s.stage), f"{s.rows_done:,}/{s.rows:,}",
              f"{s.rows_done / max(s.rows, 1):.0%}", f"{s.shards_done:,}/{s.shards:,}",
              str(s.shards_running)]
             for s in found.stages
@@ -47,14 +49,14 @@ def status(folder: options.PreparedFolder, as_json: options.Json = False) -> Non
 
 def verify(folder: options.PreparedFolder) -> None:
     """Check every file's hash, row count and pointers."""
-    from vqa_prep.jobs.verify import verify
     from vqa_prep.store.folder import Folder
+    from vqa_prep.store.verify import verify
 
     manifest, faults = verify(Folder(folder))
     for path, fault in faults.items():
         print(f"{path}: {fault}")
     if faults:
-        say(
+        log.info(
             f"Damaged: {len(faults):,} of {len(manifest.files):,} files. Run the command that made "
             f"{folder} again; it rebuilds only these."
         )

@@ -1,6 +1,5 @@
 """`import` and `export`."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -35,7 +34,7 @@ def import_(
     ] = None,
 ) -> None:
     """Bring published region features into a folder, bit for bit."""
-    from vqa_prep.jobs.importing import import_features
+    from vqa_prep.interop.importing import import_features
 
     result = import_features(format, source, output, labels=labels, shard_size=shard_size)
     print_manifest(result.manifest)
@@ -44,7 +43,7 @@ def import_(
     if result.repeats:
         print(f"Skipped {counted(result.repeats, 'exact repeats')} of earlier rows.")
     if result.set_aside:
-        print_set_aside(replace(result.manifest, set_aside=result.set_aside))
+        print_set_aside(result.set_aside)
         raise typer.Exit(1)
 
 

@@ -6,9 +6,8 @@ import sys
 import threading
 from typing import Any
 
-from vqa_prep.core.progress import say
-
 _CLEAN_UP_SECONDS = 10
+_MESSAGE = "Stopped. What was finished is kept; the same command goes on from there."
 
 
 class Interruption:
@@ -31,7 +30,7 @@ class Interruption:
     def exit_if_asked(self) -> None:
         if self._number is not None:
             try:
-                say("Stopped. What was finished is kept; the same command goes on from there.")
+                print(_MESSAGE, file=sys.stderr, flush=True)  # logging would wait for a lock
                 sys.stdout.flush()
             finally:
                 os._exit(128 + self._number)  # without waiting for a runner's threads

@@ -9,17 +9,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from vqa_prep import api
 from vqa_prep.cli import options
-from vqa_prep.cli.running import Reading, Running, changes, run_stage, with_option_groups
-from vqa_prep.cli.summary import SET_ASIDE_SHOWN, print_table, printable
+from vqa_prep.cli.running import Reading, Running, run, with_option_groups
+from vqa_prep.cli.summary import print_set_aside, print_table, printable
+from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.progress import counted, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import counted
+from vqa_prep.core.records import Id, SetAside
+from vqa_prep.core.settings import build, parse_assignments, without_none
+from vqa_prep.core.streams import Source, outer_file
+from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.layouts.nmn2 import nmn2_line
+from vqa_prep.layouts.statistics import summarize
 
 if TYPE_CHECKING:
-    from vqa_prep.jobs.parse import LaidOut
-    from vqa_prep.layouts.statistics import Statistics
+    from vqa_prep.datasets.settings import InputSettings
+    from vqa_prep.layouts.lay_out import QuestionLayout
 
 Text = str | None
+Rows = list[tuple[Id, str, "QuestionLayout"]]  # each question's id, text and result
 ROWS_SHOWN = 20
 
 
@@ -91,25 +101,24 @@ def layouts(
         return
     if with_parse and (stats or output_format not in (None, Format.jsonl)):
         raise UsageError("--with-parse adds to JSON lines. Leave out --format and --stats.")
-    laid_out = _lay_out(questions, question or [], settings, reading, running, with_parse)
+    rows, set_aside = _lay_out(questions, question or [], settings, reading, running, with_parse)
     if stats:
-        from vqa_prep.layouts.statistics import summarize
-
-        results = [result for _, _, result in laid_out.rows]
-        figures = summarize([r.layout for r in results], [r.has_content for r in results])
-        _print_statistics(figures, as_json=output_format == Format.jsonl)
+        layouts, has_content = [r.layout for *_, r in rows], [r.has_content for *_, r in rows]
+        _print_statistics(layouts, has_content, as_json=output_format == Format.jsonl)
+    elif output_format == Format.nmn2 and set_aside:
+        log.info("Nothing is printed: nmn2 lines have no ids, so a gap would shift all after it.")
     elif output_format == Format.nmn2:
-        _print_nmn2(laid_out)
-    elif output_format == Format.table or not (output_format or with_parse or _is_piped()):
-        _print_rows(laid_out)
+        sys.stdout.writelines(nmn2_line(result.layout) + "\n" for *_, result in rows)
+    elif output_format == Format.table or (
+        sys.stdout.isatty() and not (output_format or with_parse)
+    ):
+        _print_rows(rows)
     else:
-        _print_json_lines(laid_out)
-    _report_foreign(laid_out)
-    _report_set_aside(laid_out)
-
-
-def _is_piped() -> bool:
-    return not sys.stdout.isatty()
+        _print_json_lines(rows)
+    _report_foreign(rows)
+    if set_aside:
+        print_set_aside(set_aside, in_folder=False)
+        raise typer.Exit(1)
 
 
 def _write_folder(
@@ -120,49 +129,99 @@ def _write_folder(
     running: Running,
     stats: bool,
 ) -> None:
-    from vqa_prep.jobs.parse import folder_statistics, is_conllu
+    from vqa_prep.datasets.detect import open_rows
+    from vqa_prep.store.folder import Folder
+    from vqa_prep.store.manifest import read_manifest
+    from vqa_prep.store.reader import read_batches
 
     if stats and (running.task or running.slurm or running.dry_run):
         raise UsageError("--stats needs a finished folder. Add it to the run that finishes it.")
-    given = changes(running, input=reading.values(), layouts=settings)
-    inputs = {key.removeprefix("input."): v for key, v in given.items() if key.startswith("input.")}
-    if given.keys().isdisjoint(["parser", "layouts.parser"]) and is_conllu(location, inputs):
-        settings = settings | {"parser": "conllu", "parses": location}
-    run_stage("layouts", location, output, settings, running, reading)
+    values = _by_section(settings, running)
+    is_file = (
+        location != "-" and files.exists(outer_file(location)) and not location.endswith(".zip")
+    )
+    if is_file and "parser" not in values["layouts"]:
+        how = _input_settings(reading, values["input"])
+        if open_rows(Source(location, how.encoding), how)[0] == "conllu":
+            settings = settings | _default_parser("conllu", location)
+    run(api.prepare_stage, location, output, running, settings, stage="layouts", **vars(reading))
     if stats:
+        folder, columns = Folder(output), ["layout", "has_content"]
+        manifest = read_manifest(folder)
+        splits = [name for name, split in manifest.splits.items() if "layouts" in split]
+        batches = [b for name in splits for b in read_batches(folder, manifest, name, columns)]
+        layouts, has_content = ([v for b in batches for v in b[c].to_pylist()] for c in columns)
         print()
-        _print_statistics(folder_statistics(output), as_json=False)
+        _print_statistics(layouts, has_content, as_json=False)
 
 
 def _lay_out(
     location: str | None,
-    typed: list[str],
+    texts: list[str],
     settings: dict[str, Any],
     reading: Reading,
     running: Running,
     with_parse: bool,
-) -> "LaidOut":
-    from vqa_prep.jobs import parse
-
+) -> tuple[Rows, list[SetAside]]:
     if running.beam and not running.beam[0].startswith("--"):
         raise UsageError(f"Unexpected argument {running.beam[0]}. Give one file, or use -q.")
     for name, value in vars(replace(running, set=None, workers=None, shard_size=None)).items():
         if value:
             named = "Beam options are" if name == "beam" else f"--{name.replace('_', '-')} is"
             raise UsageError(f"{named} for writing a folder. Add -o DIR.")
-    values: dict[str, dict[str, Any]] = {"input": {}, "layouts": {}}
-    for key, value in changes(running, input=reading.values(), layouts=settings).items():
+    values = _by_section(settings, running)
+    if others := values.keys() - {"input", "layouts"}:
+        raise UsageError(f"--set {min(others)}.*: only layouts.* and input.* apply here.")
+    if not all(map(str.strip, texts)):
+        raise UsageError('-q is empty. Write -q "What color is the truck?"')
+    ids, name, set_aside, chosen = list(range(len(texts))), "-q", [], values["layouts"]
+    if location:
+        from vqa_prep.datasets.read import read_questions
+
+        if location != "-" and not files.exists(outer_file(location)):
+            hint = "For one question, use -q." if " " in location else "Check the path."
+            raise UsageError(f"{location} does not exist. {hint}")
+        read = read_questions(location, None, _input_settings(reading, values["input"]))
+        ids, texts = (read.table[column].to_pylist() for column in ("question_id", "question"))
+        name, set_aside = Source(location).name, read.set_aside
+        chosen = chosen if "parser" in chosen else _default_parser(read.format, location) | chosen
+    found = api.lay_out(
+        texts,
+        with_parse=with_parse,
+        workers=running.workers,
+        shard_size=running.shard_size,
+        **chosen,
+    )
+    rows: Rows = list(zip(ids, texts, found, strict=True))
+    set_aside += [SetAside("question", i, r.refused, name) for i, _, r in rows if r.refused]
+    return [row for row in rows if not row[2].refused], set_aside
+
+
+def _by_section(settings: dict[str, Any], running: Running) -> dict[str, dict[str, Any]]:
+    values: dict[str, dict[str, Any]] = {"input": {}, "layouts": without_none(settings)}
+    for key, value in parse_assignments(running.set or []).items():
         section, _, name = key.rpartition(".")
-        if (section or "layouts") not in values:
-            raise UsageError(f"--set {key}: only layouts.* and input.* apply here.")
-        values[section or "layouts"][name] = value
-    found = parse.read_file(location, values["input"]) if location else parse.typed_questions(typed)
-    chosen = parse.settings_for(values["layouts"], found, location or "")
-    return parse.lay_out_questions(found, chosen, with_parse, running.workers, running.shard_size)
+        values.setdefault(section or "layouts", {})[name] = value
+    return values
 
 
-def _print_json_lines(laid_out: "LaidOut") -> None:
-    for question_id, question, result in laid_out.rows:
+def _input_settings(reading: Reading, given: dict[str, Any]) -> "InputSettings":
+    from vqa_prep.datasets.settings import InputSettings
+
+    typed = without_none(vars(replace(reading, split=None)))
+    return build(
+        InputSettings, {k.removeprefix("input_"): v for k, v in typed.items()} | given, "input"
+    )
+
+
+def _default_parser(format: str, location: str) -> dict[str, Any]:
+    """SHAPES has its own grammar, and a CoNLL-U file its own trees."""
+    own_trees = {"parser": "conllu", "parses": location}
+    return own_trees if format == "conllu" else FORMATS[format].defaults("layouts")
+
+
+def _print_json_lines(rows: Rows) -> None:
+    for question_id, question, result in rows:
         row: dict[str, Any] = {
             "question_id": question_id,
             "question": question,
@@ -175,34 +234,26 @@ def _print_json_lines(laid_out: "LaidOut") -> None:
         sys.stdout.write(json.dumps(row) + "\n")
 
 
-def _print_nmn2(laid_out: "LaidOut") -> None:
-    from vqa_prep.layouts.nmn2 import nmn2_line
-
-    if laid_out.set_aside:
-        say("Nothing is printed: nmn2 lines have no ids, so a gap would shift all that follow it.")
-        return
-    sys.stdout.writelines(nmn2_line(result.layout) + "\n" for _, _, result in laid_out.rows)
-
-
-def _print_rows(laid_out: "LaidOut") -> None:
+def _print_rows(rows: Rows) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
     # Layouts are too wide for a column, and follow from the queries.
     names = ("id", "question", "query")
     table = Table(*(Column(name, overflow="fold") for name in names), box=None, pad_edge=False)
-    for question_id, question, result in laid_out.rows[:ROWS_SHOWN]:
+    for question_id, question, result in rows[:ROWS_SHOWN]:
         query = result.query + ("" if result.has_content else "  (no content word)")
         table.add_row(*map(printable, (question_id, question, query)))
     Console(markup=False, highlight=False, emoji=False).print(table)
-    count = len(laid_out.rows)
+    count = len(rows)
     if count == 1:
-        print(f"layout: {laid_out.rows[0][2].layout}")
+        print(f"layout: {rows[0][2].layout}")
     more = f"; these are the first {ROWS_SHOWN}. Redirect to a file for all, or add -o DIR"
     print(f"{counted(count, 'questions')}{more * (count > ROWS_SHOWN)}.")
 
 
-def _print_statistics(figures: "Statistics", as_json: bool) -> None:
+def _print_statistics(layouts: list[str], has_content: list[bool], as_json: bool) -> None:
+    figures = summarize(layouts, has_content)
     if as_json:
         print(json.dumps(asdict(figures)))
         return
@@ -219,23 +270,9 @@ def _print_statistics(figures: "Statistics", as_json: bool) -> None:
     print_table(rows, left=2)
 
 
-def _report_foreign(laid_out: "LaidOut") -> None:
-    from vqa_prep.layouts.stage import count_foreign
+def _report_foreign(rows: Rows) -> None:
+    from vqa_prep.layouts.lay_out import count_foreign
 
-    rows = laid_out.rows
     if count := count_foreign((row[1] for row in rows), (row[2].has_content for row in rows)):
         sys.stdout.flush()
-        say(f"Not English, so laid out without content: {counted(count, 'questions')}.")
-
-
-def _report_set_aside(laid_out: "LaidOut") -> None:
-    if not laid_out.set_aside:
-        return
-    sys.stdout.flush()
-    say(f"Set aside ({len(laid_out.set_aside):,}):")
-    for bad in laid_out.set_aside[:SET_ASIDE_SHOWN]:
-        named = bad.kind if bad.id is None else f"{bad.kind} {bad.id}"
-        say(printable(f"  {named} ({bad.source}): {bad.reason}"))
-    if (others := len(laid_out.set_aside) - SET_ASIDE_SHOWN) > 0:
-        say(f"  and {others:,} more; with -o DIR, manifest.json lists them all.")
-    raise typer.Exit(1)
+        log.info(f"Not English, so laid out without content: {counted(count, 'questions')}.")

@@ -8,13 +8,12 @@ from typing import Annotated
 
 import typer
 
-from vqa_prep import __version__
 from vqa_prep.cli.interruption import Interruption
 from vqa_prep.cli.summary import printable
 from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explain_os_error
-from vqa_prep.core.progress import say
-from vqa_prep.core.quiet import debugging, quiet_libraries
+from vqa_prep.core.logs import StderrHandler, debugging, log, quiet_libraries
+from vqa_prep.core.version import __version__
 
 _MODULES = "demo stages layouts inspection report download interop compare models evaluate doctor"
 _PANELS = {
@@ -57,12 +56,16 @@ def build_app() -> typer.Typer:
     for panel, names in _PANELS.items():
         for name in names:
             commands[name].rich_help_panel = panel
-            app.registered_commands.append(commands[name])
+            app.registered_commands.append(commands.pop(name))
+    app.registered_commands += commands.values()  # one without a panel is listed last
     return app
 
 
 def main() -> None:
     quiet_libraries()
+    log.addHandler(handler := StderrHandler())
+    log.setLevel("INFO")
+    log.propagate = False  # Beam gives the root logger a handler of its own
     interruption = Interruption()
     try:
         sys.argv[1:] = map(_hide_secrets, sys.argv[1:])  # before any message can quote them
@@ -72,11 +75,14 @@ def main() -> None:
         if isinstance(error, SystemExit):
             raise
         if debugging():
-            say(traceback.format_exc())
-        say("\n".join(map(printable, f"Error: {_explain(error)}".split("\n"))))
+            log.info(traceback.format_exc())
+        log.error("\n".join(map(printable, f"Error: {_explain(error)}".split("\n"))))
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         interruption.restore()
+        log.removeHandler(handler)
+        log.setLevel("NOTSET")
+        log.propagate = True
 
 
 def _hide_secrets(argument: str) -> str:
@@ -91,6 +97,8 @@ def _explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError):
         return explain_os_error(error)
+    if isinstance(error, ModuleNotFoundError):
+        return f"This needs {error.name}. For the whole install, run pip install . in the checkout."
     if isinstance(error, MemoryError):
         return "Out of memory. Use fewer workers or a smaller --shard-size."
     return f"{type(error).__name__}: {error}\nSet VQA_PREP_DEBUG=1 to see where this came from."

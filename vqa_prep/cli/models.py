@@ -94,7 +94,7 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Ask a trained model about one image, and print its likeliest answers."""
-    from vqa_prep.jobs.ask import ask as run_ask
+    from vqa_prep.models.ask import ask as run_ask
 
     reply = run_ask(
         run,

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from vqa_prep import api
 from vqa_prep.cli import options
-from vqa_prep.cli.running import Reading, Running, changes, run, run_stage, with_option_groups
+from vqa_prep.cli.running import Reading, Running, run, with_option_groups
 
 Text = str | None
 
@@ -19,10 +20,6 @@ def register(app: typer.Typer) -> None:
         (answers, "answers annotations.json -o out --top 3000"),
     ):  # fmt: skip
         app.command(epilog=f"Example: vqa-prep {example}")(with_option_groups(command))
-
-
-def _names(text: Text) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def prepare(
@@ -52,23 +49,9 @@ def prepare(
     metric: options.Metric = None,
 ) -> None:
     """Turn images, questions and answers into a folder of shards."""
-    from vqa_prep.jobs.config import prepare_request
-    from vqa_prep.jobs.folder_settings import borrows_regions
-    from vqa_prep.store.folder import Folder
-
-    request = prepare_request(
-        source,
-        data=data,
-        paths={"images": images, "annotations": annotations},
-        split=reading.split,
-        splits=_names(splits),
-        stages=_names(stages),
-        changes=changes(
-            running, input=reading.values(), regions={"device": device}, answers={"metric": metric}
-        ),
-        borrowing=not running.overwrite and borrows_regions(Folder(output)),
-    )
-    run(request, output, running)
+    chosen = {"data": data, "splits": splits, "images": images, "annotations": annotations}
+    chosen |= {"stages": stages, "device": device, "metric": metric}
+    run(api.prepare, source, output, running, {}, **chosen, **vars(reading))
 
 
 def regions(
@@ -92,9 +75,7 @@ def regions(
     proposals: Annotated[
         Text, Option(metavar="N", help="Faster: score N proposals, not 300.")
     ] = None,
-    cascade: Annotated[
-        Text, Option(metavar="N", help="Faster: score roughly, and finish only the best N.")
-    ] = None,
+    cascade: Annotated[Text, Option(hidden=True)] = None,  # unmeasured with trained weights
     given_boxes: Annotated[
         Text, Option(metavar="FILE", help="Your own boxes, to get their features.")
     ] = None,
@@ -117,7 +98,7 @@ def regions(
         "given_boxes": given_boxes,
         "labels": labels,
     }
-    run_stage("regions", images, output, settings, running)
+    run(api.prepare_stage, images, output, running, settings, stage="regions")
 
 
 def tokens(
@@ -131,7 +112,8 @@ def tokens(
     length: Annotated[Text, Option(metavar="N", help="Ids a question; 14 by default.")] = None,
 ) -> None:
     """Tokenise questions, and build the word vocabulary and its GloVe matrix."""
-    run_stage("tokens", questions, output, {"glove": glove, "length": length}, running, reading)
+    settings = {"glove": glove, "length": length}
+    run(api.prepare_stage, questions, output, running, settings, stage="tokens", **vars(reading))
 
 
 def answers(
@@ -150,4 +132,4 @@ def answers(
     """Build the answer vocabulary and each question's soft scores."""
     settings = {"min_count": min_count, "top": top, "vocab": vocab, "normalize": normalize}
     settings["metric"] = metric
-    run_stage("answers", annotations, output, settings, running, reading)
+    run(api.prepare_stage, annotations, output, running, settings, stage="answers", **vars(reading))

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from vqa_prep.core.progress import counted, format_bytes, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import counted, format_bytes
 
 if TYPE_CHECKING:
+    from vqa_prep.core.records import SetAside
     from vqa_prep.jobs.estimate import Estimate
-    from vqa_prep.pipelines.prepare import Result
-    from vqa_prep.store.folder import Folder
+    from vqa_prep.pipelines.options import PrepareResult
     from vqa_prep.store.manifest import Manifest
 
 SET_ASIDE_SHOWN = 10
@@ -33,21 +35,26 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
         print("  ".join(cells).rstrip())
 
 
-def print_result(result: Result, folder: Folder, output: str, seconds: float) -> None:
-    from vqa_prep.jobs.status import UNITS
+def print_result(result: PrepareResult, output: str, seconds: float) -> None:
+    from vqa_prep.jobs.stages import unit_of
 
+    if result.estimate:
+        return _print_estimate(result.estimate)
+    if result.submitted:
+        return print(result.submitted)
     took = f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
     did = ", ".join(
-        f"{stage} {counted(rows, UNITS[stage])}" for stage, rows in result.computed.items()
+        f"{stage} {counted(rows, unit_of(stage))}" for stage, rows in result.computed.items()
     )
     if result.manifest is None:
         print(f"This share is done in {took}: {did or 'it had nothing to do'}.")
-        if result.images_set_aside:
-            print(f"Images set aside: {result.images_set_aside:,}.")
+        if result.set_aside:
+            print(f"Images set aside: {len(result.set_aside):,}.")
         print(f"When all shares are done, run the command without --task to finish {output}.")
         return
     print_manifest(result.manifest)
-    _print_findings(folder, result.manifest)
+    for number, finding in enumerate(result.findings):
+        print("\n" * (not number) + printable(f"Finding: {finding}"))
     size = format_bytes(sum(entry.bytes for entry in result.manifest.files))
     if result.changed:
         print(f"\nPrepared {output} ({size}) in {took}." + (f" Computed: {did}." if did else ""))
@@ -57,14 +64,7 @@ def print_result(result: Result, folder: Folder, output: str, seconds: float) ->
     apart = [name for name, split in splits.items() if "images" not in split]
     if apart and "regions" in result.manifest.stages:
         print(f"Without regions: {', '.join(apart)}. `prepare QUESTIONS --images` joins them.")
-    print_set_aside(result.manifest)
-
-
-def _print_findings(folder: Folder, manifest: Manifest) -> None:
-    from vqa_prep.report.findings import remembered_findings
-
-    for number, finding in enumerate(remembered_findings(folder, manifest)):
-        print("\n" * (not number) + printable(f"Finding: {finding.title}. {finding.advice}"))
+    print_set_aside(result.set_aside)
 
 
 def _print_inputs(manifest: Manifest) -> None:
@@ -120,46 +120,26 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "-"
 
 
-def _describe(name: str, stage: dict[str, Any]) -> str:
-    settings = stage["settings"]
-    if name == "regions":
-        least, most = stage["min_regions"], stage["max_regions"]
-        count = str(most) if least == most else f"{least} to {most}"
-        maker = settings.get("detector") or f"imported {stage['identity'].get('imported')}"
-        shape = f"{count} regions of {stage['feature_size']} {stage['dtype']} values each"
-        return f"{counted(stage['images'], 'images')}, {shape} ({maker})"
-    origin = " and ".join(stage["vocabulary_splits"])
-    if name == "layouts":
-        instances = counted(stage["instances"], "module instances")
-        return f"{instances} in {origin} ({settings['parser']} parser)"
-    if name == "answers" and not stage["answers"]:
-        return "no answer is common enough; lower answers.min_count"
-    if name == "answers":
-        origin = "the given list" if settings["vocab"] else origin
-        full = (
-            f"; answers.top keeps {stage['kept_out']:,} more out" if stage.get("kept_out") else ""
-        )
-        return f"{counted(stage['answers'], 'answers')} from {origin}{full}"
-    text = f"{stage['words']:,} words from {origin}; "
-    if "glove_found" not in stage:
-        return text + "no GloVe"
-    return (
-        text + f"GloVe covers {stage['glove_found']:,}, {stage['glove_coverage']:.1%} of the text"
-    )
+def _describe(name: str, entry: dict[str, Any]) -> str:
+    from vqa_prep.jobs.stages import stage_names, stage_type
+
+    return stage_type(name).describe(entry) if name in stage_names() else "from another package"
 
 
-def print_set_aside(manifest: Manifest) -> None:
-    records = manifest.set_aside
+def print_set_aside(records: Sequence[SetAside], in_folder: bool = True) -> None:
     if not records:
         return
-    say(f"\nSet aside ({len(records):,}; manifest.json lists them all):")
+    sys.stdout.flush()
+    log.info(f"\nSet aside ({len(records):,}{'; manifest.json lists them all' * in_folder}):")
     for bad in records[:SET_ASIDE_SHOWN]:
-        named = bad.kind if bad.id is None else f"{bad.kind} {bad.id}"
-        say(printable(f"  {named} ({bad.source}): {bad.reason}"))
-    say("Mend them and run the same command again; it redoes only those.")
+        log.info(printable(f"  {bad}"))
+    if in_folder:
+        log.info("Mend them and run the same command again; it redoes only those.")
+    elif (others := len(records) - SET_ASIDE_SHOWN) > 0:
+        log.info(f"  and {others:,} more; with -o DIR, manifest.json lists them all.")
 
 
-def print_estimate(estimate: Estimate) -> None:
+def _print_estimate(estimate: Estimate) -> None:
     rows = [
         [name, *(f"{count:,}" for count in (split.questions, split.images, split.missing))]
         for name, split in estimate.splits.items()

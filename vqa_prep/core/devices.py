@@ -1,8 +1,9 @@
-"""Find the GPUs, and choose a device. torch is imported only by the functions that need it."""
+"""Find the cores and GPUs, and choose a device. torch is imported only when it is needed."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 from typing import TYPE_CHECKING
@@ -11,6 +12,11 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 
 if TYPE_CHECKING:
     import torch
+
+
+def usable_cores() -> int:
+    """The cores that a batch system or `taskset` left to this process."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def listed_gpus() -> list[str]:
@@ -51,23 +57,28 @@ def count_usable_gpus() -> int:
     )
 
 
-def choose_device(name: str, default_index: int = 0) -> torch.device:
-    """`name` is auto, cpu, cuda or cuda:N. Only a machine without GPUs makes `auto` the CPU."""
+def check_device_name(name: str, setting: str = "device") -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+        raise UsageError(f"{setting} is {name!r}, but must be auto, cpu, cuda or cuda:N.")
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device, and make it the current one. `auto` is the CPU only without any GPU."""
     import torch
 
+    check_device_name(name)
     kind, _, number = name.partition(":")
-    if name not in ("auto", "cpu") and (kind != "cuda" or not (number or "0").isdecimal()):
-        raise UsageError(f"device is {name!r}, but must be auto, cpu, cuda or cuda:N.")
     count = 0 if name == "cpu" else count_usable_gpus()
     if not count and kind != "cuda":
         return torch.device("cpu")
-    index = int(number or default_index)
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))  # torchrun gives each process its own
     if index >= count:
         raise VqaPrepError(
             f"There is no cuda:{index}: torch {torch.__version__} finds {count} CUDA GPUs here. "
             "Check the driver and CUDA_VISIBLE_DEVICES, start no more processes than there are "
             "GPUs, or use --device cpu."
         )
+    torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
 

@@ -18,8 +18,8 @@ class BadRecord(VqaPrepError):
 
 
 @contextmanager
-def explained(where: str) -> Iterator[None]:
-    """For a worker's code: Beam would drop an OSError's number on the way to the driver."""
+def explained(where: str | None = None) -> Iterator[None]:
+    """Turn an OSError into a message. Workers do so too, since Beam would lose its number."""
     try:
         yield
     except OSError as error:

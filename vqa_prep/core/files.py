@@ -14,6 +14,7 @@ from vqa_prep.core import urls
 from vqa_prep.core.errors import VqaPrepError
 
 Location = str | os.PathLike[str]
+_ALWAYS_HASHED_BYTES = 20_000_000
 
 
 def is_url(location: Location) -> bool:
@@ -102,11 +103,17 @@ def stamp_of(info: dict[str, Any]) -> str:
 
 
 def sha256(location: Location) -> str:
-    digest = hashlib.sha256()
     with open_binary(location) as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
+    """`known` maps a location to its stamp and hash, and is brought up to date."""
+    now = input_stamp(location)
+    # Always rehash a small file: it is cheap, and size and time can miss an edit.
+    if now != known.get(location, [""])[0] or int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES:
+        known[location] = [now, sha256(location)]
+    return known[location][1]
 
 
 def fingerprint(*parts: Any) -> str:

@@ -42,6 +42,23 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS) and not hidden
 
 
+def read_image_file(location: str) -> bytes:
+    try:
+        with files.open_binary(location) as stream:
+            _check_size(stream.seek(0, os.SEEK_END))
+            stream.seek(0)
+            return stream.read()
+    except OSError as error:
+        is_this_files_fault = isinstance(error, FileNotFoundError | PermissionError)
+        if not is_this_files_fault and error.errno not in (
+            errno.ELOOP,
+            errno.ENOTDIR,
+            errno.EISDIR,
+        ):
+            raise
+        raise BadRecord(f"the file cannot be read ({error.strerror or 'not found'})") from None
+
+
 def _check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise BadRecord(f"the file has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
@@ -60,20 +77,14 @@ class _FolderImages:
 
     def read(self, name: str) -> bytes:
         try:
-            with files.open_binary(f"{self._location}/{name}") as stream:
-                _check_size(stream.seek(0, os.SEEK_END))
-                stream.seek(0)
-                return stream.read()
-        except OSError as error:
-            is_this_files_fault = isinstance(error, FileNotFoundError | PermissionError)
-            if not is_this_files_fault and error.errno not in (errno.ELOOP, errno.ENOTDIR):
+            return read_image_file(f"{self._location}/{name}")
+        except BadRecord:
+            if files.is_dir(self._location):
                 raise
-            if not files.is_dir(self._location):
-                raise VqaPrepError(
-                    f"The image folder {self._location} cannot be reached from this process. "
-                    "Every worker needs it at that path."
-                ) from None
-            raise BadRecord(f"the file cannot be read ({error.strerror or 'not found'})") from None
+        raise VqaPrepError(
+            f"The image folder {self._location} cannot be reached from this process. "
+            "Every worker needs it at that path."
+        )
 
     def close(self) -> None:
         pass

@@ -14,11 +14,18 @@ Id = int | str
 
 @dataclass(frozen=True)
 class ImageInput:
-    """An image still to be read, so that a detector can read and decode it in its own threads."""
+    """An image for a detector: `ImageInput(1, "a.jpg", Path("a.jpg").read_bytes)`.
+
+    `read` is a function, so that the detector can read ahead in its own threads.
+    """
 
     image_id: Id
     name: str  # path inside its folder or zip
     read: Callable[[], bytes]  # raises BadRecord
+
+    def __post_init__(self) -> None:
+        if isinstance(content := self.read, bytes):  # the bytes themselves will do too
+            object.__setattr__(self, "read", lambda: content)
 
 
 @dataclass
@@ -44,3 +51,8 @@ class SetAside:
     reason: str
     source: str  # the file's name
     split: str | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.kind}{'' if self.id is None else f' {self.id}'} ({self.source}): {self.reason}"
+        )

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import os
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -58,6 +59,18 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return values
 
 
+def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the values that were given. A Path becomes text, since settings are stored as JSON."""
+    given = {key: value for key, value in values.items() if value is not None}
+    return {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items()}
+
+
+def as_names(names: str | Iterable[str] | None) -> list[str]:
+    """`train,val` or a list of names."""
+    listed = names.split(",") if isinstance(names, str) else names or ()
+    return [name.strip() for name in listed if name.strip()]
+
+
 def reject_unknown(keys: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
     known = list(known)
     for key in keys:
@@ -65,6 +78,20 @@ def reject_unknown(keys: Iterable[str], known: Iterable[str], prefix: str = "") 
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {prefix}{close[0]}?" if close else f"Use: {', '.join(known)}."
             raise UsageError(f"{prefix}{key} is not a setting. {hint}")
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> str:
+    """Name each value that has changed. Empty if none has."""
+
+    def show(value: Any) -> str:
+        text = "not set" if value is None else str(value)
+        return f"{text[:12]}..." if len(text) == 64 else text  # a hash
+
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return "; ".join(
+        f"{prefix}{key} was {show(old.get(key))} and is now {show(new.get(key))}"
+        for key in (["detector"] if "detector" in changed else changed)  # the rest follows from it
+    )
 
 
 def _convert(value: Any, hint: Any) -> Any:

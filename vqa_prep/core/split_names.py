@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 _ENDING = "(?:_?(?:set|split|data))?"
 _SPELLINGS = {
@@ -53,6 +53,15 @@ def find_split(name: str, splits: Collection[str]) -> str:
         return name
     clean = clean_name(name) or name
     return next((each for each in (clean, usual_name(clean)) if each in splits), name)
+
+
+def counted_splits(named: Sequence[str], present: list[str], fall_back: bool = True) -> list[str]:
+    """Return the splits that build a vocabulary: those `named`, or train, or else all."""
+    wanted = [find_split(name, present) for name in named] or ["train"]
+    found = [name for name in present if name in wanted]
+    if found or not fall_back:
+        return found
+    return [name for name in present if name.startswith("train")] or present
 
 
 def guess_split(location: str) -> str:

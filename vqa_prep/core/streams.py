@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import json
 import os
 import re
 import sys
@@ -20,6 +19,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 
 MAX_LINE = 10_000_000  # characters
 
+_BLOCK = 1 << 18
 _ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -54,32 +54,49 @@ class Source:
                 f"{self.location} is damaged or cut short ({error}). Copy or download it again."
             ) from None
 
-    @contextmanager
-    def text(self, newline: str | None = None) -> Iterator[IO[str]]:
+    def blocks(self) -> Iterator[str]:
+        """Yield the text in pieces. A byte-order mark outranks `encoding`."""
+        import webencodings
+
+        codec = codecs.lookup(self.encoding or "utf-8")
+        encoding = webencodings.Encoding(codec.name, codec)
         with self.binary() as stream:
-            marked = json.detect_encoding(stream.read(4))
-            stream.seek(0)
-            # A byte-order mark is certain, so it outranks the setting.
-            encoding = self.encoding if self.encoding and marked == "utf-8" else marked
             try:
-                yield io.TextIOWrapper(stream, encoding, newline=newline)
-            except UnicodeDecodeError as error:
-                near = error.object[max(error.start - 20, 0) : error.end + 20]
+                yield from webencodings.iter_decode(
+                    iter(lambda: stream.read(_BLOCK), b""), encoding, "strict"
+                )[0]
+            except UnicodeError as error:
+                at = getattr(error, "start", 0)
+                near = getattr(error, "object", b"")[max(at - 20, 0) : at + 20]
                 raise NotText(
-                    f"{self.location} is not {codecs.lookup(encoding).name.upper()} text, near "
+                    f"{self.location} is not {codec.name.upper()} text, near "
                     f"{near.decode('ascii', 'backslashreplace')!r}. Save it as UTF-8."
                 ) from None
 
+    def head(self, characters: int) -> str:
+        """Return the start of the text, with each line ending as a line feed."""
+        text = ""
+        for block in self.blocks():
+            if len(text := text + block) >= 2 * characters:
+                break
+        return io.StringIO(text, newline=None).read(characters)
+
     def lines(self, newline: str | None = None) -> Iterator[str]:
-        """Yield each line with its ending."""
-        with self.text(newline) as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
-                if len(line) > MAX_LINE:
-                    raise VqaPrepError(
-                        f"{self.location}, line {number}: longer than the limit of "
-                        f"{MAX_LINE:,} characters. Check that this is the right file."
-                    )
-                yield line
+        """Yield each line with its ending. `newline` means what it does to `open`."""
+        rest, number = "", 1
+        for block in self.blocks():
+            text = rest + block
+            lines = io.StringIO(text, newline).readlines()
+            if len(lines[0]) > MAX_LINE:
+                raise VqaPrepError(
+                    f"{self.location}, line {number}: longer than the limit of {MAX_LINE:,} "
+                    "characters. Check that this is the right file."
+                )
+            # The last line may go on in the next block, and so may half of a CR LF.
+            rest = lines.pop()[:-1] + text[-1]
+            number += len(lines)
+            yield from lines
+        yield from io.StringIO(rest, newline)
 
     def member(self) -> zipfile.ZipInfo | None:
         """Return the zip member that would be read, or None if this is no zip."""

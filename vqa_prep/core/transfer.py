@@ -9,7 +9,8 @@ from typing import Any
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.progress import progress, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import progress
 
 TIMEOUT_SECONDS = 30
 RETRIES = 3  # in a row that bring nothing new
@@ -63,7 +64,7 @@ def _download(url: str, target: Path) -> None:
                     f"Could not download {url}: {_cause(error)}. Run the command again to "
                     f"resume, or fetch the file another way and save it as {target}."
                 ) from None
-            say(f"{target.name}: the connection broke off; resuming.")
+            log.warning(f"{target.name}: the connection broke off; resuming.")
             time.sleep(PAUSE_SECONDS * failures)
     version.unlink(missing_ok=True)
     if not zipfile.is_zipfile(partial):

@@ -12,13 +12,16 @@ def describe_lists(table: pa.Table) -> str | None:
     """Return "repeating", "varying" (in length) or "even"; or None if no list has two answers."""
     if "answers" not in table.column_names:
         return None
-    lengths = pc.min_max(pc.list_value_length(table["answers"])).as_py()
-    if (lengths["max"] or 0) < 2:
+    lengths = set(pc.list_value_length(table["answers"]).unique().drop_null().to_pylist())
+    chunks = table["answers"].chunks if lengths - {1} else ()
+    lists = (answers for chunk in chunks for answers in chunk.to_pylist() if answers)
+    return kind_of_lists(lengths, any(len(set(answers)) < len(answers) for answers in lists))
+
+
+def kind_of_lists(lengths: set[int], any_repeats: bool) -> str | None:
+    if max(lengths, default=0) < 2:
         return None
-    lists = (answers for chunk in table["answers"].chunks for answers in chunk.to_pylist())
-    if any(answers and len(set(answers)) < len(answers) for answers in lists):
-        return "repeating"
-    return "varying" if lengths["min"] < lengths["max"] else "even"
+    return "repeating" if any_repeats else "varying" if len(lengths) > 1 else "even"
 
 
 def decide_lists(described: Iterable[str | None]) -> str | None:

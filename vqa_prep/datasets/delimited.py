@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
@@ -82,11 +81,12 @@ def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreada
 
 def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line number and its cells."""
-    lines = islice(source.lines(), header.line, None)
-    if header.delimiter == "\t" and not _is_quoted(source, header):
-        yield from enumerate((line.split("\t") for line in lines), header.line + 1)
-        return
-    reader = _reader(lines, header)
+    # Spaces after a closing quote at the end of a line are harmless, but `strict` refuses them.
+    lines = (
+        line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line
+        for line in islice(source.lines(), header.line, None)
+    )
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     line = header.line + 1
     try:
         for cells in reader:
@@ -107,24 +107,6 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
             f'{source.location}, line {line}: {error}. A cell that starts with a quote (") must '
             "end with one, and quotes inside it are doubled."
         ) from None
-
-
-def _reader(lines: Iterator[str], header: Header) -> Any:
-    # Spaces after a closing quote at the end of a line are harmless, but `strict` refuses them.
-    trimmed = (
-        line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line for line in lines
-    )
-    return csv.reader(trimmed, delimiter=header.delimiter, skipinitialspace=True, strict=True)
-
-
-def _is_quoted(source: Source, header: Header) -> bool:
-    """Spreadsheets quote a TSV's cells as CSV; scripts write a quote as any other character."""
-    try:
-        for cells in _reader(islice(source.lines(), header.line, None), header):
-            _reject_swallowed_rows(cells, header)
-    except csv.Error:
-        return False
-    return True
 
 
 def _reject_swallowed_rows(cells: list[str], header: Header) -> None:

@@ -55,8 +55,7 @@ def _recognise(source: Source, settings: InputSettings) -> str:
         return "parquet"
     if magic == b"\xd0\xcf\x11\xe0":
         raise VqaPrepError(f'{location} is an Excel workbook. Save it as "CSV UTF-8".')
-    with source.text() as stream:
-        head = stream.read(_HEAD)
+    head = source.head(_HEAD)
     if not head.strip() and len(head) < _HEAD:
         raise VqaPrepError(f"{location} is empty.")
     if "\0" in head:

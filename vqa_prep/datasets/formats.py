@@ -1,7 +1,7 @@
 """The input formats, each with the way its answers are normalised, counted and scored."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,12 @@ class Format:
     normalize: Literal["vqa", "plain"]
     min_count: int  # for the vocabulary, unless the settings choose another rule
     grammar: str | None = None  # the layouts.parser that its questions need
+
+    def defaults(self, stage: str) -> dict[str, Any]:
+        """Return a stage's settings for this format, where the user gives none."""
+        if stage == "answers":
+            return {"normalize": self.normalize, "min_count": self.min_count}
+        return {"parser": self.grammar} if stage == "layouts" and self.grammar else {}
 
 
 _VQA = Format("vqa", "vqa", "vqa", 9)

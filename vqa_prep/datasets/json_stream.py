@@ -3,24 +3,23 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import accumulate, islice
-from typing import IO, Any, Literal
+from typing import Any, Literal, NoReturn
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
 from vqa_prep.datasets.rows import Unreadable
 
 MAX_DEPTH = 64  # the published datasets need fewer than 10 levels
-MAX_DIGITS = 4000  # in a row; past Python's own limit of 4,300, ijson's C code crashes
 
-_BLOCK = 1 << 16
-_SEARCH_EVENTS = 5_000_000  # how far into a file its first record may lie
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+# A Decimal prints as it was written. NaN is how pandas writes an empty cell.
+_NUMBERS: dict[str, Any] = {"parse_float": Decimal, "parse_constant": lambda _: None}
+_DECODER = json.JSONDecoder(**_NUMBERS)
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_EDGE = 16  # this close to the end of what was read, a number or an escape may be cut in two
+_TOO_DEEP = f"JSON nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_LONG = f"a value longer than the limit of {MAX_LINE:,} characters"
 
 
 @dataclass(frozen=True)
@@ -33,81 +32,77 @@ class Shape:
 
 def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
     """Find the first object with a key that `is_field` knows, and return how it is held."""
-    for path in _fields(source, is_field, _SEARCH_EVENTS):
-        if shape := _shape_at(path, source) if path else Shape("list"):
-            return shape
-    raise VqaPrepError(
-        f"{source.location}: found no JSON records with questions or answers. "
-        "If the questions are under another key, name it with --question-column."
-    )
+    shape = next(_shapes(source, is_field), None)
+    if shape is None:
+        raise VqaPrepError(
+            f"{source.location}: found no JSON records with questions or answers. "
+            "If the questions are under another key, name it with --question-column."
+        )
+    if shape.kind != "objects":
+        return shape
+    if all(isinstance(value, list | dict) for value in _Cursor(source).value().values()):
+        return Shape("columns")
+    line = next(line for line in source.lines() if line.strip())
+    return Shape("lines") if isinstance(_parse_line(line, source), dict) else shape
 
 
 def reject_other_lists(source: Source, shape: Shape, is_field: Callable[[str], bool]) -> None:
     """Of {"train": [...], "val": [...]}, only the first list would be read."""
-    if shape.key is None:
-        return
-    for path in _fields(source, is_field, None):
-        if len(path) == 3 and path[1] is None and path[0] != shape.key:
+    for other in _shapes(source, is_field) if shape.key is not None else ():
+        if other.key not in (None, shape.key):
             raise VqaPrepError(
-                f"{source.location} has records under both {shape.key!r} and {path[0]!r}. Save "
+                f"{source.location} has records under both {shape.key!r} and {other.key!r}. Save "
                 "each list as a file of its own, or join splits into one list with a `split` key."
             )
 
 
-def _fields(
-    source: Source, is_field: Callable[[str], bool], most_events: int | None
-) -> Iterator[list[str | None]]:
-    """Yield the path to each key that `is_field` knows, and an empty one for a top-level list."""
-    with _open(source) as stream:
-        path: list[str | None] = []  # an object's current key, or None for an array
-        events = _ijson().basic_parse(stream, multiple_values=True, buf_size=_BLOCK)
-        for event, value in islice(events, most_events):
-            if event == "start_array" and not path:
-                yield path
-            if event in ("start_map", "start_array"):
-                path.append(None)
-            elif event in ("end_map", "end_array"):
-                path.pop()
-            elif event == "map_key":
-                path[-1] = value
-                if is_field(value):
-                    yield path
+def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
+    """For each record in the file's top two levels, yield how it is held."""
 
+    def is_record(value: Any) -> bool:
+        return isinstance(value, dict) and any(map(is_field, value))
 
-def _shape_at(path: list[str | None], source: Source) -> Shape | None:
-    if len(path) == 3 and path[1] is None:
-        return Shape("list", path[0])
-    if len(path) == 2:
-        return Shape("keyed")
-    if len(path) > 1:
-        return None
-    first = next(records(source, Shape("objects")))
-    if all(isinstance(value, list | dict) for value in first.values()):
-        return Shape("columns")
-    line = next(line for line in source.lines() if line.strip())
-    return Shape("lines" if isinstance(_parse_line(line, source), dict) else "objects")
+    cursor = _Cursor(source)
+    if cursor.peek() == "[":
+        yield Shape("list")
+    while cursor.peek():
+        for key in cursor.names():
+            if is_field(key):
+                yield Shape("objects")
+            if cursor.peek() == "[":
+                yield from (Shape("list", key) for item in cursor.items() if is_record(item))
+            elif is_record(cursor.value()):
+                yield Shape("keyed")
 
 
 def records(source: Source, shape: Shape) -> Iterator[Any]:
     """Yield each record. A record held under its id gets that id as its `question_id`."""
+    cursor = _Cursor(source)
     if shape.kind == "lines":
         yield from (_parse_line(line, source) for line in source.lines() if line.strip())
     elif shape.kind == "columns":
-        yield from _transpose(next(records(source, Shape("objects"))), source)
+        yield from _transpose(cursor.value(), source)
     elif shape.kind == "keyed":
         for key, value in pairs(source):
             yield {"question_id": key, **value} if isinstance(value, dict) else value
+    elif shape.kind == "objects":
+        while cursor.peek():
+            yield cursor.value()
+    elif shape.key is None:
+        yield from cursor.items()
+        cursor.take("")
     else:
-        with _open(source) as stream:
-            many = shape.kind == "objects"
-            prefix = "" if many else "item" if shape.key is None else f"{shape.key}.item"
-            yield from _ijson().items(stream, prefix, multiple_values=many, buf_size=_BLOCK)
+        for key in cursor.names():
+            items = cursor.items() if cursor.peek() == "[" else [cursor.value()]
+            yield from (item for item in items if key == shape.key)
+        cursor.take("")
 
 
 def pairs(source: Source) -> Iterator[tuple[str, Any]]:
     """Yield the keys and values of a top-level object, repeated keys included."""
-    with _open(source) as stream:
-        yield from _ijson().kvitems(stream, "", buf_size=_BLOCK)
+    cursor = _Cursor(source)
+    yield from ((key, cursor.value()) for key in cursor.names())
+    cursor.take("")
 
 
 def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, Any]]:
@@ -120,93 +115,100 @@ def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, An
 
 
 def _parse_line(line: str, source: Source) -> Any:
-    if line.count("[") + line.count("{") > MAX_DEPTH:
-        _Limits(source).check(line.encode())
-    try:
-        # A Decimal prints as it was written. NaN is how pandas writes an empty cell.
-        return json.loads(line.lstrip("\ufeff"), parse_float=Decimal, parse_constant=lambda _: None)
+    try:  # as bytes, since `json` then accepts the byte-order marks inside joined files
+        return _within_limits(json.loads(line.encode(), **_NUMBERS), line, source)
+    except RecursionError:
+        _refuse(source, _TOO_DEEP)
     except (ValueError, ArithmeticError) as error:
         return Unreadable(f"its line is not valid JSON ({getattr(error, 'msg', error)})")
 
 
-def _ijson() -> Any:
-    """Import it late: a GPU machine without it can still plan and extract images."""
-    import ijson
-
-    return ijson
-
-
-@contextmanager
-def _open(source: Source) -> Iterator["_CheckedStream"]:
-    with source.text() as text:
-        stream = _CheckedStream(text, _Limits(source))
-        try:
-            yield stream
-        except (_ijson().JSONError, ArithmeticError, ValueError) as error:
-            if isinstance(error, UnicodeDecodeError) and not stream.decoded:
-                raise  # Source.text explains it
-            raise VqaPrepError(f"{source.location} is not valid JSON: {_explain(error)}") from None
+def _within_limits(value: Any, text: str, source: Source) -> Any:
+    level = [value] if text.count("[") + text.count("{") > MAX_DEPTH or len(text) > MAX_LINE else []
+    for _ in range(MAX_DEPTH + 1):
+        if any(isinstance(each, str) and len(each) > MAX_LINE for each in level):
+            _refuse(source, _TOO_LONG)
+        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not inner:
+            return value
+        level = [each for values in inner for each in values]
+    _refuse(source, _TOO_DEEP)
 
 
-def _explain(error: Exception) -> str:
-    message = error.args[0] if error.args else ""
-    text = message.decode(errors="replace") if isinstance(message, bytes) else str(error)
-    what, *context = [line.strip() for line in text.splitlines()] or [""]
-    what = re.sub(r"^\w+ error: ", "", what).rstrip(".")
-    if "EOF" in what or "Incomplete" in what:
-        return "it ends too early. Copy or download it again."
-    near = f", near {context[0]!r}" if context and context[0] else ""
-    return f"{what}{near}. JSON allows no comments, NaN, single quotes or trailing commas."
+def _refuse(source: Source, what: str) -> NoReturn:
+    raise VqaPrepError(f"{source.location} has {what}. Check that it is the right file.") from None
 
 
-class _Limits:
-    """Follows nesting and the length of values across blocks.
-
-    ijson sets no limits, and its time and memory grow with the square of either.
-    """
+class _Cursor:
+    """Steps through a file's outer list or object. `json` decodes each value in it."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
-        self.depth = self.run = 0
-        self.in_string = self.escaped = False
-        self.tail = b""
+        self._source, self._blocks = source, source.blocks()
+        self._text, self._at = "", 0
 
-    def check(self, block: bytes) -> None:
-        self.tail = self.tail[-MAX_DIGITS:] + block.translate(_DIGITS_TO_ZERO)
-        if b"0" * (MAX_DIGITS + 1) in self.tail:
-            self._refuse(f"a number longer than the limit of {MAX_DIGITS:,} digits")
-        block = block[self.escaped :]
-        self.escaped = False
-        if b"\\" in block:
-            block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-            self.escaped = block.endswith(b"\\")
-        marks = block.translate(None, _NOT_STRUCTURE)
-        self.run = 0 if b'"' in marks or (marks and not self.in_string) else self.run + len(block)
-        parts = marks.replace(b'""', b"").split(b'"')
-        brackets = b"".join(parts[self.in_string :: 2])
-        self.in_string ^= len(parts) % 2 == 0
-        depths = list(accumulate(map(_STEPS.__getitem__, brackets), initial=self.depth))
-        self.depth = depths[-1]
-        if max(depths) > MAX_DEPTH:
-            self._refuse(f"JSON nested deeper than the limit of {MAX_DEPTH} levels")
-        if self.run > MAX_LINE:
-            self._refuse(f"a value longer than the limit of {MAX_LINE:,} characters")
+    def peek(self) -> str:
+        """Return the next character that is not white space, or "" at the end of the file."""
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = found.start()
+        return found[0]
 
-    def _refuse(self, what: str) -> None:
-        raise VqaPrepError(f"{self.source.location} has {what}. Check that it is the right file.")
+    def take(self, *marks: str) -> str:
+        if (found := self.peek()) not in marks:
+            self._fail(f"Expecting {' or '.join(marks) or 'the end of the file'}", self._at)
+        self._at += 1
+        return found
 
+    def items(self) -> Iterator[Any]:
+        return (self.value() for _ in self._members("[", "]"))
 
-@dataclass
-class _CheckedStream:
-    """Gives ijson UTF-8 that is within the limits."""
+    def names(self) -> Iterator[str]:
+        """Yield an object's keys. The caller reads each value before it asks for the next key."""
+        for _ in self._members("{", "}"):
+            key = self.value() if self.peek() == '"' else self.take('"')
+            self.take(":")
+            yield key
 
-    text: IO[str]
-    limits: _Limits
-    decoded: bool = True  # False while a read is under way
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+                if len(self._text) - end > _EDGE or not self._read_more():
+                    text, self._at = self._text[self._at : end], end
+                    return _within_limits(value, text, self._source)
+            except json.JSONDecodeError as error:
+                left, in_text = len(self._text) - error.pos, error.msg.startswith("Unterminated")
+                if in_text and left > MAX_LINE:
+                    _refuse(self._source, _TOO_LONG)
+                if not ((in_text or left <= _EDGE) and self._read_more()):
+                    self._fail(error.msg, len(self._text) if in_text else error.pos)
+            except RecursionError:
+                _refuse(self._source, _TOO_DEEP)
+            except (ValueError, ArithmeticError):
+                _refuse(self._source, "a number past Python's limit of 4,300 digits")
 
-    def read(self, size: int) -> bytes:
-        self.decoded = False
-        block = self.text.read(size).encode()
-        self.decoded = True
-        self.limits.check(block)
-        return block
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
+        self.take(opening)
+        mark = self.take(closing) if self.peek() == closing else ","
+        while mark == ",":
+            yield
+            mark = self.take(",", closing)
+
+    def _read_more(self) -> bool:
+        """At least double the unread text, so that a huge value is decoded only a few times."""
+        unread, more = self._text[self._at :], ""
+        while len(more) <= len(unread) and (block := next(self._blocks, "")):
+            more += block
+        if more:
+            self._text, self._at = unread + more, 0
+        return bool(more)
+
+    def _fail(self, problem: str, at: int) -> NoReturn:
+        near = self._text[max(at - 30, 0) : at + 30]
+        problem += f", near {near!r}. JSON allows no comments, single quotes or trailing commas."
+        if at >= len(self._text):
+            problem = "it ends too early. Copy or download it again."
+        raise VqaPrepError(f"{self._source.location} is not valid JSON: {problem}") from None

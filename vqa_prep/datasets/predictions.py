@@ -1,7 +1,7 @@
 """Read a model's predictions, in the forms that the datasets' own servers take."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Literal
@@ -43,12 +43,17 @@ class Predictions:
     by: Literal["question id", "image"]  # VizWiz has no ids, and one question an image
     answers: dict[str, str]  # keys are text, so that 7 and "7" are one id
     column: str  # that they were read from
+    source: str  # the file, for messages
 
 
 def read_predictions(
-    location: str, encoding: str | None = None, column: str | None = None
+    given: str | Iterable[Any], encoding: str | None = None, column: str | None = None
 ) -> Predictions:
-    records = _records(location, encoding, column)
+    """`given` is a file, its records, or a mapping from question id to answer."""
+    location = given if isinstance(given, str) else "The list of predictions"
+    if isinstance(given, Mapping):
+        given = ({"question_id": key, "answer": value} for key, value in given.items())
+    records = _records(given, encoding, column) if isinstance(given, str) else iter(given)
     sample = list(islice(records, SAMPLE_RECORDS))
     if not sample:
         raise VqaPrepError(f"{location} holds no predictions. {_FORM}")
@@ -59,7 +64,7 @@ def read_predictions(
     answers: dict[str, str] = {}
     for number, record in enumerate(chain(sample, records), 1):
         try:
-            fields = {fold(key): value for key, value in as_object(record).items()}
+            fields = {fold(key): _plain(value) for key, value in as_object(record).items()}
             key = str(as_id(_first(fields, _IMAGE_NAMES if by_image else _ID_NAMES), by))
             answer = as_text(fields.get(chosen), "answer")
         except BadRecord as error:
@@ -67,7 +72,7 @@ def read_predictions(
         if (key := without_secrets(key)) in answers:
             raise VqaPrepError(f"{location} has two predictions for the {by} {key}. Keep one.")
         answers[key] = answer
-    return Predictions(by, answers, names[chosen])
+    return Predictions(by, answers, names[chosen], location)
 
 
 def _choose_column(names: dict[str, str], given: str | None, location: str) -> str:
@@ -104,8 +109,7 @@ def _choose_column(names: dict[str, str], given: str | None, location: str) -> s
 def _records(location: str, encoding: str | None, column: str | None) -> Iterator[Any]:
     """`encoding` is for a spreadsheet's table. JSON is always Unicode."""
     source, table = Source(location), Source(location, encoding)
-    with Source(location, "latin-1").text() as stream:  # any bytes decode, and brackets stay
-        start = stream.read(1 << 16).lstrip()[:1]
+    start = Source(location, "latin-1").head(1 << 16).lstrip()[:1]  # any bytes decode as Latin-1
     settings = InputSettings(answer_column=column or "prediction")
     if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
@@ -125,6 +129,11 @@ def _from_objects(source: Source) -> Iterator[Any]:
     else:  # id to answer, or to A-OKVQA's {"direct_answer": ...}
         for key, value in json_stream.pairs(source):
             yield {**(value if isinstance(value, dict) else {"answer": value}), "question_id": key}
+
+
+def _plain(value: Any) -> Any:
+    """An id may arrive as a numpy or torch scalar."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:

@@ -48,7 +48,7 @@ def check(row: Row, max_question_length: int) -> None:
         if row.get(key) is not None:
             row[key] = as_text(row[key], key)
     if row.get("answers") is not None:
-        row["answers"] = _answer_texts(row["answers"]) or None
+        row["answers"] = answer_texts(row["answers"]) or None
 
 
 def as_id(value: Any, name: str) -> Id:
@@ -94,7 +94,7 @@ def _check_question(question: Any, max_length: int) -> None:
     as_text(question, "question")
 
 
-def _answer_texts(answers: Any) -> list[str]:
+def answer_texts(answers: Any) -> list[str]:
     """Accept a list of texts, or of VQA's {"answer": text} objects."""
     if not isinstance(answers, list):
         raise BadRecord(f"its answers are {_describe(answers)}, not a list")

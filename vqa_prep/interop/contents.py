@@ -11,7 +11,7 @@ import numpy as np
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.image_names import stem
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.records import Id, Regions
 from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
@@ -166,7 +166,7 @@ class Contents:
                     used.add(image)
             if left := about["rows"] - len(ids):
                 lack = "regions" if self.has_regions else "image id"
-                say(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
+                log.warning(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
             if ids:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vqa_prep import __version__
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.progress import progress, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import progress
+from vqa_prep.core.version import __version__
 from vqa_prep.interop.contents import COCO_NAMES, Contents, Split
 from vqa_prep.interop.encoding import json_lines_file
 from vqa_prep.interop.formats import ExportOptions
@@ -130,11 +131,15 @@ def _id_tables(contents: Contents, format: str) -> list[Output]:
     outputs = [_image_ids(contents)]
     changed = sum(str(image.id) != str(image.number) for image in contents.images)
     if changed and format != "lxmert":  # which goes by names
-        say(f"Note: {changed:,} images needed a new integer id; image_ids.jsonl maps them back.")
+        log.warning(
+            f"Note: {changed:,} images needed a new integer id; image_ids.jsonl maps them back."
+        )
     for split in contents.splits if format != "anderson-tsv" else ():
         if split.start is not None or split.text_ids:
             name = f"question_ids_{split.name}.jsonl"
-            say(f"Note: the questions of {split.name} needed new ids; {name} maps them back.")
+            log.warning(
+                f"Note: the questions of {split.name} needed new ids; {name} maps them back."
+            )
             outputs.append(json_lines_file(name, partial(_question_ids, contents, split)))
     return outputs
 
@@ -142,7 +147,7 @@ def _id_tables(contents: Contents, format: str) -> list[Output]:
 def _report_odd_splits(contents: Contents, format: str) -> None:
     for split in contents.splits:
         if split.name not in COCO_NAMES and format != "anderson-tsv":
-            say(
+            log.warning(
                 f"Note: {format} knows the splits train, val and test. To load {split.name} as "
                 f"one of them, export it with --splits {split.source}=val, for example."
             )

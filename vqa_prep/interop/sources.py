@@ -22,14 +22,14 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class FeatureSource:
     location: str
     size: int | None  # None if the files are packed
     stamp: str  # a cheap sign of change
     rows: Callable[[], Iterator[Row]]
 
 
-def find_source(format: str, location: files.Location) -> Source:
+def find_source(format: str, location: files.Location) -> FeatureSource:
     location = files.absolute(location)
     parts = list_files(location, _ENDINGS[format])
     if not parts:
@@ -42,7 +42,7 @@ def find_source(format: str, location: files.Location) -> Source:
         stamps += [files.input_stamp(i) for i in map(index_location, parts) if files.exists(i)]
     packed = any(name.endswith((".gz", ".zip")) for name in parts)
     size = None if packed else sum(info["size"] for info in parts.values())
-    return Source(location, size, files.fingerprint(stamps), partial(_rows, format, parts))
+    return FeatureSource(location, size, files.fingerprint(stamps), partial(_rows, format, parts))
 
 
 def _rows(format: str, parts: Listing) -> Iterator[Row]:

@@ -3,19 +3,20 @@
 Everything is written in a hidden folder first, where a rerun finds what a killed job finished.
 """
 
-import fcntl
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 
 RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format, origin, stamps
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -33,17 +34,8 @@ class Output:
 def one_at_a_time(root: Path) -> Iterator[None]:
     """Exports into one folder share its record, so they take turns."""
     root.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(root, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network mounts cannot lock a folder
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say(f"Waiting for another export into {root}.")
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with FileLock(root / f"{RECORD}-lock"):
         yield
-    finally:
-        os.close(descriptor)
 
 
 class Target:
@@ -111,7 +103,9 @@ class Target:
             (self._root / name).unlink()
             del self._record[name]
         if self._stale:
-            say(f"Removed {len(self._stale):,} files of an earlier export: {self._stale[0]}, ...")
+            log.warning(
+                f"Removed {len(self._stale):,} files of an earlier export: {self._stale[0]}, ..."
+            )
         names = dict.fromkeys(output.name for output in outputs)
         for name in names:
             # Both stamps count as ours, so a kill between two moves leaves nothing foreign.

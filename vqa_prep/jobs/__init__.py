@@ -1,1 +1,1 @@
-"""What the commands do, without Beam and without printing."""
+"""`prepare` for any list of stages: its request, its plan and its finish. No Beam here."""

@@ -9,16 +9,16 @@ from typing import Any
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.settings import PATH, build, key_of, reject_unknown
 from vqa_prep.core.split_names import FORM, clean_name, find_split, guess_split, usual_name
 from vqa_prep.core.streams import outer_file
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.jobs.folder_settings import overlay
-from vqa_prep.jobs.request import STAGE_SETTINGS, Request, Source
+from vqa_prep.engine.splits import SplitSource
+from vqa_prep.jobs.request import Request
+from vqa_prep.jobs.stages import STAGES, stage_names, stage_type
 
 MAX_CONFIG_BYTES = 1_000_000
-_SECTIONS = {"input": InputSettings, **STAGE_SETTINGS}
 _ROLES = ("questions", "annotations", "images")
 _SPLIT_KEYS = (*_ROLES, "format", "optional")
 _DIVIDING = ("val_fraction", "split_by")  # of several splits, these divide only train
@@ -36,7 +36,7 @@ def prepare_request(
     target: str,
     *,
     data: str | None = None,
-    paths: Mapping[str, str | None],
+    paths: Mapping[str, files.Location | None],
     split: str | None = None,
     splits: Sequence[str] = (),
     stages: Sequence[str] = (),
@@ -73,9 +73,14 @@ def prepare_request(
     root = files.absolute(data or home)
     if not files.is_dir(root):
         raise UsageError(f"--data {data}: there is no such folder.")
-    suggested = {name: config.pop(name) for name in STAGE_SETTINGS if is_shipped and name in config}
-    request = _checked(config, root, changes, splits, stages or list(STAGE_SETTINGS), borrowing)
-    return dataclasses.replace(_naming(request, is_config or bool(split)), suggested=suggested)
+    suggested = {name: config.pop(name) for name in STAGES if is_shipped and name in config}
+    # Another package's stage runs only when it is named or given a setting.
+    mentioned = {*STAGES, *config, *_nest(changes)}
+    stages = stages or [name for name in stage_names() if name in mentioned]
+    request = _build_request(config, root, changes, splits, stages, borrowing)
+    return dataclasses.replace(
+        _mark_given_names(request, is_config or bool(split)), suggested=suggested
+    )
 
 
 def stage_request(
@@ -91,12 +96,14 @@ def stage_request(
     config: Config = {"splits": {}}
     if stage != "regions":
         config["splits"][split or guess_split(where)] = {role: where}
-    request = _checked(config, ".", changes, (), [stage])
+    request = _build_request(config, ".", changes, (), [stage])
     gallery = where if stage == "regions" else None
-    return dataclasses.replace(_naming(request, bool(split)), one_stage=True, gallery=gallery)
+    return dataclasses.replace(
+        _mark_given_names(request, bool(split)), one_stage=True, gallery=gallery
+    )
 
 
-def _naming(request: Request, by_user: bool) -> Request:
+def _mark_given_names(request: Request, by_user: bool) -> Request:
     """Mark the splits whose names are the user's, and not read off a file's name."""
     sources = {
         name: dataclasses.replace(source, given_name=name if by_user else None)
@@ -135,13 +142,17 @@ def _read_config(target: str, is_shipped: bool) -> tuple[Config, str]:
     return config, "." if is_shipped else location.rpartition("/")[0] or "/"
 
 
+def _settings_type(section: str) -> type:
+    return InputSettings if section == "input" else stage_type(section).settings_type
+
+
 def _check_keys(config: Config) -> None:
-    reject_unknown(config, ["splits", *_SECTIONS])
+    reject_unknown(config, ["splits", "input", *stage_names()])
     for section, values in config.items():
         if not isinstance(values, dict):
             raise UsageError(f"{section} must be a table: write [{section}] above its settings.")
         if section != "splits":
-            known = [key_of(field) for field in dataclasses.fields(_SECTIONS[section])]
+            known = [key_of(field) for field in dataclasses.fields(_settings_type(section))]
             reject_unknown(values, known, f"{section}.")
     for name, entry in config.get("splits", {}).items():
         if not isinstance(entry, dict):
@@ -149,7 +160,7 @@ def _check_keys(config: Config) -> None:
         reject_unknown(entry, _SPLIT_KEYS, f"splits.{name}.")
 
 
-def _checked(
+def _build_request(
     config: Config,
     root: str,
     changes: Mapping[str, Any],
@@ -157,14 +168,16 @@ def _checked(
     stages: Sequence[str],
     borrowing: bool = False,
 ) -> Request:
-    if unknown := [stage for stage in stages if stage not in STAGE_SETTINGS]:
-        raise UsageError(f"{unknown[0]} is not a stage. Use: {', '.join(STAGE_SETTINGS)}.")
     typed = _nest(changes)
     _check_keys(typed)
     sections = {}
-    for section, cls in _SECTIONS.items():
+    for section in dict.fromkeys(["input", *stages, *sorted({*config, *typed} - {"splits"})]):
+        cls = _settings_type(section)
         written = _locate(cls, config.get(section, {}), root)
-        values = overlay(section, written, _locate(cls, typed.get(section, {})))
+        given = _locate(cls, typed.get(section, {}))
+        values = (
+            written | given if section == "input" else stage_type(section).overlay(written, given)
+        )
         if section not in stages:  # the others are checked once the folder's settings join them
             build(cls, values, section)
         if section in ("input", *stages):
@@ -196,7 +209,7 @@ def _checked(
     if absent and not sources:
         _source(absent[0], entries[absent[0]], root, reading, needs_images)  # names what is missing
     if absent:
-        say(f"Left out, since their questions are not in {root}: {', '.join(absent)}.")
+        log.warning(f"Left out, since their questions are not in {root}: {', '.join(absent)}.")
     return Request(sources, sections, known_splits=tuple(entries))
 
 
@@ -268,7 +281,7 @@ def _find(name: str, entry: Mapping[str, Any], role: str, root: str) -> str | No
 
 def _source(
     name: str, entry: Mapping[str, Any], root: str, reading: dict[str, Any], needs_images: bool
-) -> Source:
+) -> SplitSource:
     if not entry.get("questions") and not entry.get("annotations"):
         raise UsageError(f"splits.{name} has no `questions`. Give the path of its questions file.")
     found = {role: _find(name, entry, role, root) for role in _ROLES}
@@ -283,4 +296,4 @@ def _source(
     if "format" in entry:
         reading = reading | {"format": entry["format"]}
         build(InputSettings, reading, f"splits.{name}")
-    return Source(found["questions"], found["annotations"], found["images"], reading)
+    return SplitSource(found["questions"], found["annotations"], found["images"], reading)

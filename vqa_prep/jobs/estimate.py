@@ -7,8 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from vqa_prep.core.split_names import usual_name
-from vqa_prep.jobs.folder_settings import stored_job, with_folder_settings
-from vqa_prep.jobs.images import (
+from vqa_prep.engine.stage import TextStage
+from vqa_prep.jobs.inputs import read_source
+from vqa_prep.jobs.job import load_job
+from vqa_prep.jobs.request import Request, complete
+from vqa_prep.regions.planning.wanted import (
     Lookup,
     check_set_up,
     finder_for,
@@ -16,13 +19,8 @@ from vqa_prep.jobs.images import (
     list_images,
     look_up,
 )
-from vqa_prep.jobs.inputs import read_source
-from vqa_prep.jobs.request import Request
-from vqa_prep.jobs.stages import settings_of
-from vqa_prep.regions import detectors
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import read_receipts
-from vqa_prep.text import stage as tokens
 
 BYTES_PER_QUESTION = 200  # its example, and its copies in .work/
 
@@ -45,11 +43,11 @@ class Estimate:
     free_bytes: int | None = None
 
 
-def estimate(request: Request, folder: Folder) -> Estimate:
-    request = with_folder_settings(request, stored_job(folder))
+def estimate(asked: Request, folder: Folder) -> Estimate:
+    request = complete(asked, load_job(folder))
     result, listing = Estimate(), cache(list_images)
-    settings = {name: settings_of(name, values) for name, values in request.stages.items()}
-    extracts = "regions" in settings and not settings["regions"].from_
+    regions = request.stages["regions"].settings if "regions" in request.stages else None
+    extracts = regions is not None and not regions.from_
     images = (
         {(request.gallery, name) for name in listing(request.gallery)} if request.gallery else set()
     )
@@ -69,19 +67,17 @@ def estimate(request: Request, folder: Folder) -> Estimate:
                 images.update((os.path.realpath(source.images), image) for image in found)
     check_set_up(lookups, where, request.allow_missing)
 
-    idle = {"answers": "answers" not in columns, "regions": extracts and not images}
-    result.stages = [name for name in settings if not idle.get(name)]
+    for name, stage in request.stages.items():
+        if stage.reads in columns if isinstance(stage, TextStage) else images or not extracts:
+            result.stages.append(name)
+            result.downloads += stage.downloads()
     result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
-    if images:
+    if regions and images:
         held = {name for r in read_receipts(folder).values() for name in r.details.get("names", ())}
         result.images = len(images)
         result.extracted = 0 if request.overwrite else sum(name in held for _, name in images)
-        regions = settings["regions"]
-        each = detectors.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)
+        each = regions.spec.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)
         result.new_bytes += each * (result.images - result.extracted)
-        result.downloads += detectors.describe_downloads(regions)
-    if "tokens" in settings:
-        result.downloads += tokens.describe_downloads(settings["tokens"])
     if folder.is_local:
         root = Path(folder.root)
         result.free_bytes = shutil.disk_usage(next(filter(Path.exists, [root, *root.parents]))).free

@@ -1,26 +1,23 @@
 """Finish: move the results to their public names, and write the manifest last."""
 
-import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
-from vqa_prep.jobs.example_plan import ExamplePlan, plan_examples
-from vqa_prep.jobs.heartbeats import HEARTBEATS
-from vqa_prep.jobs.images import listing_path
-from vqa_prep.jobs.inputs import Split
-from vqa_prep.jobs.job import describe_source, remember
+from vqa_prep.engine.heartbeats import HEARTBEATS
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
+from vqa_prep.jobs.examples import ExamplePlan, plan_examples
+from vqa_prep.jobs.job import describe_source, save_job
 from vqa_prep.jobs.plan import Plan
-from vqa_prep.jobs.region_plan import WORK_LISTS, Placed
 from vqa_prep.jobs.status import PLANNED
-from vqa_prep.jobs.vocabularies import copy_path
-from vqa_prep.jobs.workspace import staged_path
-from vqa_prep.layouts.stage import modules_json
+from vqa_prep.regions.planning.shards import WORK_LISTS, Placed
+from vqa_prep.regions.planning.wanted import listing_path
 from vqa_prep.store.folder import WORK
-from vqa_prep.store.manifest import CARD, MANIFEST, MODULES, FileEntry, Manifest, find_manifest
+from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
 from vqa_prep.store.publishing import publish, withdraw
 from vqa_prep.store.receipts import Receipt, install
 from vqa_prep.store.region_summary import summarize_regions
@@ -29,7 +26,7 @@ _WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists
 
 
 @dataclass
-class Outcome:
+class Outputs:
     """What the finished folder will hold. It is known before any example is written."""
 
     placed: Placed
@@ -37,7 +34,7 @@ class Outcome:
     fingerprint: str
 
 
-def foresee(plan: Plan) -> Outcome:
+def plan_outputs(plan: Plan) -> Outputs:
     placed = plan.place_regions()
     examples = plan_examples(plan, placed)
     key = fingerprint(
@@ -46,30 +43,30 @@ def foresee(plan: Plan) -> Outcome:
         [asdict(record) for record in [*placed.set_aside, *examples.set_aside]],
         {name: (stage.identity, stage.vocabulary_steps) for name, stage in plan.job.stages.items()},
     )
-    return Outcome(placed, examples, key)
+    return Outputs(placed, examples, key)
 
 
-def still_good(plan: Plan, outcome: Outcome) -> Manifest | None:
-    """Return the folder's manifest if it already holds the outcome, whole."""
+def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
+    """If the folder already holds these outputs, undamaged, tidy it and return its manifest."""
     work, manifest = plan.work, find_manifest(plan.work.folder)
-    if manifest is None or manifest.fingerprint != outcome.fingerprint:
+    if manifest is None or manifest.fingerprint != outputs.fingerprint:
         return None
     listed = [entry for entry in manifest.files if entry.path != CARD]  # users may edit the card
     if not work.folder.exists(CARD) or not all(
         work.is_intact(e.path) and work.receipts[e.path].sha256 == e.sha256 for e in listed
     ):
         return None
-    _note_job(plan, manifest)  # the same content may now come from another place
+    _add_job(plan, manifest)  # the same content may now come from another place
     if manifest.to_json() != work.folder.read_json(MANIFEST):
         work.folder.write_json(MANIFEST, manifest.to_json(), indent=1)
     _tidy(plan, manifest)
     return manifest
 
 
-def finish(plan: Plan, outcome: Outcome) -> Manifest:
+def finish(plan: Plan, outputs: Outputs) -> Manifest:
     work = plan.work
     keys = {path: each.fingerprint for each in plan.vocabularies for path in each.paths}
-    keys |= {file.path: file.fingerprint for file in outcome.examples.files}
+    keys |= {file.path: file.fingerprint for file in outputs.examples.files}
     results = {}
     for path, key in keys.items():
         receipt = work.current(path, key)
@@ -80,86 +77,72 @@ def finish(plan: Plan, outcome: Outcome) -> Manifest:
             )
         results[path] = receipt
     by_split: dict[str, list[Receipt]] = {split.name: [] for split in plan.splits}
-    for file in outcome.examples.files:
+    for file in outputs.examples.files:
         by_split[file.split.name].append(results[file.path])
-    if "layouts" in plan.job.stages:
-        steps = plan.job.stages["layouts"].vocabulary_steps
-        results[MODULES] = _modules(plan, [r for step in steps for s in step for r in by_split[s]])
 
-    manifest = Manifest(fingerprint=outcome.fingerprint)
-    manifest.set_aside = [*outcome.placed.set_aside, *outcome.examples.set_aside]
+    manifest = Manifest(fingerprint=outputs.fingerprint)
+    manifest.set_aside = [*outputs.placed.set_aside, *outputs.examples.set_aside]
     for split in plan.splits:
-        manifest.splits[split.name] = _split_figures(split, by_split[split.name], outcome.placed)
-    manifest.stages = _stage_figures(plan, outcome.placed, results)
-    _note_job(plan, manifest)
+        manifest.splits[split.name] = _split_entry(
+            plan, split, by_split[split.name], outputs.placed
+        )
+    if "regions" in plan.job.stages:
+        manifest.stages["regions"] = summarize_regions(outputs.placed.files)
+    for stage in plan.text_stages:
+        counted = [split for step in stage.record.vocabulary_steps for split in step]
+        paths = [path for each in plan.vocabularies if each.stage is stage for path in each.paths]
+        if final := stage.final_file(_totals([r for split in counted for r in by_split[split]])):
+            made, rows = final
+            key = fingerprint(made.content.decode("latin-1"))
+            results[made.path] = write_vocabulary_file(work, made, rows, key)
+            paths.append(made.path)
+        figures = {key: value for path in paths for key, value in results[path].details.items()}
+        manifest.stages[stage.name] = {"vocabulary_splits": counted} | figures
+    _add_job(plan, manifest)
 
-    remember(work.folder, plan.job)
+    save_job(work.folder, plan.job)
     withdraw(work.folder)
     for path, receipt in results.items():
         if receipt.path != path:
             del work.receipts[receipt.path]
             results[path] = work.add(install(work.folder, receipt, path))
-    manifest.files = [FileEntry.of(r) for r in [*results.values(), *outcome.placed.files]]
+    manifest.files = [FileEntry.of(r) for r in [*results.values(), *outputs.placed.files]]
     _remove_unlisted(plan, manifest)  # first, so that a finished folder has no stray shard
     manifest = publish(work.folder, manifest)
     _tidy(plan, manifest)
     return manifest
 
 
-def _modules(plan: Plan, examples: Sequence[Receipt]) -> Receipt:
-    counts = _total(examples, "modules")
-    text = json.dumps(modules_json(counts), indent=1)
-    key = fingerprint(text)
-    return plan.work.current(MODULES, key) or plan.work.write(
-        staged_path(MODULES, key),
-        "vocab",
-        key,
-        len(counts),
-        lambda path: path.write_text(text),
-        instances=len(counts),
-    )
-
-
-def _total(examples: Sequence[Receipt], figure: str) -> Counter[str]:
-    total: Counter[str] = Counter()
+def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for receipt in examples:
-        total.update(receipt.details.get(figure, {}))
-    return total
+        for group, figures in receipt.details.items():
+            totals[group].update(figures)
+    return totals
 
 
-def _split_figures(split: Split, examples: Sequence[Receipt], placed: Placed) -> dict[str, Any]:
-    figures: dict[str, Any] = {
+def _split_entry(
+    plan: Plan, split: Split, examples: list[Receipt], placed: Placed
+) -> dict[str, Any]:
+    entry: dict[str, Any] = {
         "rows": sum(receipt.rows for receipt in examples),
         "rows_in": split.rows + len(split.set_aside),
     }
     if split.name in placed.splits:
-        figures["images"] = len(set(placed.splits[split.name].found.values()))
-    for stage in ("tokens", "layouts", "answers"):
-        if total := _total(examples, stage):
-            figures[stage] = dict(total)
-    if answers := figures.get("answers"):
-        answers["best_accuracy"] = round(answers.pop("best_score") / max(answers["answered"], 1), 6)
-    return figures
+        entry["images"] = len(set(placed.splits[split.name].found.values()))
+    totals = _totals(examples)
+    for stage in plan.text_stages:
+        if totals[stage.name]:
+            entry[stage.name] = stage.split_figures(dict(totals[stage.name]))
+    return entry
 
 
-def _stage_figures(plan: Plan, placed: Placed, results: dict[str, Receipt]) -> dict[str, Any]:
-    paths = {each.stage: each.paths for each in plan.vocabularies} | {"layouts": [MODULES]}
-    stages: dict[str, dict[str, Any]] = {}
-    for name, stage in plan.job.stages.items():
-        if name == "regions":
-            stages[name] = summarize_regions(placed.files)
-            continue
-        stages[name] = {"vocabulary_splits": [s for step in stage.vocabulary_steps for s in step]}
-        for path in paths[name]:
-            stages[name] |= results[path].details
-    return stages
-
-
-def _note_job(plan: Plan, manifest: Manifest) -> None:
+def _add_job(plan: Plan, manifest: Manifest) -> None:
+    """Copy the files' places and the settings into the manifest."""
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
         manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
-        manifest.splits[split.name] |= describe_source(split.origin, plan.job.sources[split.origin])
+        manifest.splits[split.name] |= describe_source(split.origin, split.source)
     for name, stage in plan.job.stages.items():
         manifest.stages[name] |= asdict(stage)
 
@@ -172,7 +155,10 @@ def _remove_unlisted(plan: Plan, manifest: Manifest) -> None:
 
 
 def _tidy(plan: Plan, manifest: Manifest) -> None:
-    """Drop the work files that no later run can use. With the lists go the failures in them."""
+    """Delete the work files that no later run can use.
+
+    Deleting the regions' work lists forgets which images failed, so the next run retries them.
+    """
     work, job = plan.work, plan.job
     _remove_unlisted(plan, manifest)
     useful = set(map(listing_path, job.image_locations()))
@@ -185,5 +171,5 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     for directory in (WORK_LISTS, HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
         for path in set(work.folder.names(directory)) - useful:
             work.folder.remove(path)
-    remember(work.folder, job)
+    save_job(work.folder, job)
     work.folder.remove(PLANNED)

@@ -1,6 +1,6 @@
 """Read each source once, into chunks of rows in .work/ that are named by their content."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
@@ -26,47 +26,22 @@ from vqa_prep.datasets.read import (
 )
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.datasets.splits import Known, divide
+from vqa_prep.engine.splits import Split, SplitSource
+from vqa_prep.engine.workspace import Workspace, read_table, write_table
 from vqa_prep.jobs.job import Job
-from vqa_prep.jobs.request import Source
-from vqa_prep.jobs.workspace import Workspace, read_table, write_table
-from vqa_prep.layouts.stage import refusal
-from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.layouts.lay_out import refusal
+from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import Manifest, find_manifest
 from vqa_prep.store.receipts import record
 
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
 _HASHES = f"{WORK}/input-hashes.json"
-_SLOW_BYTES = 20_000_000
 _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
 
-@dataclass
-class Split:
-    name: str
-    origin: str  # its source's key in the job
-    format: str
-    columns: list[str]
-    chunks: list[str]
-    chunk_rows: list[int]
-    set_aside: list[SetAside]
-    note: str  # the work file that describes it
-    reader: int = 1  # the VERSION that read it
-    answer_lists: str | None = None  # what `describe_lists` made of its whole file
-    unread: str | None = None  # a column that may hold answers, if it has none
-    metric: str = ""  # filled in once the answers stage is known
-
-    @property
-    def rows(self) -> int:
-        return sum(self.chunk_rows)
-
-    def tables(self, folder: Folder, columns: list[str]) -> Iterator[pa.Table]:
-        present = [column for column in columns if column in self.columns]
-        return (read_table(folder, chunk, present) for chunk in self.chunks)
-
-
 def read_source(
-    name: str, source: Source, known: Known | None = None
+    name: str, source: SplitSource, known: Known | None = None
 ) -> tuple[QuestionTable, dict[str, pa.Table]]:
     """`name` is the split for rows that name none."""
     settings, known = build(InputSettings, source.input, "input"), known or Known()
@@ -84,7 +59,7 @@ class Inputs:
     earlier: Job
     parsed: bool  # if so, questions past the parser's limits are set aside too
     overwrite: bool  # if so, stored names and divisions do not count
-    twin_finder: Callable[[Source], Any]  # gives `Known.find_twins`
+    twin_finder: Callable[[SplitSource], Any]  # gives `Known.find_twins`
     _checked: set[str] = field(default_factory=set, init=False)  # the files hashed by this command
 
     @cached_property
@@ -95,25 +70,21 @@ class Inputs:
     def _manifest(self) -> Manifest:
         return find_manifest(self.work.folder) or Manifest()
 
-    def hashed(self, source: Source) -> Source:
+    def hashed(self, source: SplitSource) -> SplitSource:
         hashes: dict[str, str] = {}
         for role in ("questions", "annotations"):
             location = getattr(source, role)
             if location and not files.exists(outer_file(location)) and role in source.hashes:
-                hashes[role] = source.hashes[role]  # from an earlier run; its chunks will do
+                hashes[role] = source.hashes[role]  # the file is gone, but was read before
             elif location:
                 digests = [self._hash(file) for file in input_files(location)]
                 hashes[role] = digests[0] if len(digests) == 1 else files.fingerprint(digests)
         return replace(source, hashes=hashes)
 
     def _hash(self, location: str) -> str:
-        if location in self._checked:
-            return self._hashes[location][1]
-        stamp, (known_stamp, _) = files.input_stamp(location), self._hashes.get(location, ("", ""))
-        # Always hash a small file again: it is cheap, and a stamp can miss a quick edit.
-        if stamp != known_stamp or int(stamp.partition(":")[0]) < _SLOW_BYTES:
-            self._hashes[location] = [stamp, files.sha256(location)]
-        self._checked.add(location)
+        if location not in self._checked:
+            files.cached_sha256(location, self._hashes)
+            self._checked.add(location)
         return self._hashes[location][1]
 
     def save_hashes(self) -> None:
@@ -127,7 +98,7 @@ class Inputs:
         if used != (self.work.folder.read_note(_HASHES) or {}):
             self.work.folder.write_json(_HASHES, used)
 
-    def read(self, origin: str, source: Source) -> tuple[Source, list[Split]]:
+    def read(self, origin: str, source: SplitSource) -> tuple[SplitSource, list[Split]]:
         """Return the source with its files' hashes, and its splits as the files are now."""
         source = self.hashed(source)
         gone = [place for place, _ in source.files() if not files.exists(outer_file(place))]
@@ -141,7 +112,8 @@ class Inputs:
             )
         return source, self._read_files(origin, source)
 
-    def as_held(self, origin: str) -> tuple[Source, list[Split]]:
+    def as_held(self, origin: str) -> tuple[SplitSource, list[Split]]:
+        """The same for a source that this command does not name: as it was last read."""
         source = self.earlier.sources[origin]
         if splits := self._stored(origin, source, self.parsed):
             return source, splits
@@ -185,7 +157,7 @@ class Inputs:
         published = [name for name, s in self._manifest.splits.items() if s["origin"] == origin]
         return [split.name for split in self._held(origin)] or published
 
-    def _stored(self, origin: str, source: Source, parsed: bool) -> list[Split]:
+    def _stored(self, origin: str, source: SplitSource, parsed: bool) -> list[Split]:
         """Return the splits of a source that was read before, if their chunks are whole."""
         entries = self.work.folder.read_note(_note(origin, source, parsed)) or []
         splits = [
@@ -194,10 +166,11 @@ class Inputs:
             )
             for e in entries
         ]
+        # A list, not a generator: each call also clears its chunk away if that is damaged.
         whole = [self.work.is_done(chunk) for split in splits for chunk in split.chunks]
-        return splits if all(whole) else []  # no short cut: each call may clear a damaged chunk
+        return splits if all(whole) else []
 
-    def _known(self, origin: str, source: Source) -> Known:
+    def _known(self, origin: str, source: SplitSource) -> Known:
         stored = [] if self.overwrite else self._names_of(origin)
         taken = self.held_names().keys() - set(self._names_of(origin))
         if _division(source)[0] is None:
@@ -207,9 +180,9 @@ class Inputs:
         division = {name: table for name, table in tables.items() if name in ("train", "val")}
         return Known(stored, taken, division, self.twin_finder(source))
 
-    def _read_files(self, origin: str, source: Source) -> list[Split]:
+    def _read_files(self, origin: str, source: SplitSource) -> list[Split]:
         names = [place.rpartition("/")[2] for place, _ in source.files()]
-        say(f"Reading {' and '.join(names)}")
+        log.info(f"Reading {' and '.join(names)}")
         default, note = source.default_split or origin, _note(origin, source, self.parsed)
         read, tables = read_source(default, source, self._known(origin, source))
         lists = describe_lists(read.table) if is_own(read.format) else None
@@ -231,12 +204,13 @@ class Inputs:
                 iter(splits.values())
             )
             owner.set_aside.append(replace(bad, split=owner.name))
-        self.work.folder.write_json(note, [asdict(split) for split in splits.values()])
+        entries = [{k: v for k, v in asdict(s).items() if k != "source"} for s in splits.values()]
+        self.work.folder.write_json(note, entries)
         return list(splits.values())
 
 
-def _note(origin: str, source: Source, parsed: bool) -> str:
-    """Name the note of a source's splits. Stored folders need this to stay as it is."""
+def _note(origin: str, source: SplitSource, parsed: bool) -> str:
+    """Name the file that lists a source's splits. Stored folders rely on this name."""
     settings = as_dict(build(InputSettings, source.input, "input"))
     if settings["choice_answer"] is None:
         del settings["choice_answer"]
@@ -247,7 +221,7 @@ def _note(origin: str, source: Source, parsed: bool) -> str:
     return f"{WORK}/inputs/{key}.json"
 
 
-def _division(source: Source) -> tuple[float | None, str | None, int]:
+def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
     settings = build(InputSettings, source.input, "input")
     return settings.val_fraction, settings.split_by, settings.seed
 

@@ -1,60 +1,71 @@
-"""What a command asks for."""
+"""What a command asks for, and the same once the folder's stored settings have been added."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vqa_prep.answers.settings import AnswerSettings
-from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.regions.settings import RegionSettings
-from vqa_prep.text.settings import TokenSettings
-
-STAGE_SETTINGS: dict[str, type] = {
-    "regions": RegionSettings,
-    "tokens": TokenSettings,
-    "layouts": LayoutSettings,
-    "answers": AnswerSettings,
-}
-
-
-@dataclass(frozen=True)
-class Source:
-    """The files of one split, or of several if a column or a fraction divides them."""
-
-    questions: str | None = None
-    annotations: str | None = None
-    images: str | None = None
-    input: dict[str, Any] = field(default_factory=dict)  # InputSettings values
-    shard_size: int | None = None
-    hashes: dict[str, str] = field(default_factory=dict)  # by role, once the files are read
-    given_name: str | None = None  # its split as the user spelt it, if they named it
-    default_split: str | None = None  # of rows that name none; None: its key in the job
-
-    @property
-    def location(self) -> str:
-        return self.questions or self.annotations or ""
-
-    def files(self) -> list[tuple[str, str | None]]:
-        """Return the location and the hash of its questions and its annotations."""
-        roles = {"questions": self.questions, "annotations": self.annotations}
-        return [(place, self.hashes.get(role)) for role, place in roles.items() if place]
+from vqa_prep.core import files
+from vqa_prep.engine.splits import SplitSource
+from vqa_prep.engine.stage import Stage, StageRecord, Values
+from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.stages import stage_type
+from vqa_prep.regions.settings import reject_unused
 
 
 @dataclass(frozen=True)
 class Request:
-    """Locations are absolute. Until `with_folder_settings`, a stage has only the given settings."""
+    """Its locations are absolute."""
 
-    sources: dict[str, Source]
-    stages: dict[str, dict[str, Any]]
+    sources: dict[str, SplitSource]
+    given: dict[str, Values]  # for each stage to run, the settings that the user gave
     gallery: str | None = None  # images to extract whole, without questions
     one_stage: bool = False  # a stage's own command, and not `prepare`
     known_splits: tuple[str, ...] = ()  # all of a config's, chosen or not
     shard_size: int | None = None
     overwrite: bool = False
     allow_missing: bool = False
-    suggested: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a shipped config
-    not_given: frozenset[str] = frozenset()  # the folder's stages that it gives no setting for
+    suggested: dict[str, Values] = field(default_factory=dict)  # by a shipped config
 
     @property
     def starts_afresh(self) -> bool:
         """`prepare --overwrite` makes the folder hold what it names, and no more."""
         return self.overwrite and not self.one_stage
+
+    def image_locations(self) -> set[str]:
+        return set(filter(None, [self.gallery, *(each.images for each in self.sources.values())]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullRequest(Request):
+    stages: dict[str, Stage[Any]]  # with the folder's settings where the user gave none
+    unchanged: frozenset[str]  # the folder's stages that the user gave no setting for
+
+
+def complete(request: Request, earlier: Job) -> FullRequest:
+    """Add what the folder holds to a request, and check each stage's settings."""
+    earlier = Job() if request.starts_afresh else earlier
+    stages, sources = {}, request.sources
+    for name, given in request.given.items():
+        stored = dict(earlier.stages[name].settings) if name in earlier.stages else {}
+        stored.pop("device", None)  # it belongs to the machine
+        if any(str(stored.get(key, value)) != str(value) for key, value in given.items()):
+            stored.pop("from", None)  # other settings mean other regions than the borrowed ones
+        kind = stage_type(name)
+        stages[name] = kind(
+            StageRecord(kind.overlay(request.suggested.get(name, {}) | stored, given))
+        )
+    settings = {name: stage.settings for name, stage in stages.items()}
+    if "regions" in stages:
+        reject_unused(settings["regions"].detector, request.given["regions"])
+        sources = {name: _with_stored_images(each, earlier) for name, each in sources.items()}
+    unchanged = frozenset(name for name in earlier.stages if not request.given.get(name))
+    return FullRequest(
+        **vars(replace(request, sources=sources)), stages=stages, unchanged=unchanged
+    )
+
+
+def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
+    for old in earlier.sources.values():
+        is_same = source.questions and old.questions == source.questions
+        if is_same and not source.images and old.images and files.exists(old.images):
+            return replace(source, images=old.images)
+    return source

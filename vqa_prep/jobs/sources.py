@@ -8,17 +8,21 @@ from dataclasses import replace
 import pyarrow as pa
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import outer_file
-from vqa_prep.jobs.images import real_location
-from vqa_prep.jobs.inputs import Inputs, Split
+from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists, is_own
+from vqa_prep.engine.splits import Split, SplitSource
+from vqa_prep.engine.stage import StageRecord
+from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
-from vqa_prep.jobs.request import Request, Source
+from vqa_prep.jobs.request import Request
+from vqa_prep.regions.planning.wanted import real_location
+from vqa_prep.store.folder import Folder
 
 # These mean the same for every file, so a new file gets them from the folder's others.
 _FOLDER_WIDE = ("answer_separator", "max_question_length")
-_WAYS_ON = (
+_ADVICE = (
     "To add it as a new split, name that with --split NAME (and --split-column '' if it has that "
     "column). To replace what the folder holds, pass --overwrite."
 )
@@ -45,14 +49,39 @@ def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
             if other := by_name.get(split.name):
                 raise VqaPrepError(
                     f"Both {job.sources[other.origin].location} and {job.sources[origin].location} "
-                    f"give a split named {split.name}. {_WAYS_ON}"
+                    f"give a split named {split.name}. {_ADVICE}"
                 )
-            by_name[split.name] = split
+            by_name[split.name] = replace(split, source=job.sources[origin])
     inputs.save_hashes()
+    if "answers" in request.given:
+        named = {source.location for source in request.sources.values()}
+        _require_answers_read([s for s in by_name.values() if s.source.location in named])
     return list(by_name.values())
 
 
-def _origin_of(name: str, new: Source, inputs: Inputs, job: Job, request: Request) -> str:
+def _require_answers_read(splits: list[Split]) -> None:
+    for split in (split for split in splits if split.unread):
+        raise UsageError(
+            f"{split.source.location} has no column 'answer', but {split.unread!r} may hold its "
+            "answers. Name that with --answer-column, or give --answer-column '' to go without."
+        )
+
+
+def choose_metrics(folder: Folder, job: Job, splits: list[Split]) -> None:
+    """Set each split's metric. What a list of answers means is decided once for a folder."""
+    record = job.stages.get("answers") or StageRecord({})
+    if record.answer_lists is None:
+        own = [split for split in splits if is_own(split.format)]
+        # Version 1 of the readers did not describe a split's lists.
+        undescribed = (t for s in own if s.reader == 1 for t in s.tables(folder, ["answers"]))
+        described = [*(split.answer_lists for split in own), *map(describe_lists, undescribed)]
+        record.answer_lists = decide_lists(described)
+    for split in splits:
+        default = default_metric(split.format, record.answer_lists)
+        split.metric = record.settings.get("metric") or default
+
+
+def _origin_of(name: str, new: SplitSource, inputs: Inputs, job: Job, request: Request) -> str:
     """Return the key in `job.sources` that `new` updates, or a free one."""
     holders = [origin for origin, old in job.sources.items() if _is_its_file(old, new)]
     if new.given_name is None:  # the name was only read off the file's
@@ -67,7 +96,7 @@ def _origin_of(name: str, new: Source, inputs: Inputs, job: Job, request: Reques
     return name_splits(request.known_splits, taken={*inputs.held_names(), *job.sources})[name]
 
 
-def _is_its_file(old: Source, new: Source) -> bool:
+def _is_its_file(old: SplitSource, new: SplitSource) -> bool:
     """Is one of the new files one of the old: at the same place, or moved?"""
     return any(
         _is_same_place(place, new_place) or (digest == new_digest and _is_gone(place))
@@ -77,8 +106,8 @@ def _is_its_file(old: Source, new: Source) -> bool:
 
 
 def _update(
-    origin: str, new: Source, inputs: Inputs, job: Job, overwrite: bool
-) -> tuple[str, Source, list[Split]]:
+    origin: str, new: SplitSource, inputs: Inputs, job: Job, overwrite: bool
+) -> tuple[str, SplitSource, list[Split]]:
     old = job.sources[origin]
     joined = _joined(old, new)
     if all(any(_is_same(theirs, ours) for theirs in old.files()) for ours in new.files()):
@@ -99,12 +128,12 @@ def _update(
     if clash := next((split.name for split in splits if split.name in held), None):
         raise VqaPrepError(
             f"The folder's split {clash} was made from {held[clash]}, and {new.location} would "
-            f"replace it.{why} {_WAYS_ON}"
+            f"replace it.{why} {_ADVICE}"
         )
     return free, source, splits
 
 
-def _joined(old: Source, new: Source) -> Source:
+def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
     """Put each new file in its role. What is not given stays."""
     questions, annotations = new.questions or old.questions, new.annotations or old.annotations
     if len(old.files()) == len(new.files()) == 1:  # perhaps one file, given in its other role
@@ -123,9 +152,9 @@ def _joined(old: Source, new: Source) -> Source:
 
 
 def _keeps_questions(
-    inputs: Inputs, origin: str, old: Source, new: Source, splits: list[Split]
+    inputs: Inputs, origin: str, old: SplitSource, new: SplitSource, splits: list[Split]
 ) -> bool:
-    """Is another file the old one in another form, or the old one moved and then edited?"""
+    """Does the new file have the same questions, or is it the old one, moved and edited?"""
     before = inputs.held_tables(origin)
     after = {split.name: inputs.table(split) for split in splits}
     if not before or before.keys() - after.keys():

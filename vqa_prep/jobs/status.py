@@ -3,19 +3,12 @@
 import time
 from dataclasses import dataclass, field
 
-from vqa_prep.jobs.heartbeats import read_heartbeats
+from vqa_prep.engine.heartbeats import read_heartbeats
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import Manifest, find_manifest, read_manifest
 from vqa_prep.store.receipts import receipted_paths
 
 PLANNED = f"{WORK}/planned.json"  # stage -> file -> rows, while a job is unfinished
-UNITS = {
-    "regions": "images",
-    "tokens": "questions",
-    "layouts": "distinct questions",
-    "answers": "questions",
-    "examples": "questions",
-}
 _ACTIVE_SECONDS = 120
 
 

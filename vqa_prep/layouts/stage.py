@@ -1,131 +1,100 @@
-"""The layouts stage: question -> dependency tree -> query -> module layout."""
+"""The layouts stage. Its shards are distinct questions, so that each is parsed only once."""
 
-import importlib
+import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import compress
-from types import ModuleType
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
-from vqa_prep.core.query import MODULE_TYPES, Query, QueryError, parse_layout, to_layout
-from vqa_prep.layouts.english import is_english
-from vqa_prep.layouts.rules.question import ANYTHING, to_query
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqa_prep.core.files import fingerprint
+from vqa_prep.core.progress import counted
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.stage import Figures, TextStage, Values, VocabularyFile
+from vqa_prep.engine.workspace import Workspace, read_table, write_table
+from vqa_prep.layouts import lay_out
 from vqa_prep.layouts.settings import LayoutSettings
-from vqa_prep.layouts.shapes import shapes_query
-from vqa_prep.layouts.tree import Parse
-from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
+from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.manifest import MODULES
 
-VERSION = 2  # raise it whenever the rules give another query for some question
-
-_BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
-_BATCH = 4096  # questions whose trees are in memory at once
+PARSES_PER_SHARD = 5_000
+_checked: set[str] = set()  # so that a worker hashes a large parser once, not for every shard
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    query: str
-    layout: str
-    has_content: bool  # False: nothing in the question says where to look
-    parse: Parse | None = None
-    refused: str | None = None  # why the question is past a limit; it then has no content
+class LayoutStage(TextStage[LayoutSettings]):
+    name = "layouts"
+    settings_type = LayoutSettings
+    columns: ClassVar = {"query": pa.string(), "layout": pa.string(), "has_content": pa.bool_()}
+    unit = "distinct questions"
+    version = lay_out.VERSION
+
+    @classmethod
+    def overlay(cls, base: Values, given: Values) -> Values:
+        """A new parser has no use for the old one's files."""
+        if "parser" in base and given.get("parser") not in (None, base["parser"]):
+            base = {key: v for key, v in base.items() if key not in ("parses", "stanza_dir")}
+        return base | given
+
+    def identity(self) -> dict[str, Any]:
+        return lay_out.identify(self.settings)
+
+    def plan(self, work: Workspace, splits: Sequence[Split]) -> Iterator[Shard]:
+        for questions in _distinct_questions(work.folder, splits):
+            stem = f"{WORK}/layouts/{fingerprint(self.record.identity, questions)}"
+            path, asked = f"{stem}.parquet", f"{stem}.json"
+            if not work.is_done(path) and not work.folder.read_note(asked):
+                work.folder.write_json(asked, questions)
+            yield Shard(self, 0, work.folder.root, path, path, len(questions), asked)
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        if (key := fingerprint(vars(self.record))) not in _checked:
+            self.check_unchanged()
+            _checked.add(key)
+        for shard in shards:
+            questions = shard.folder.read_json(shard.input)
+            found = lay_out.lay_out(questions, self.settings)
+            columns = {name: [getattr(each, name) for each in found] for name in self.columns}
+            shard.deliver(partial(write_table, pa.table({"question": questions, **columns})))
+
+    def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
+        """The planner does the lookup for all chunks, so that no worker holds every layout."""
+        parsed = pa.concat_tables(read_table(work.folder, shard.path) for shard in shards)
+        asked = [read_table(work.folder, chunk, ["question"]) for chunk in chunks]
+        rows = pc.index_in(pa.concat_tables(asked)["question"], parsed["question"])
+        parsed, paths = parsed.drop_columns("question").combine_chunks(), {}
+        for chunk, questions in zip(chunks, asked, strict=True):
+            own, rows = rows[: len(questions)], rows[len(questions) :]
+            paths[chunk] = work.write_joined(parsed.take(own), self.record.identity, chunk)
+        return paths
+
+    def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
+        has_content = rows["has_content"].to_pylist()
+        foreign = lay_out.count_foreign(rows["question"].to_pylist(), has_content)
+        return {}, {
+            self.name: {"no_content": has_content.count(False), "not_english": foreign},
+            "modules": lay_out.count_modules(rows["layout"].to_pylist()),
+        }
+
+    def final_file(self, totals: Mapping[str, Counter[str]]) -> tuple[VocabularyFile, int]:
+        modules = lay_out.modules_json(totals["modules"])
+        content = json.dumps(modules, indent=1).encode()
+        return VocabularyFile(MODULES, content, {"instances": len(modules)}), len(modules)
+
+    @classmethod
+    def describe(cls, entry: dict[str, Any]) -> str:
+        splits, parser = " and ".join(entry["vocabulary_splits"]), entry["settings"]["parser"]
+        return f"{counted(entry['instances'], 'module instances')} in {splits} ({parser} parser)"
 
 
-def identify(settings: LayoutSettings) -> dict[str, Any]:
-    """Check that the parser can be had, and return all that decides the output."""
-    identity = {"version": VERSION, "detail": settings.detail, "roots": settings.roots}
-    if settings.parser == "shapes":
-        return identity | {"parser": "shapes"}
-    return identity | _back_end(settings).identify(settings)
-
-
-def lay_out(
-    questions: Sequence[str], settings: LayoutSettings, with_parse: bool = False
-) -> list[Result]:
-    """Return one result for each question, in order. Each distinct question is parsed once."""
-    if settings.parser == "shapes":
-        return [_result(shapes_query(question), True, None, settings) for question in questions]
-    if settings.parser == "conllu":  # a treebank may give one text two trees
-        return _lay_out_all(questions, settings, with_parse)
-    distinct = list(dict.fromkeys(questions))
-    results: dict[str, Result] = {}
-    for start in range(0, len(distinct), _BATCH):
-        batch = distinct[start : start + _BATCH]
-        results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
-    return [results[question] for question in questions]
-
-
-def refusal(question: str) -> str | None:
-    """Return why a question is too long to parse, if it is."""
-    if len(question) > MAX_CHARACTERS:
-        return f"it has {len(question):,} characters, and the parser's limit is {MAX_CHARACTERS:,}"
-    if (len(question) > MAX_WORDS or not question.isascii()) and (
-        count := len(split_words(question))
-    ) > MAX_WORDS:
-        return f"it has {count} words and marks, and the parser's limit is {MAX_WORDS}"
-    return None
-
-
-def count_foreign(questions: Iterable[str], has_content: Iterable[bool]) -> int:
-    """Count the questions that have no content because they are not English."""
-    pairs = zip(questions, has_content, strict=True)
-    return sum(not content and not is_english(question) for question, content in pairs)
-
-
-def count_modules(layouts: Iterable[str]) -> Counter[str]:
-    """Count each use of each module instance, such as `attend[truck]`."""
-    counts: Counter[str] = Counter()
-    for layout, uses in Counter(layouts).items():
-        for node in parse_layout(layout).walk():
-            if node.type in MODULE_TYPES:
-                counts[node.instance] += uses
-    return counts
-
-
-def modules_json(counts: Counter[str]) -> dict[str, int]:
-    """Return the content of vocab/modules.json: the commonest instance first."""
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-
-def _back_end(settings: LayoutSettings) -> ModuleType:
-    """Each module of `parsers` has `identify(settings)` and `parse_questions(texts, settings)`."""
-    kind = settings.parser.partition(":")[0]
-    return importlib.import_module(f"vqa_prep.layouts.parsers.{_BACK_ENDS.get(kind, kind)}")
-
-
-def _lay_out_all(
-    questions: Sequence[str], settings: LayoutSettings, with_parse: bool
-) -> list[Result]:
-    reasons = [refusal(question) for question in questions]
-    # A treebank's trees are read in order, so none of its sentences can be left out.
-    parsed = [
-        not reason and (settings.parser == "conllu" or is_english(question))
-        for question, reason in zip(questions, reasons, strict=True)
-    ]
-    parses = iter(_back_end(settings).parse_questions([*compress(questions, parsed)], settings))
-    return [
-        _from_parse(next(parses), settings, with_parse) if is_parsed else _empty(reason, settings)
-        for reason, is_parsed in zip(reasons, parsed, strict=True)
-    ]
-
-
-def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> Result:
-    if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
-        return _empty(f"its tree has {len(parse.words):,} words", settings)
-    query, has_content = to_query(parse, settings.detail)
-    try:
-        return _result(query, has_content, parse if with_parse else None, settings)
-    except QueryError as error:
-        return _empty(f"its query has no layout. {error.reason.rstrip('.')}", settings)
-
-
-def _result(
-    query: Query, has_content: bool, parse: Parse | None, settings: LayoutSettings
-) -> Result:
-    return Result(str(query), str(to_layout(query, settings.roots)), has_content, parse)
-
-
-def _empty(reason: str | None, settings: LayoutSettings) -> Result:
-    """A layout without content, for a question that is refused for `reason` or is not English."""
-    query = Query("what", (ANYTHING,))
-    return Result(str(query), str(to_layout(query, settings.roots)), False, refused=reason)
+def _distinct_questions(folder: Folder, splits: Sequence[Split]) -> Iterator[list[str]]:
+    """Group questions by the chunk that first has them, so that an edit changes few shards."""
+    seen: set[str] = set()
+    for split in splits:
+        size = max(split.chunk_rows, default=1) if split.source.shard_size else PARSES_PER_SHARD
+        for table in split.tables(folder, ["question"]):
+            new = [q for q in pc.unique(table["question"]).to_pylist() if q not in seen]
+            seen.update(new)
+            yield from (new[start : start + size] for start in range(0, len(new), size))

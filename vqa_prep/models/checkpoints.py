@@ -1,71 +1,40 @@
-"""Checkpoints as safetensors files.
-
-Training must run where only torch is installed, so the format is written out here: the length of
-a JSON header as 8 little-endian bytes, the header, then each tensor's bytes with no gaps.
-"""
+"""Checkpoints as safetensors files."""
 
 import json
-import math
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import atomic_path
 
-_DTYPES = {"I64": torch.int64, "F32": torch.float32}
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
-
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
     """Replace `path` atomically. `notes` are JSON values, kept in the file's metadata."""
-    header: dict[str, Any] = {"__metadata__": {k: json.dumps(v) for k, v in notes.items()}}
-    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # aligned
-    start = 0
-    for name in names:
-        tensor = tensors[name]
-        header[name] = {
-            "dtype": _CODES[tensor.dtype],
-            "shape": list(tensor.shape),
-            "data_offsets": [start, start := start + tensor.nbytes],
-        }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with atomic_path(path) as temporary, temporary.open("wb") as stream:
-        stream.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
-            stream.write(tensors[name].detach().cpu().contiguous().numpy().data)
+    # Copies, because cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
+    copies = {
+        name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()
+    }
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(save(copies, {key: json.dumps(v) for key, v in notes.items()}))
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Return the tensors and the notes."""
     try:
-        with path.open("rb") as stream:
-            size = os.fstat(stream.fileno()).st_size
-            data_start = 8 + int.from_bytes(stream.read(8), "little")
-            if data_start > size:
-                raise ValueError("its header is cut short")
-            header = json.loads(stream.read(data_start - 8))
-            notes = {k: json.loads(v) for k, v in header.pop("__metadata__", {}).items()}
-            tensors = {}
-            for name, entry in header.items():
-                dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]
-                whole = end - start == math.prod(entry["shape"]) * dtype.itemsize
-                if not whole or not 0 <= start <= end <= size - data_start:
-                    raise ValueError(f"{name} is cut short")
-                tensors[name] = torch.empty(entry["shape"], dtype=dtype)
-                stream.seek(data_start + start)
-                stream.readinto(tensors[name].numpy().data)
-    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        with safe_open(path, "pt") as file:
+            notes = {key: json.loads(value) for key, value in (file.metadata() or {}).items()}
+            return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
+    except (SafetensorError, ValueError) as error:
         raise VqaPrepError(
             f"{path} is damaged or is not a vqa-prep checkpoint ({error}). "
             "Copy it again, or train into a new folder."
         ) from None
-    return tensors, notes
 
 
 def within(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader
 
-from vqa_prep import load
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split, usual_name
@@ -44,7 +43,7 @@ def choose_splits(
 
 def open_split(folder: Location, split: str, settings: TrainSettings) -> Examples:
     """Open a split that has all that the model reads."""
-    examples = load(folder, split, regions="regions" in settings.stages)
+    examples = Examples(folder, split, regions="regions" in settings.stages)
     if not len(examples):
         raise VqaPrepError(f"{folder}: the split {split} has no questions.")
     for stage in settings.stages:

@@ -1,4 +1,4 @@
-"""Where a model runs: its device, its precision, and the other processes under torchrun."""
+"""How a model runs: its precision, and the other processes under torchrun."""
 
 import os
 from collections.abc import Iterator
@@ -8,13 +8,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from vqa_prep.core import devices
 from vqa_prep.core.errors import UsageError
-
-
-def choose_device(name: str) -> torch.device:
-    """Under torchrun, each process takes the GPU of its rank."""
-    return devices.choose_device(name, int(os.environ.get("LOCAL_RANK", "0")))
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
@@ -65,8 +59,6 @@ class Team:
 
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     # A cluster may set WORLD_SIZE for every job; only a launcher sets LOCAL_RANK too.
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(device)

@@ -13,7 +13,8 @@ import torch
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import atomic_path
-from vqa_prep.core.progress import progress, say
+from vqa_prep.core.logs import log
+from vqa_prep.core.progress import progress
 from vqa_prep.models.data import answered_rows, cut, epoch_order, load_batches
 from vqa_prep.models.learner import Learner, rate_at
 from vqa_prep.models.predicting import validate
@@ -115,7 +116,7 @@ class Loop:
         position.loss = position.seconds = 0.0
         if team.leads:
             score = f", {self.val.split} accuracy {line['val_accuracy']:.2f}" if self.val else ""
-            say(f"epoch {line['epoch']}: loss {line['loss']:.4f}{score}")
+            log.info(f"epoch {line['epoch']}: loss {line['loss']:.4f}{score}")
             if position.best is line:  # before the last: a crash in between redoes both
                 learner.save(self.folder / BEST, {"metrics": line}, resumable=False)
         self._save_last()

@@ -9,12 +9,13 @@ import torch
 from torch import nn
 
 from vqa_prep.answers.metrics import accuracy
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import Location, atomic_path
 from vqa_prep.core.progress import progress
 from vqa_prep.core.split_names import clean_name, usual_name
 from vqa_prep.models.data import answered_rows, cut, load_batches, open_split
-from vqa_prep.models.devices import Team, choose_device
+from vqa_prep.models.devices import Team
 from vqa_prep.models.run import Run, check_folder, load_model, read_run
 from vqa_prep.store.reader import Examples
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import nn
 
-from vqa_prep import __version__
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
-from vqa_prep.core.progress import say
-from vqa_prep.core.settings import as_dict, build
+from vqa_prep.core.logs import log
+from vqa_prep.core.settings import as_dict, build, differences
+from vqa_prep.core.version import __version__
 from vqa_prep.models.checkpoints import load_weights, read_checkpoint
 from vqa_prep.models.dfaf import Dfaf
 from vqa_prep.models.hiecoatt import HieCoAtt
@@ -89,16 +89,6 @@ def load_model(folder: Path, run: Run, checkpoint: str = "best") -> nn.Module:
     return model.eval()
 
 
-def differences(trained: Mapping[str, Any], found: Mapping[str, Any], prefix: str = "") -> str:
-    """Name each value that is not the run's. Empty if there is none."""
-    keys = sorted({*trained, *found})
-    changed = [key for key in keys if json.dumps(found.get(key)) != json.dumps(trained.get(key))]
-    return "; ".join(
-        f"{prefix}{key} is {found.get(key)!r}, but the run has {trained.get(key)!r}"
-        for key in (["detector"] if "detector" in changed else changed)  # the rest follows from it
-    )
-
-
 def deciding(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
     """Return the part of a stage's identity that must be as it was in training."""
     return {key: value for key, value in identity.items() if key not in _IGNORED.get(stage, ())}
@@ -106,7 +96,9 @@ def deciding(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
 
 def note_other_rules(run: Run, version: int) -> None:
     if run.stages["layouts"]["identity"]["version"] != version:
-        say("Note: the layout rules have changed since this run was trained; some layouts differ.")
+        log.warning(
+            "Note: the layout rules have changed since this run was trained; some layouts differ."
+        )
 
 
 def check_folder(run: Run, examples: Examples) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.layouts.stage import count_modules
+from vqa_prep.layouts.lay_out import count_modules
 from vqa_prep.models.inputs import DataShape
 from vqa_prep.models.layers import RegionInput, Words
 from vqa_prep.models.settings import DfafSettings, NmnSettings, TrainSettings

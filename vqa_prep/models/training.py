@@ -6,25 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
-from vqa_prep.core.progress import say
-from vqa_prep.core.settings import as_dict
+from vqa_prep.core.logs import log
+from vqa_prep.core.settings import as_dict, differences
 from vqa_prep.models.data import answered_rows, choose_splits, open_split
-from vqa_prep.models.devices import Team, choose_device, choose_precision, join_team
+from vqa_prep.models.devices import Team, choose_precision, join_team
 from vqa_prep.models.learner import Learner
 from vqa_prep.models.loop import Loop, Position
-from vqa_prep.models.run import (
-    BEST,
-    LAST,
-    METRICS,
-    RUN,
-    Run,
-    check_folder,
-    differences,
-    read_run,
-    write_run,
-)
+from vqa_prep.models.run import BEST, LAST, METRICS, RUN, Run, check_folder, read_run, write_run
 from vqa_prep.models.settings import MAY_CHANGE, DfafSettings, load_settings
 from vqa_prep.models.starting import (
     describe_data,
@@ -138,7 +129,7 @@ def _start(
             for leftover in folder.glob(f".{name}.*.tmp"):
                 leftover.unlink()
         write_run(folder, run)
-        _announce(run, learner, loop.questions, position)
+        _log_start(run, learner, loop.questions, position)
     return loop
 
 
@@ -160,16 +151,18 @@ def _continuation(folder: Path, asked: Run, examples: Examples) -> Run:
     return replace(stored, settings=asked.settings)
 
 
-def _announce(run: Run, learner: Learner, questions: int, position: Position) -> None:
+def _log_start(run: Run, learner: Learner, questions: int, position: Position) -> None:
     weights = sum(parameter.numel() for parameter in learner.model.parameters())
-    say(
+    log.info(
         f"{run.model}, preset {run.preset}: {weights:,} weights, {questions:,} questions of "
         f"{' + '.join(run.data['train_splits'])}, on {learner.team.device.type}, "
         f"up to epoch {run.settings.epochs}."
     )
     if isinstance(run.settings, DfafSettings) and not run.settings.glove:
-        say("Word vectors are learned from scratch, without GloVe.")
+        log.warning("Word vectors are learned from scratch, without GloVe.")
     if run.preset == "paper" and questions < _SMALL_DATASET:
-        say("The paper's settings are for far more questions: --preset small is quicker here.")
+        log.info("The paper's settings are for far more questions: --preset small is quicker here.")
     if position.step:
-        say(f"Going on from step {position.step:,}, after {len(position.epochs)} whole epochs.")
+        log.info(
+            f"Going on from step {position.step:,}, after {len(position.epochs)} whole epochs."
+        )

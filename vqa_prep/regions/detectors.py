@@ -15,21 +15,12 @@ from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import fingerprint, sha256
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import weights
-from vqa_prep.regions.settings import USED_BY, RegionSettings
-
-VERSION = 1  # raise it when the same settings start to give other regions
-
-# The module whose `load(settings)` builds each detector, and the packages that it needs.
-_BACK_ENDS = {
-    "butd": ("butd.detector", ("torch", "torchvision", "cv2")),
-    "detectron2": ("detectron", ("detectron2",)),
-    "grid": ("grid", ("torch", "timm")),
-    "detr": ("detr", ("torch", "transformers", "timm")),
-    "pixels": ("pixels", ()),
-}
+from vqa_prep.regions.settings import RegionSettings
 
 
 class Detector(ABC):
+    """A subclass supplies `extract_shards` and `ran`; pixels.py is a short example."""
+
     object_names: list[str] | None = None
     attribute_names: list[str] | None = None
 
@@ -56,25 +47,27 @@ class Detector(ABC):
 
 
 def load_detector(settings: RegionSettings) -> Detector:
+    """Load a detector: `load_detector(RegionSettings(detector="detr")).extract(images)`."""
     _require_packages(settings)
-    module = importlib.import_module(f"vqa_prep.regions.{_BACK_ENDS[settings.detector][0]}")
-    return module.load(settings)
+    return importlib.import_module(settings.spec.module).load(settings)
 
 
 def identify(settings: RegionSettings) -> dict[str, Any]:
     """Check the settings, download what is missing, and return all that decides the output."""
     _require_packages(settings)
-    used = USED_BY[settings.detector]
-    identity: dict[str, Any] = {"version": VERSION, "detector": settings.detector}
-    identity |= {name: getattr(settings, name) for name in ("boxes", "cells") if name in used}
+    spec, used = settings.spec, settings.spec.settings
+    identity: dict[str, Any] = {"version": spec.version, "detector": settings.detector}
+    identity |= {
+        name: getattr(settings, name) for name in ("boxes", "cells", "cascade") if name in used
+    }
     identity |= {"dtype": settings.dtype, "exif_orientation": "applied"}
-    identity["size"] = settings.size if settings.detector == "detectron2" else settings.side
+    identity["size"] = settings.size or spec.size
     if "precision" in used:
         # `mixed` is held to float32's results, so a folder may move between machines.
         like_float32 = settings.precision in ("auto", "mixed")
         identity["precision"] = "float32" if like_float32 else settings.precision
-    if settings.detector == "butd":
-        identity |= {"proposals": settings.proposals or 300, "cascade": settings.cascade}
+    if "proposals" in used:
+        identity["proposals"] = settings.proposals or spec.proposals
     if settings.detector == "detectron2":
         from vqa_prep.regions.detectron_config import config_fingerprint
 
@@ -83,7 +76,9 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
                 "The detectron2 detector needs --detector-config (regions.config): a config file, "
                 "or a model zoo name such as COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml."
             )
-        identity |= {"proposals": settings.proposals, "config": config_fingerprint(settings.config)}
+        identity["config"] = config_fingerprint(settings.config)
+    elif settings.config:
+        identity["config_sha256"] = sha256(settings.config)
     if settings.labels:
         from vqa_prep.regions.labels import read_labels
 
@@ -100,35 +95,10 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
     return identity
 
 
-def describe_downloads(settings: RegionSettings) -> list[tuple[str, int]]:
-    """Return the name and bytes of what is not cached yet. Other hub models count as 0 bytes."""
-    name = weights.missing_download(settings)
-    if name is None:
-        return []
-    known = weights.are_default(settings)
-    return [(name, weights.DOWNLOAD_BYTES[settings.detector] if known else 0)]
-
-
-def values_per_image(settings: RegionSettings) -> int:
-    """Estimate how many feature values an image gets, assuming the default model's width."""
-    if settings.detector == "pixels":
-        return 3 * settings.side**2
-    if settings.detector == "grid":
-        return 2048 * (-(-settings.side // 32)) ** 2
-    return (256 if settings.detector == "detr" else 2048) * sum(settings.box_range) // 2
-
-
 def _require_packages(settings: RegionSettings) -> None:
-    for package in _BACK_ENDS[settings.detector][1]:
-        if importlib.util.find_spec(package) is not None:
-            continue
-        advice = "Run pip install . in the vqa-prep checkout."
-        if package == "detectron2":
-            advice = (
-                "conda-forge builds it. In the vqa-prep checkout, run "
-                "`micromamba create -y -p ./.conda -f environment.yml`, "
-                "then use .conda/bin/vqa-prep."
+    for package in settings.spec.packages:
+        if importlib.util.find_spec(package) is None:
+            raise VqaPrepError(
+                f"The {settings.detector} detector needs {package}, which is not installed. "
+                + settings.spec.install
             )
-        raise VqaPrepError(
-            f"The {settings.detector} detector needs {package}, which is not installed. {advice}"
-        )

@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
@@ -132,7 +133,7 @@ class DetectronDetector(NeuralDetector[Prepared, ComputePath]):
 
 
 def load(settings: RegionSettings) -> DetectronDetector:
-    device = devices.choose_device(settings.device)
+    device = choose_device(settings.device)
     config = get_cfg()
     try:
         config.merge_from_other_cfg(CfgNode(read_config(str(settings.config))))

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
@@ -18,6 +19,7 @@ from vqa_prep.regions.agreement import Detection, Verdict, judge_features
 from vqa_prep.regions.autocast import autocast, keep_first_layers_exact
 from vqa_prep.regions.neural import NeuralDetector
 from vqa_prep.regions.paths import REFERENCE, ComputePath
+from vqa_prep.regions.pretrained import load_pretrained
 from vqa_prep.regions.selection import choose_boxes
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import weight_files, weights_source
@@ -87,18 +89,12 @@ class DetrDetector(NeuralDetector[Prepared, ComputePath]):
 
 
 def load(settings: RegionSettings) -> DetrDetector:
-    device = devices.choose_device(settings.device)
+    device = choose_device(settings.device)
     config, preprocessor, _ = weight_files(settings)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
         if (kind := json.loads(config.read_bytes())["model_type"]) != "detr":
             raise ValueError(f"its model_type is {kind}")
-        model, report = transformers.DetrForObjectDetection.from_pretrained(
-            config.parent, local_files_only=True, use_safetensors=True, output_loading_info=True
-        )
-        if report["missing_keys"]:  # transformers would fill them with random numbers
-            raise ValueError(f"it lacks {min(report['missing_keys'])}")
+        model = load_pretrained(transformers.DetrForObjectDetection, config.parent)
         return DetrDetector(model, json.loads(preprocessor.read_bytes()), settings, device)
     except (KeyError, ValueError, OSError, SafetensorError) as error:
         raise VqaPrepError(

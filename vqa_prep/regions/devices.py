@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa_prep.core import devices
-
 # cuDNN and cuBLAS report a lack of workspace as a plain RuntimeError, in these words.
 _NO_MEMORY = (
     "out of memory",
@@ -20,13 +18,6 @@ _NO_MEMORY = (
 
 class NotFinite(Exception):
     """A network gave NaN or infinity. In half precision, that usually means an overflow."""
-
-
-def choose_device(name: str) -> torch.device:
-    device = devices.choose_device(name)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    return device
 
 
 def use_exact_arithmetic() -> None:

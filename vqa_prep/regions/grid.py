@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from vqa_prep.core.boxes import grid_boxes
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
@@ -76,7 +77,7 @@ class GridDetector(NeuralDetector[Prepared, ComputePath]):
 
 
 def load(settings: RegionSettings) -> GridDetector:
-    device = devices.choose_device(settings.device)
+    device = choose_device(settings.device)
     config = weight_files(settings)[0]
     try:
         model = _create(config, settings.side).eval()

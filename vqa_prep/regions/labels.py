@@ -29,8 +29,7 @@ def read_names(location: str, count: int | None = None) -> list[str]:
             f"{location}: no such file. --labels names the folder that holds it, such as "
             "data/genome/1600-400-20 of peteanderson80/bottom-up-attention."
         )
-    with Source(location).text() as stream:
-        text = stream.read(MAX_CHARACTERS + 1)
+    text = Source(location).head(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
         raise VqaPrepError(
             f"{location} is over {MAX_CHARACTERS:,} characters: too long for labels."

@@ -19,7 +19,7 @@ import torch
 from vqa_prep.core.decode import decode_image
 from vqa_prep.core.devices import describe_device
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices, paths
 from vqa_prep.regions.agreement import Detection, Verdict, judge_features
@@ -101,13 +101,13 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                 self.networks[path] = build(path)
         where = describe_device(self.device)
         if len(self.paths) > 1:
-            say(f"Checking the fast paths on {where}. Compiling them may take minutes, once.")
+            log.info(f"Checking the fast paths on {where}. Compiling them may take minutes, once.")
             image, expected = self.detect_photograph()
             self.trials = [self._try(path, build, image, expected) for path in list(self.paths)]
             self.paths = paths.rank_paths(self.trials)
             torch.cuda.empty_cache()  # what the slower paths needed
         self._shard_path = self.paths[0]
-        say(f"{self.settings.detector} runs on {where}, with {self.paths[0]}.")
+        log.info(f"{self.settings.detector} runs on {where}, with {self.paths[0]}.")
 
     def detect_photograph(self) -> tuple[Prepared, Detection]:
         """Return the shipped photograph, and the reference path's result for it."""
@@ -153,7 +153,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
             if path in self.paths:
                 self.failures[path] = reason
                 self.paths = [other for other in self.paths if other != path]
-                say(f"Warning: the {path} path failed, and is not used: {reason}.")
+                log.warning(f"Warning: the {path} path failed, and is not used: {reason}.")
 
     def run(
         self, path: ComputePath, group: list[Prepared], settings: RegionSettings
@@ -189,7 +189,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                         f"The GPU has no memory left for even one image ({error!s:.100}). "
                         "Stop other programs that use it, or run one worker a GPU."
                     ) from None
-            say("Out of GPU memory: going on in smaller batches.")
+            log.warning("Out of GPU memory: going on in smaller batches.")
 
     def _without_autocast(self) -> torch.autocast:
         """A caller's own autocast must not lower the precision."""
@@ -226,7 +226,9 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
             return self._compute(settings, group)
         if overflowed:
             results = self._run_reference(group, settings)
-            say(f"The {path} path gave NaN or infinity, so those images were redone in float32.")
+            log.warning(
+                f"The {path} path gave NaN or infinity, so those images were redone in float32."
+            )
             self._overflows_in_a_row += 1
             if has_successor and self._overflows_in_a_row >= MAX_OVERFLOWS_IN_A_ROW:
                 self._drop(path, NOT_FINITE)

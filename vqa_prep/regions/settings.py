@@ -1,36 +1,23 @@
 """Settings of the regions stage."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
+from vqa_prep.core.devices import check_device_name
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import PATH, PATH_OR_NAME
+from vqa_prep.regions.specs import DETECTORS, DetectorSpec, detector_spec
 
-# The settings that each detector reads, beside `device` and `dtype`.
-USED_BY = {
-    "butd": (
-        *("weights", "boxes", "size", "precision"),
-        *("proposals", "cascade", "given_boxes", "labels"),
-    ),
-    "detectron2": (
-        *("weights", "boxes", "size", "precision"),
-        *("proposals", "config", "given_boxes", "labels"),
-    ),
-    "grid": ("weights", "size", "precision"),
-    "detr": ("weights", "boxes", "size", "precision"),
-    "pixels": ("size", "cells"),
-}
-# detectron2's size and number of proposals come from its config.
-DEFAULT_SIZES = {"butd": 600, "grid": 448, "detr": 800, "pixels": 30}
 MAX_SIZE = 2048
 MAX_PROPOSALS = 2000
 
 
 @dataclass(frozen=True)
 class RegionSettings:
-    detector: Literal["butd", "detectron2", "grid", "detr", "pixels"] = "butd"
+    """The `[regions]` section, as in `RegionSettings(detector="grid", size=224)`."""
+
+    detector: str = "butd"
     weights: str | None = field(default=None, metadata=PATH_OR_NAME)  # a file, folder or hub id
     boxes: Literal["36", "10-100"] = "36"
     size: int | None = None  # the resized short side; both sides for grid and pixels
@@ -48,10 +35,7 @@ class RegionSettings:
     def __post_init__(self) -> None:
         changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
         reject_unused(self.detector, changed)
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise UsageError(
-                f"regions.device is {self.device!r}, but must be auto, cpu, cuda or cuda:N."
-            )
+        check_device_name(self.device, "regions.device")
         _check_range("size", self.size, 1 if self.detector == "pixels" else 32, MAX_SIZE)
         _check_range("cells", self.cells, 1, 64)
         _check_range("proposals", self.proposals, 1, MAX_PROPOSALS)
@@ -67,6 +51,10 @@ class RegionSettings:
             )
 
     @property
+    def spec(self) -> DetectorSpec:
+        return detector_spec(self.detector)
+
+    @property
     def box_range(self) -> tuple[int, int]:
         """The fewest and the most boxes to keep of an image."""
         counts = self.boxes.split("-")
@@ -75,13 +63,14 @@ class RegionSettings:
     @property
     def side(self) -> int:
         """`size`, or the detector's default."""
-        return self.size or DEFAULT_SIZES[self.detector]
+        return self.size or self.spec.size or 0
 
 
 def reject_unused(detector: str, given: Iterable[str]) -> None:
+    used = detector_spec(detector).settings
     for key in given:
-        users = [name for name, used in USED_BY.items() if key in used]
-        if users and detector not in users:
+        users = [name for name, spec in DETECTORS.items() if key in spec.settings]
+        if users and key not in used:
             raise UsageError(
                 f"regions.{key} has no effect on the {detector} detector; "
                 f"it is for {', '.join(users)}. Leave it out, or change the detector."

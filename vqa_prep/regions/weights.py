@@ -5,30 +5,18 @@ import re
 from pathlib import Path
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.regions.settings import RegionSettings
 
-DEFAULT_WEIGHTS = {
-    "butd": "unc-nlp/frcnn-vg-finetuned",
-    "grid": "timm/resnet50.a1_in1k",
-    "detr": "facebook/detr-resnet-50",
-}
-# What a model's folder or hub repository must hold. The last is the checkpoint.
-MODEL_FILES = {
-    "butd": ("pytorch_model.bin",),
-    "grid": ("config.json", "model.safetensors"),
-    "detr": ("config.json", "preprocessor_config.json", "model.safetensors"),
-}
-DOWNLOAD_BYTES = {"butd": 262_000_000, "grid": 102_000_000, "detr": 167_000_000}  # of the defaults
 _CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".caffemodel", ".ckpt")
 
 
 def weight_files(settings: RegionSettings) -> list[Path]:
     """Return the model's files, the checkpoint last. Uses the network only if one is not cached."""
-    if settings.detector == "pixels":
+    if "weights" not in settings.spec.settings:
         return []
     source = weights_source(settings)
-    names = MODEL_FILES.get(settings.detector, ())
+    names = settings.spec.files
     if is_hub_id(source) and names:
         return [_cached(source, name) or _download(source, name) for name in names]
     path = Path(source).expanduser()
@@ -49,31 +37,30 @@ def weight_files(settings: RegionSettings) -> list[Path]:
 def weights_source(settings: RegionSettings) -> str:
     if settings.weights:
         return settings.weights
-    if settings.detector == "detectron2":
+    if not settings.spec.weights:
         raise UsageError(
-            "The detectron2 detector needs --weights FILE (regions.weights): "
-            "the checkpoint that belongs to its config."
+            f"The {settings.detector} detector needs --weights FILE (regions.weights)."
         )
     if settings.detector == "butd" and settings.boxes != "36":
         raise UsageError(
             f"--boxes {settings.boxes} needs --weights FILE (regions.weights). The default weights "
             "made the published 36-box features; the 10-100 ones came from another checkpoint, "
             "such as MILVLG's bua-caffe-frcn-r101-k10-100.pth. To use the 36-box weights anyway, "
-            f"pass --weights {DEFAULT_WEIGHTS['butd']}."
+            f"pass --weights {settings.spec.weights}."
         )
-    return DEFAULT_WEIGHTS[settings.detector]
+    return settings.spec.weights
 
 
 def are_default(settings: RegionSettings) -> bool:
-    return weights_source(settings) == DEFAULT_WEIGHTS.get(settings.detector)
+    return weights_source(settings) == settings.spec.weights
 
 
 def missing_download(settings: RegionSettings) -> str | None:
     """Return the hub id that `weight_files` would have to download, if any."""
-    if settings.detector not in MODEL_FILES:
+    if not settings.spec.files:
         return None
     source = weights_source(settings)
-    if is_hub_id(source) and not all(_cached(source, n) for n in MODEL_FILES[settings.detector]):
+    if is_hub_id(source) and not all(_cached(source, n) for n in settings.spec.files):
         return source
     return None
 
@@ -104,7 +91,7 @@ def _cached(repository: str, name: str) -> Path | None:
 def _download(repository: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    say(f"Downloading {name} of {repository} into the Hugging Face cache.")
+    log.info(f"Downloading {name} of {repository} into the Hugging Face cache.")
     try:
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # the hub's HTTP clients share no base class

@@ -1,6 +1,7 @@
 """Turn counts into the bars of the page's plots."""
 
 import math
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 
@@ -38,11 +39,7 @@ def histogram(counts: Counter[int], cut: int | None = None) -> list[Column]:
 
 
 def median(counts: Counter[int]) -> int:
-    left = counts.total() / 2
-    for value in sorted(counts):
-        if (left := left - counts[value]) <= 0:
-            break
-    return value
+    return statistics.median_low(counts.elements())
 
 
 def percent(share: float) -> str:

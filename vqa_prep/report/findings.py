@@ -57,7 +57,7 @@ def inspect_folder(
     )
 
 
-def remembered_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
+def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
     """Inspecting a large folder takes seconds, which a rerun with nothing to do should not."""
     key, note = fingerprint(manifest.to_json()), folder.read_note(_NOTE) or {}
     if key not in note:
@@ -99,7 +99,7 @@ def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> 
     if manifest.set_aside:
         yield Finding(
             f"Records were set aside: {len(manifest.set_aside):,}",
-            "They are listed below with their reasons. Mend them and run the same command again.",
+            "manifest.json lists them with their reasons. Mend them and prepare the folder again.",
         )
     if several := manifest.stages.get("regions", {}).get("several_frames"):
         yield Finding(

@@ -11,10 +11,10 @@ from typing import Any
 
 import jinja2
 
-from vqa_prep import __version__
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.progress import format_bytes
+from vqa_prep.core.version import __version__
 from vqa_prep.report import charts, limits
 from vqa_prep.report.cards import make_card
 from vqa_prep.report.findings import Finding, inspect_folder

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.store.reader import Examples
+from vqa_prep.store.reader import Examples, dense_targets
 from vqa_prep.store.region_files import LABEL_TYPES
+
+if TYPE_CHECKING:
+    import torch
 
 _PADDED = ("features", "boxes", *LABEL_TYPES, "labels", "scores")
 
@@ -21,12 +24,17 @@ _PADDED = ("features", "boxes", *LABEL_TYPES, "labels", "scores")
 class Collate:
     """Turn items into a batch of torch tensors; text and ids stay lists.
 
-    Regions are padded with zeros to the longest in the batch, and `region_mask` [B, K] marks the
-    real ones. `labels` and `scores` are padded with zeros too. Given `answer_count`, the batch
-    also has dense `targets` [B, answer_count].
+        DataLoader(train, 32, collate_fn=Collate(len(train.answers), dtype=torch.float32))
+
+    Regions are padded with zeros, and `region_mask` [B, K] marks the real ones, as `question_mask`
+    does for `token_ids`. Given `answer_count`, the batch has dense `targets` [B, answer_count].
+    Features keep their stored type unless `dtype` is given; on a GPU, casting there is cheaper.
+    A Hugging Face `tokenizer` adds its `input_ids` and `attention_mask` for the questions.
     """
 
     answer_count: int | None = None
+    dtype: torch.dtype | None = None
+    tokenizer: Callable[..., Mapping[str, Any]] | None = None
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
         import torch
@@ -35,16 +43,27 @@ class Collate:
         if "features" in batch:
             counts = np.array([len(features) for features in batch["features"]])
             batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
-        if self.answer_count is not None and "labels" in batch:
-            batch["targets"] = np.zeros((len(items), self.answer_count), np.float32)
-            for target, item in zip(batch["targets"], items, strict=True):
-                known = item["labels"] < self.answer_count  # the vocabulary may have grown since
-                target[item["labels"][known]] = item["scores"][known]
+        if "token_ids" in batch:
+            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
+        if batch.keys() >= {"labels", "scores"}:
+            batch.pop("targets", None)
+            if self.answer_count is not None:
+                batch["targets"] = dense_targets(items, self.answer_count)
         for key, values in batch.items():
             if key in _PADDED:
                 batch[key] = torch.from_numpy(_pad(values))
             elif isinstance(values, np.ndarray) or isinstance(values[0], np.ndarray):
                 batch[key] = torch.from_numpy(np.asarray(values))
+        if self.dtype and "features" in batch:
+            batch["features"] = batch["features"].to(self.dtype)
+        if self.tokenizer and "question" not in batch:
+            raise UsageError(
+                "Collate has a tokenizer, but the items have no question. With "
+                "transformers.Trainer, set remove_unused_columns=False."
+            )
+        if self.tokenizer:
+            options = {"padding": True, "truncation": True, "return_tensors": "pt"}
+            batch.update(self.tokenizer(batch["question"], **options))
         return batch
 
 
@@ -62,13 +81,16 @@ def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
 class ShardSampler:
     """Shuffles the shards, then the rows within each `window` of them, so reads stay local.
 
+        DataLoader(train, 32, sampler=ShardSampler(train, seed=0), collate_fn=Collate())
+
+    It takes a split from `load`, or any nesting of torch's Subset and ConcatDataset over splits.
     Each rank takes an equal, contiguous share of that order; up to `world_size - 1` rows repeat
     to make the shares equal. Rank and world size default to torchrun's environment.
     """
 
     def __init__(
         self,
-        examples: Examples,
+        examples: Any,
         *,
         seed: int = 0,
         window: int = 16,
@@ -105,8 +127,18 @@ class ShardSampler:
         return -(-len(self._shards) // self.world_size)
 
 
-def _shard_of_rows(examples: Examples) -> np.ndarray:
+def _shard_of_rows(examples: Any) -> np.ndarray:
     """Number each row's region file or, without regions, its example file."""
+    if hasattr(examples, "indices"):  # a Subset
+        return _shard_of_rows(examples.dataset)[np.asarray(examples.indices, np.int64)]
+    if hasattr(examples, "datasets"):  # a ConcatDataset
+        parts = [_shard_of_rows(part) for part in examples.datasets]
+        firsts = np.cumsum([0, *(part.max(initial=-1) + 1 for part in parts)])
+        return np.concatenate([part + first for part, first in zip(parts, firsts, strict=False)])
+    if not isinstance(examples, Examples):
+        raise UsageError(
+            f"ShardSampler takes what `load` returns, not a {type(examples).__name__}."
+        )
     if "region_file" in examples.columns and not examples.column("region_file").null_count:
         names = examples.column("region_file")
         return pc.index_in(names, pc.unique(names)).to_numpy()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.store.folder import WORK, Folder
 
 _DIRECTORY = f"{WORK}/locks"
@@ -37,7 +37,7 @@ def _flock(stack: ExitStack, folder: Folder, name: str, shared: bool, waiting: s
         fcntl.flock(handle, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         if waiting:
-            say(waiting)
+            log.warning(waiting)
         fcntl.flock(handle, mode)
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
@@ -85,7 +85,7 @@ def _lease(folder: Folder, name: str, shared: bool, waiting: str | None) -> Iter
                 if time.monotonic() - since > EXPIRE_SECONDS:
                     folder.remove(rival)
             if waiting:
-                say(waiting)
+                log.warning(waiting)
                 waiting = None
             time.sleep(random.uniform(0.1, 0.3) * RENEW_SECONDS)
         renewer.start()

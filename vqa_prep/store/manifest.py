@@ -4,10 +4,10 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from vqa_prep import __version__
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import SetAside
 from vqa_prep.core.urls import all_without_secrets
+from vqa_prep.core.version import __version__
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import Receipt
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.store.card import render_card
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
@@ -71,5 +71,5 @@ def _remove_card(folder: Folder) -> None:
     if receipt is None or digest != receipt.sha256:  # people edit the card before they share it
         kept = f"README.{digest[:8]}.md"
         folder.move(CARD, kept)
-        say(f"{CARD} had been edited; that version is kept as {kept}.")
+        log.warning(f"{CARD} had been edited; that version is kept as {kept}.")
     discard(folder, CARD)

@@ -3,6 +3,7 @@
 import bisect
 import io
 import itertools
+import json
 import operator
 import os
 import tempfile
@@ -21,6 +22,7 @@ from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, EMBEDDINGS, WORDS, Manifest, read_manifest
+from vqa_prep.store.region_files import read_index
 from vqa_prep.store.region_reader import RegionReader
 
 _ARRAYS = {"token_ids": np.int64, "labels": np.int64, "scores": np.float32}
@@ -91,6 +93,20 @@ class Examples:
             item |= self._regions.read(item["region_file"], item["region_row"])
         return item
 
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """What a DataLoader calls. These items also have dense `targets`.
+
+        transformers.Trainer keeps only the keys that the model names, before Collate sees them.
+        """
+        items = [self[index] for index in indices]
+        if "labels" in self.columns and self.manifest.has(ANSWERS):
+            for item, row in zip(items, dense_targets(items, len(self.answers)), strict=True):
+                item["targets"] = row
+        return items
+
+    def __repr__(self) -> str:
+        return f"<{self._rows:,} examples of {self.split} in {self.folder}>"
+
     @property
     def columns(self) -> list[str]:
         return self._table.column_names
@@ -101,11 +117,17 @@ class Examples:
 
     @cached_property
     def words(self) -> list[str]:
-        return read_words(self.folder)
+        return read_list(self.folder, WORDS)
 
     @cached_property
     def answers(self) -> list[str]:
         return self.folder.read_json(ANSWERS)
+
+    @cached_property
+    def object_names(self) -> list[str] | None:
+        """What an item's `object_ids` index, if the names are known."""
+        files = self.manifest.region_files()
+        return read_index(self.folder.location(files[0].path)).object_names if files else None
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:
@@ -115,8 +137,18 @@ class Examples:
         return np.load(io.BytesIO(self.folder.read_bytes(EMBEDDINGS)))
 
 
-def read_words(folder: Folder, path: str = WORDS) -> list[str]:
-    return folder.read_bytes(path).decode().split("\n")[:-1]
+def dense_targets(items: Sequence[dict[str, Any]], answer_count: int) -> np.ndarray:
+    targets = np.zeros((len(items), answer_count), np.float32)
+    for target, item in zip(targets, items, strict=True):
+        known = item["labels"] < answer_count  # the vocabulary may have grown since training
+        target[item["labels"][known]] = item["scores"][known]
+    return targets
+
+
+def read_list(folder: Folder, path: str) -> list[str]:
+    """Read a vocabulary: a JSON list of answers, or a word on each line from `<pad>` on."""
+    content = folder.read_bytes(path)
+    return json.loads(content) if content.startswith(b"[") else content.decode().split("\n")[:-1]
 
 
 def read_batches(

@@ -71,7 +71,7 @@ class RegionWriter:
 
     def add(self, image: StoredImage) -> None:
         regions = image.regions
-        features = np.ascontiguousarray(self._cast(image))
+        features = np.ascontiguousarray(cast_features(regions.features, self._dtype, image.name))
         self._shape = self._shape or (features.dtype, features.shape[1])
         row = {k: v for k in LABEL_TYPES if (v := getattr(regions, k)) is not None}
         row |= {"ids": image.image_id, "names": image.name, "sha256": image.sha256}
@@ -87,22 +87,6 @@ class RegionWriter:
         self._spool.write(features.data if features.size else b"")
         for key, value in row.items():
             self._columns.setdefault(key, []).append(value)
-
-    def _cast(self, image: StoredImage) -> np.ndarray:
-        if self._dtype is None:
-            return image.regions.features
-        with np.errstate(over="ignore"):
-            features = image.regions.features.astype(self._dtype, copy=False)
-        if np.isfinite(features).all():
-            return features
-        if np.isfinite(image.regions.features).all():
-            raise VqaPrepError(
-                f"{image.name}: a feature is too large for {self._dtype}. "
-                "Store float32 with --set regions.dtype=float32."
-            )
-        raise VqaPrepError(
-            f"{image.name}: the detector gave NaN or infinite features. Check its weights."
-        )
 
     def write(
         self,
@@ -142,6 +126,20 @@ class RegionWriter:
             for start in range(0, len(features), step):
                 block = self._spool.read(step * width * dtype.itemsize)
                 features[start : start + step] = np.frombuffer(block, dtype).reshape(-1, width)
+
+
+def cast_features(features: np.ndarray, dtype: str | None, name: str) -> np.ndarray:
+    """Return the features of the image `name` in their stored type; None keeps their own."""
+    with np.errstate(over="ignore"):
+        cast = features.astype(dtype or features.dtype, copy=False)
+    if dtype is None or np.isfinite(cast).all():
+        return cast
+    if np.isfinite(features).all():
+        raise VqaPrepError(
+            f"{name}: a feature is too large for {dtype}. "
+            "Store float32 with --set regions.dtype=float32."
+        )
+    raise VqaPrepError(f"{name}: the detector gave NaN or infinite features. Check its weights.")
 
 
 @contextmanager

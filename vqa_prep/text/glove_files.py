@@ -1,6 +1,7 @@
 """Find the GloVe file that a setting means, downloading a named set once."""
 
-import os
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,6 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source, outer_file
 from vqa_prep.core.transfer import download_zip
 from vqa_prep.text.settings import TokenSettings
-
-_REHASH_BYTES = 50_000_000  # a smaller file is hashed again on every run
 
 
 @dataclass(frozen=True)
@@ -69,17 +68,13 @@ def content_hash(source: Source) -> str:
     """Identify the content without reading gigabytes on every run."""
     if member := source.member():
         return f"crc32:{member.CRC:08x}:{member.file_size}"
-    fs, path = files.filesystem(source.location)
-    if fs.size(path) < _REHASH_BYTES:
-        return f"sha256:{files.sha256(source.location)}"
-    key = files.fingerprint(files.absolute(source.location), files.input_stamp(source.location))
-    note = cache_folder() / f"{key}.sha256"
-    if os.access(note, os.R_OK):
-        return note.read_text()
-    digest = f"sha256:{files.sha256(source.location)}"
-    try:
-        with files.atomic_path(note) as temporary:
-            temporary.write_text(digest)
-    except OSError:
-        pass  # a read-only home only costs the next run this hash again
-    return digest
+    note = cache_folder() / "hashes.json"
+    known: dict[str, list[str]] = {}
+    with suppress(OSError, ValueError):
+        known = json.loads(note.read_bytes())
+    before = dict(known)
+    digest = files.cached_sha256(files.absolute(source.location), known)
+    if known != before:  # a read-only home only costs the next run this hash again
+        with suppress(OSError), files.atomic_path(note) as temporary:
+            temporary.write_text(json.dumps(known))
+    return f"sha256:{digest}"

@@ -22,7 +22,7 @@ _ASCII_FORMS = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "‐": "-", "‑":
 
 
 def tokenize(question: str) -> list[str]:
-    """Return lower-case words without punctuation: "Isn't the man's hat red?" has `n't`, `'s`."""
+    """Return lower-case words: `tokenize("Isn't it red?")` is `["is", "n't", "it", "red"]`."""
     text = question.lower()
     if not text.isascii():
         text = "".join(map(_simplify, unicodedata.normalize("NFC", text)))

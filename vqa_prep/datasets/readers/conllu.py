@@ -1,9 +1,9 @@
 """The sentences of a CoNLL-U treebank, as questions. Their trees are not read."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
 
+from vqa_prep.core.conllu import sentences
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets.rows import Row
 
@@ -14,20 +14,13 @@ def recognises(head: str) -> bool:
 
 
 def rows(source: Source) -> Iterator[Row]:
-    lines = (line.strip() for line in source.lines())
-    blocks = (_sentence(block) for filled, block in groupby(lines, bool) if filled)
-    sentences = [(name, text) for name, text in blocks if text]
-    names = {name for name, _ in sentences if name}
-    for position, (name, text) in enumerate(sentences):
-        yield {"question_id": name if len(names) == len(sentences) else position, "question": text}
+    found = [(c.get("sent_id"), c.get("text") or _words(w)) for c, w in sentences(source)]
+    found = [(name, text) for name, text in found if text]
+    names = {name for name, _ in found if name}
+    for position, (name, text) in enumerate(found):
+        yield {"question_id": name if len(names) == len(found) else position, "question": text}
 
 
-def _sentence(lines: Iterable[str]) -> tuple[str | None, str]:
-    comments, words = {}, []
-    for line in lines:
-        if line.startswith("#"):
-            key, _, value = line[1:].partition("=")
-            comments[key.strip()] = value.strip()
-        elif word := re.match(r"\d+\t([^\t]+)", line):  # not a range (1-2) or an empty node (1.1)
-            words.append(word[1])
-    return comments.get("sent_id"), comments.get("text") or " ".join(words)
+def _words(lines: dict[int, list[str]]) -> str:
+    """Leave out ranges (1-2) and empty nodes (1.1)."""
+    return " ".join(cells[1] for cells in lines.values() if cells[0].isdecimal() and cells[1:])

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.columns import (
@@ -19,11 +21,12 @@ from vqa_prep.datasets.columns import (
     unread_answers,
 )
 from vqa_prep.datasets.overlooked import watching
-from vqa_prep.datasets.rows import Row, as_object, as_text
+from vqa_prep.datasets.rows import Row, answer_texts, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\[\\'"nrt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"[^"\\\n]*")"""
 _PYTHON_LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)+\]")  # numpy prints no commas
+_DEFAULTS = InputSettings()
 
 
 def rows(
@@ -61,6 +64,15 @@ def rows(
         except BadRecord as error:
             row["problem"] = str(error)
         yield row
+
+
+def answers_of(record: dict[str, Any]) -> list[str]:
+    """Return the answers of one record, as they would be read from a JSON file."""
+    row: Row = {}
+    values = {key: _clean(record.get(key)) for key in ("answers", "answer")}
+    values = {k: list(v) if isinstance(v, tuple | np.ndarray) else v for k, v in values.items()}
+    _fill(row, values, _DEFAULTS, "An element", has_lists=True)
+    return answer_texts([str(a) if isinstance(a, str) else a for a in row["answers"]])
 
 
 def _fill(

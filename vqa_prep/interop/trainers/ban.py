@@ -9,15 +9,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.interop.contents import Contents, Split
 from vqa_prep.interop.encoding import pickle_file, pickle_list_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import features
 from vqa_prep.interop.trainers.text import asked_splits, vqa_ids, vqa_questions
-from vqa_prep.store.manifest import EMBEDDINGS
-from vqa_prep.store.reader import read_words
+from vqa_prep.store.manifest import EMBEDDINGS, WORDS
+from vqa_prep.store.reader import read_list
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
@@ -49,7 +49,9 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
     if not adaptive:
         features.report_padding(contents.images)
     elif options.adaptive is None:
-        say(f"Note: without {features.FIXED} boxes an image, this is BAN's adaptive layout.")
+        log.warning(
+            f"Note: without {features.FIXED} boxes an image, this is BAN's adaptive layout."
+        )
     outputs = []
     for split in contents.splits:
         base = split.coco_name if split.name.startswith("test") else split.name
@@ -94,20 +96,22 @@ def _word_files(contents: Contents, splits: list[Split]) -> list[Output]:
     words = list(dict.fromkeys(word for question in questions for word in _words(question)))
     outputs = [pickle_file("dictionary.pkl", [{word: i for i, word in enumerate(words)}, words])]
     if not contents.manifest.has(EMBEDDINGS):
-        say(f"Note: {contents.folder} has no GloVe vectors for glove6b_init_300d.npy.")
+        log.warning(f"Note: {contents.folder} has no GloVe vectors for glove6b_init_300d.npy.")
         return outputs
     ours = np.load(io.BytesIO(contents.folder.read_bytes(EMBEDDINGS)))
-    rows = {word: row for row, word in enumerate(read_words(contents.folder))}
+    rows = {word: row for row, word in enumerate(read_list(contents.folder, WORDS))}
     matrix = np.zeros((len(words), ours.shape[1]), "<f4")  # the model adds the padding row
     for position, word in enumerate(words):
         if word in rows:
             matrix[position] = ours[rows[word]]
     if absent := sum(word not in rows for word in words):
-        say(
+        log.warning(
             f"Note: {absent:,} of BAN's {len(words):,} words are not in the folder; they get zeros."
         )
     if ours.shape[1] != 300:
-        say(f"Note: the word vectors have {ours.shape[1]} values, and BAN is set up for 300.")
+        log.warning(
+            f"Note: the word vectors have {ours.shape[1]} values, and BAN is set up for 300."
+        )
 
     def write(path: Path) -> None:
         with path.open("wb") as stream:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.records import Regions
 from vqa_prep.interop.contents import Contents, Image
 from vqa_prep.interop.formats import ExportOptions
@@ -32,7 +32,7 @@ def require_regions(contents: Contents, trainer: str) -> None:
 def check_features(contents: Contents, options: ExportOptions, trainer: str, most: int) -> None:
     """Refuse features that `trainer` would fail on, or silently cut."""
     if not contents.has_regions:
-        say(f"Note: {contents.folder} has no regions, so only the text side is written.")
+        log.warning(f"Note: {contents.folder} has no regions, so only the text side is written.")
         return
     if contents.width != WIDTH and not options.any_width:
         raise VqaPrepError(
@@ -56,7 +56,7 @@ def is_fixed(images: Sequence[Image]) -> bool:
 
 def report_padding(images: Sequence[Image]) -> None:
     if short := [image for image in images if image.count < FIXED]:
-        say(
+        log.warning(
             f"Note: {len(short):,} images, such as {short[0].name}, have fewer than {FIXED} "
             "boxes. They are filled up with boxes and features of zeros."
         )

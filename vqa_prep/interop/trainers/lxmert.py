@@ -10,7 +10,7 @@ import numpy as np
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import open_binary
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.core.records import Regions
 from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
@@ -62,7 +62,7 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
             )
         features.report_padding(contents.images)
         if contents.read(contents.images[0]).object_ids is None:
-            say("Note: these regions have no labels, so LXMERT's label columns hold zeros.")
+            log.warning("Note: these regions have no labels, so LXMERT's label columns hold zeros.")
     # The loader is Python's csv reader, to which quotes, tabs and line ends are syntax.
     contents.name_images(lambda stem: re.sub(r'["\x00-\x1f]', "_", stem))
 
@@ -70,7 +70,7 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
 def _minival(split: Split, listing: str | None) -> set[Image]:
     if listing is None:
         if len(split.images) > MINIVAL_ROWS:
-            say(
+            log.warning(
                 f"Note: minival is the first {MINIVAL_ROWS:,} images of val. LXMERT's published "
                 "weights were trained on all but their own: to match, give --minival."
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file, pickle_file
 from vqa_prep.interop.formats import ExportOptions
@@ -24,7 +24,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         outputs += _feature_files(contents, split)
     asked = asked_splits(contents)
     if asked and contents.object_names is None:
-        say("Note: these regions have no object names, so Oscar's object tags are empty.")
+        log.warning("Note: these regions have no object names, so Oscar's object tags are empty.")
     for split in asked:
         records = partial(_records, contents, split)
         outputs.append(json_list_file(f"{split.coco_name}_qla_mrcnn.json", records))

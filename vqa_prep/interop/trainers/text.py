@@ -8,7 +8,7 @@ from typing import Any
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary import answer_index
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.interop.contents import Contents, Split
 from vqa_prep.interop.encoding import json_list_file
 from vqa_prep.interop.target import Output
@@ -19,7 +19,9 @@ def asked_splits(contents: Contents) -> list[Split]:
     splits = [split for split in contents.splits if split.source and "question" in contents.columns]
     lacking = ["questions"] * (not splits) + ["answers"] * (contents.answers() is None)
     if lacking:
-        say(f"Note: {contents.folder} has no {' or '.join(lacking)}; training needs those too.")
+        log.warning(
+            f"Note: {contents.folder} has no {' or '.join(lacking)}; training needs those too."
+        )
     return splits
 
 
@@ -78,7 +80,7 @@ def spellings(
         keys[clean(text)] = label
         written.append(text)
     if renamed := [(a, b) for a, b in zip(vocabulary, written, strict=True) if a.strip() != b]:
-        say(
+        log.warning(
             f"Note: {trainer} would merge {len(renamed):,} answers with others, so they get a "
             f"suffix: {renamed[0][0]!r} is written {renamed[0][1]!r}."
         )

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
 
 from vqa_prep.core import files
+from vqa_prep.core.conllu import sentences
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.streams import Source, outer_file
 from vqa_prep.layouts.parsers.tags import lemma_of, penn_tag
@@ -40,28 +40,24 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 @lru_cache(maxsize=1)
 def _read(location: str, stamp: str) -> dict[str, list[Parse]]:
     trees: dict[str, list[Parse]] = {}
-    lines = enumerate((line.strip() for line in Source(location).lines()), 1)
-    for is_filled, block in groupby(lines, lambda line: bool(line[1])):
-        if is_filled:
-            text, parse = _sentence(list(block), location)
-            trees.setdefault(" ".join(text.split() or parse.words), []).append(parse)
+    for comments, lines in sentences(Source(location)):
+        parse = _tree(lines, location)
+        text = comments.get("text", "").split() or parse.words
+        trees.setdefault(" ".join(text), []).append(parse)
     return trees
 
 
-def _sentence(lines: list[tuple[int, str]], location: str) -> tuple[str, Parse]:
-    text, parse = "", Parse([], [], [], [], [])
-    for number, line in lines:
-        if line.startswith("#"):
-            key, _, value = line[1:].partition("=")
-            text = value if key.strip() == "text" else text
-        elif problem := _add_word(parse, [cell.strip() for cell in line.split("\t")]):
+def _tree(lines: dict[int, list[str]], location: str) -> Parse:
+    parse = Parse([], [], [], [], [])
+    for number, cells in lines.items():
+        if problem := _add_word(parse, cells):
             raise VqaPrepError(f"{location}, line {number}: {problem}.")
     if not _is_forest(parse.heads):
         raise VqaPrepError(
-            f"{location}, sentence at line {lines[0][0]}: its HEAD column is no tree. Each word "
+            f"{location}, sentence from line {min(lines)}: its HEAD column is no tree. Each word "
             "needs a path to 0 through words of its own sentence."
         )
-    return text, parse
+    return parse
 
 
 def _add_word(parse: Parse, cells: list[str]) -> str | None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from vqa_prep.core.decode import decode_image
+from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import agreement, devices
@@ -235,7 +236,7 @@ def _no_proposals(image: Prepared) -> BadRecord:
 
 
 def load(settings: RegionSettings) -> ButdDetector:
-    device = devices.choose_device(settings.device)
+    device = choose_device(settings.device)
     checkpoint = weight_files(settings)[0]
     detector = ButdDetector(load_weights(checkpoint), settings, device)
     if are_default(settings):

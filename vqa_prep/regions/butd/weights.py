@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.progress import say
+from vqa_prep.core.logs import log
 from vqa_prep.regions.checkpoints import describe_misfit, read_tensors
 
 RPN = "proposal_generator.rpn_head."
@@ -140,7 +140,7 @@ def _anchor_order(stored: Tensor | None, milvlg: bool, source: str) -> Tensor:
     """Return, for each of Caffe's 12 anchors, its place in the checkpoint."""
     if stored is None:
         usual = "Caffe's" if milvlg else "detectron2's size-major"
-        say(f"Warning: {source} stores no anchors, so {usual} order is assumed.")
+        log.warning(f"Warning: {source} stores no anchors, so {usual} order is assumed.")
         return torch.arange(12) if milvlg else torch.arange(12).view(4, 3).T.flatten()
     if stored.shape == (12, 4):
         width, height = (stored[:, 2:] - stored[:, :2]).double().T

@@ -1,0 +1,151 @@
+"""The base classes of the stages. CONTRIBUTING.md shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import pyarrow as pa
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import fingerprint
+from vqa_prep.core.settings import as_dict, build, differences
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.workspace import Workspace, read_table, write_table
+from vqa_prep.store.folder import WORK
+
+S = TypeVar("S")
+Values = dict[str, Any]  # settings by key, as a config or a manifest has them
+Figures = dict[str, Mapping[str, float]]  # groups of counts, to be summed over files of examples
+
+
+@dataclass
+class StageRecord:
+    """What a folder stores about a stage."""
+
+    settings: Values
+    identity: dict[str, Any] = field(default_factory=dict)
+    # The splits behind the vocabulary, grouped by when they joined. Building it group by group
+    # gives every earlier entry the id that it had.
+    vocabulary_steps: list[list[str]] = field(default_factory=list)
+    vocabulary_key: str | None = None  # a fingerprint of the settings and the counted text
+    vocabulary_base: str | None = None  # the hash of the published list that it adds to
+    answer_lists: str | None = None  # "votes" or "alternatives", once some input has shown it
+
+
+class VocabularyFile(NamedTuple):
+    path: str
+    content: bytes
+    figures: dict[str, Any]  # for the stage's entry in the manifest
+
+
+class Stage(ABC, Generic[S]):
+    """One step of `prepare`. It is pickled for the workers, so it must hold no model."""
+
+    name: ClassVar[str]  # its config section and its key in the manifest
+    settings_type: ClassVar[type]  # a frozen dataclass
+    columns: ClassVar[dict[str, pa.DataType]]  # what it adds to the examples
+    unit: ClassVar[str] = "questions"  # what its progress counts
+    version: ClassVar[int] = 1  # raise it when the same settings start to give other output
+
+    def __init__(self, record: StageRecord) -> None:
+        self.record = record
+
+    @cached_property
+    def settings(self) -> S:
+        return build(self.settings_type, self.record.settings, self.name)
+
+    @classmethod
+    def overlay(cls, base: Values, given: Values) -> Values:
+        """Lay newly given settings over a folder's or a config's."""
+        return base | given
+
+    def identity(self) -> dict[str, Any]:
+        """Return all that decides the output. It may check files, and download missing ones."""
+        return {"version": self.version, **as_dict(self.settings)}
+
+    def downloads(self) -> list[tuple[str, int]]:
+        """Return the name and size of each file that `identity` would download."""
+        return []
+
+    @abstractmethod
+    def run(self, shards: Sequence[Shard]) -> None:
+        """On a worker: compute and publish each shard in turn."""
+
+    @classmethod
+    def describe(cls, entry: dict[str, Any]) -> str:
+        """Return the stage's line in the summary, from its entry in the manifest."""
+        return f"adds {', '.join(cls.columns)}"
+
+    def resolve(self) -> Self:
+        """Fill in the record, with every setting and the identity."""
+        self.record = StageRecord(as_dict(self.settings), self.identity())
+        return self
+
+    def check_unchanged(self) -> None:
+        """Stop if a file that the settings name has changed since the job was planned."""
+        if changed := differences(self.record.identity, self.identity()):
+            raise VqaPrepError(
+                f"The {self.name} stage is not what this folder was planned with: {changed}. "
+                "Restore the file, or run `vqa-prep prepare` again with the settings that you want."
+            )
+
+
+class TextStage(Stage[S]):
+    """A stage that works on the questions or their answers, and needs no image."""
+
+    reads: ClassVar[str] = "question"  # it skips a split without this column
+
+    def with_defaults(self, defaults: Values) -> Self:
+        """Use the dataset's own settings where the user gave none."""
+        return type(self)(StageRecord(defaults | self.record.settings)) if defaults else self
+
+    def usable(self, splits: Sequence[Split]) -> list[Split]:
+        return [split for split in splits if self.reads in split.columns]
+
+    @abstractmethod
+    def plan(self, work: Workspace, splits: Sequence[Split]) -> Iterator[Shard]:
+        """Yield the shards for these splits, done or not. The planner numbers them."""
+
+    @abstractmethod
+    def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
+        """Once the shards are done: for each chunk, a Parquet file of columns to join to it."""
+
+    def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
+        """Return more columns for one file of examples, and its figures for the manifest."""
+        return {}, {}
+
+    def split_figures(self, total: dict[str, float]) -> dict[str, float]:
+        """Return a split's entry in the manifest, from the sum of the figures under `name`."""
+        return total
+
+    def final_file(self, totals: Mapping[str, Counter[str]]) -> tuple[VocabularyFile, int] | None:
+        """Return a file for vocab/ and its length, from the summed figures of the training rows."""
+        return None
+
+
+class ChunkStage(TextStage[S]):
+    """A text stage that works on each chunk of rows by itself. A subclass supplies `compute`."""
+
+    def compute(self, rows: pa.Table) -> pa.Table:
+        """Return the new columns, with a row for each of `rows`."""
+        raise NotImplementedError
+
+    def result_path(self, chunk: str) -> str:
+        return f"{WORK}/{self.name}/{fingerprint(self.name, chunk, self.record.identity)}.parquet"
+
+    def plan(self, work: Workspace, splits: Sequence[Split]) -> Iterator[Shard]:
+        for split in splits:
+            for chunk, rows in zip(split.chunks, split.chunk_rows, strict=True):
+                path = self.result_path(chunk)
+                yield Shard(self, 0, work.folder.root, path, path, rows, chunk)
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            shard.deliver(partial(write_table, self.compute(read_table(shard.folder, shard.input))))
+
+    def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
+        return {chunk: self.result_path(chunk) for chunk in chunks}

@@ -1,0 +1,145 @@
+"""Stages that number what they count. Published ids never move: a vocabulary only grows."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import fingerprint
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.stage import ChunkStage, StageRecord, VocabularyFile
+from vqa_prep.engine.workspace import Workspace, staged_path
+from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
+from vqa_prep.store.reader import read_list
+from vqa_prep.store.receipts import Receipt, produce, record
+
+S = TypeVar("S")
+
+
+class VocabularyStage(ChunkStage[S]):
+    """Its shards' results are counted and summed, and the sums become a list in vocab/."""
+
+    @abstractmethod
+    def vocabulary_paths(self) -> list[str]:
+        """Return its files in vocab/, the list of entries first."""
+
+    @abstractmethod
+    def read_counts(self, folder: Folder, path: str) -> Counter[str]:
+        """Return the counts in one shard's result."""
+
+    @abstractmethod
+    def extend(self, entries: list[str], counts: Counter[str]) -> list[str]:
+        """Return `entries`, followed by the new ones that `counts` call for."""
+
+    @abstractmethod
+    def vocabulary(self, entries: list[str], counts: Counter[str]) -> Iterator[VocabularyFile]:
+        """Yield the files of `vocabulary_paths`."""
+
+    def check_vocabulary(self, folder: Folder, entries: list[str], splits: Sequence[Split]) -> None:
+        """Raise if nothing could be trained with this vocabulary."""
+
+
+@dataclass
+class Vocabulary:
+    """The plan for one stage's vocabulary."""
+
+    stage: VocabularyStage[Any]
+    fingerprint: str
+    paths: list[str]
+    sums: dict[str, list[str]]  # for each step, the file of summed counts and the shards in it
+
+    def is_built(self, work: Workspace) -> bool:
+        # A list, not a generator: each call also clears its file away if that is damaged.
+        return None not in [work.current(path, self.fingerprint) for path in self.paths]
+
+    def list_path(self, work: Workspace) -> str:
+        """Return where the built list lies now: it is moved to vocab/ only at the end."""
+        receipt = work.current(self.paths[0], self.fingerprint)
+        assert receipt is not None
+        return receipt.path
+
+    def build(self, work: Workspace) -> None:
+        """The sums must have been written."""
+        self.stage.check_unchanged()
+        base, counts = self.stage.record.vocabulary_base, Counter[str]()
+        entries = _published_entries(work, self.paths[0], base) if base else []
+        for path, parts in self.sums.items():
+            counts.update(work.folder.read_json(path) if parts else {})
+            entries = self.stage.extend(entries, counts)
+        for file in self.stage.vocabulary(entries, counts):
+            if file.path == self.paths[0]:
+                copy = copy_path(hashlib.sha256(file.content).hexdigest())
+                work.folder.write_bytes(copy, file.content)
+                file.figures["rule"] = fingerprint(self.stage.record.identity)
+            write_vocabulary_file(work, file, len(entries), self.fingerprint)
+
+
+def write_vocabulary_file(work: Workspace, file: VocabularyFile, rows: int, key: str) -> Receipt:
+    write = partial(Path.write_bytes, data=file.content)
+    return work.current(file.path, key) or work.write(
+        staged_path(file.path, key), "vocab", key, rows, write, **file.figures
+    )
+
+
+def plan_vocabulary(
+    work: Workspace,
+    stage: VocabularyStage[Any],
+    splits: Sequence[Split],
+    before: StageRecord | None,
+) -> Vocabulary:
+    """`before` is the stage as the folder has it, or None to number the entries anew."""
+    chunks, sums = {split.name: split.chunks for split in splits}, {}
+    for step in stage.record.vocabulary_steps:
+        parts = [stage.result_path(chunk) for split in step for chunk in chunks[split]]
+        sums[f"{WORK}/counts/{fingerprint(step, parts)}.json"] = parts
+    key = fingerprint(stage.record.identity, list(sums))
+    base = _list_to_keep(work, stage, before, key) if before else None
+    stage.record.vocabulary_key, stage.record.vocabulary_base = key, base
+    return Vocabulary(
+        stage, fingerprint(key, base) if base else key, stage.vocabulary_paths(), sums
+    )
+
+
+def _list_to_keep(
+    work: Workspace, stage: VocabularyStage[Any], before: StageRecord, key: str
+) -> str | None:
+    """Return the hash of the published list, if it was made with the same settings."""
+    if before.vocabulary_key == key:  # the same job, finished or not
+        return before.vocabulary_base
+    receipt = work.receipts.get(stage.vocabulary_paths()[0])
+    if receipt is None or receipt.fingerprint == key:
+        return None
+    if not (rule := receipt.details.get("rule")):
+        published = (find_manifest(work.folder) or Manifest()).stages.get(stage.name, vars(before))
+        rule = fingerprint(published["identity"])
+    return receipt.sha256 if rule == fingerprint(stage.record.identity) else None
+
+
+def copy_path(sha256: str) -> str:
+    """Edited data would give a list in another order, so .work/ keeps a copy of each list."""
+    return f"{WORK}/lists/{sha256[:16]}"
+
+
+def _published_entries(work: Workspace, path: str, base: str) -> list[str]:
+    digest = work.receipts[path].sha256 if path in work.receipts else base
+    for place in (path, copy_path(digest)):
+        content = work.folder.read_bytes(place) if work.folder.exists(place) else b""
+        if hashlib.sha256(content).hexdigest() == digest:
+            return read_list(work.folder, place)
+    raise VqaPrepError(
+        f"{work.folder.location(path)} is damaged, and .work/ has no copy of it. Put it back, or "
+        "pass --overwrite to number its entries anew."
+    )
+
+
+def write_sum(root: str, path: str, counts: Counter[str]) -> str:
+    folder = Folder(root)
+    produce(folder, path, lambda scratch: scratch.write_text(json.dumps(counts, sort_keys=True)))
+    return record(folder, path, "counts", path, len(counts)).path

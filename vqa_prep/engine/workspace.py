@@ -1,0 +1,106 @@
+"""A locked folder with its receipts, as one job sees it."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqa_prep.core.files import fingerprint
+from vqa_prep.engine.image_hashes import ImageHashes
+from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.publishing import claim, withdraw
+from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, record
+
+
+class Workspace:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.refresh()
+
+    @cached_property
+    def image_hashes(self) -> ImageHashes:
+        """It has an entry for every image, so a job reads it once."""
+        return ImageHashes(self.folder)
+
+    def refresh(self) -> None:
+        """Read the receipts again, after workers have written some."""
+        self.receipts = claim(self.folder)
+        self._intact: dict[str, bool] = {}
+
+    def is_intact(self, path: str) -> bool:
+        if path not in self._intact:
+            self._intact[path] = path in self.receipts and is_intact(
+                self.folder, self.receipts[path]
+            )
+        return self._intact[path]
+
+    def is_done(self, path: str) -> bool:
+        """Is a work file whole? A damaged one is cleared away, so that it can be made again."""
+        if path in self.receipts and not self.is_intact(path):
+            self.discard(path)
+        return path in self.receipts
+
+    def current(self, path: str, key: str) -> Receipt | None:
+        """Find the file with fingerprint `key`: at its public `path`, or still in .work/."""
+        receipt = self.receipts.get(path)
+        # A receipt remade from the manifest lacks the figures that a new manifest needs.
+        fits = receipt and receipt.fingerprint == key and receipt.details
+        if fits and self.is_intact(path):
+            return receipt
+        staged = staged_path(path, key)
+        return self.receipts[staged] if self.is_done(staged) else None
+
+    def add(self, receipt: Receipt) -> Receipt:
+        self.receipts[receipt.path] = receipt
+        self._intact[receipt.path] = True
+        return receipt
+
+    def write(
+        self,
+        path: str,
+        stage: str,
+        key: str,
+        rows: int,
+        write: Callable[[Path], Any],
+        **details: Any,
+    ) -> Receipt:
+        if self.is_done(path):
+            return self.receipts[path]
+        produce(self.folder, path, write)
+        return self.add(record(self.folder, path, stage, key, rows, **details))
+
+    def write_joined(self, table: pa.Table, *origin: Any) -> str:
+        """Store columns for a worker to join to a chunk. `origin` is all that decides them."""
+        key = fingerprint(*origin)
+        path = f"{WORK}/joined/{key}.parquet"
+        return self.write(path, "joined", key, len(table), partial(write_table, table)).path
+
+    def discard(self, path: str) -> None:
+        """Delete a file. If it is a public one, the folder becomes unfinished first."""
+        if not path.startswith(WORK):
+            withdraw(self.folder)
+        self.forget(path)
+
+    def forget(self, path: str) -> None:
+        """Delete a file of ours that no manifest lists."""
+        discard(self.folder, path)
+        self.receipts.pop(path, None)
+        self._intact.pop(path, None)
+
+
+def staged_path(path: str, key: str) -> str:
+    """Where a worker writes a public file. The job that holds the lock moves it to `path`."""
+    return f"{WORK}/staged/{key}.{path.rpartition('.')[2]}"
+
+
+def read_table(folder: Folder, path: str, columns: list[str] | None = None) -> pa.Table:
+    with folder.open(path) as stream:
+        return pq.ParquetFile(stream, pre_buffer=False).read(columns, use_threads=False)
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    with path.open("wb") as stream:
+        pq.write_table(table, stream, compression="zstd", write_page_checksum=True)

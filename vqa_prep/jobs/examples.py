@@ -1,0 +1,147 @@
+"""The files of examples: each is one chunk of questions, with every stage's columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import fingerprint
+from vqa_prep.core.records import SetAside
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.stage import TextStage
+from vqa_prep.engine.workspace import read_table, staged_path, write_table
+from vqa_prep.jobs.plan import Plan
+from vqa_prep.regions.planning.match import Row
+from vqa_prep.regions.planning.shards import Placed
+from vqa_prep.regions.planning.wanted import KEY_COLUMNS, Lookup, image_keys
+from vqa_prep.regions.stage import RegionStage
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.reader import read_list
+
+VERSION = 1
+_FROM_INPUT = {"question_id": None, "image_id": None, "question": pa.string()}  # None: any type
+
+
+@dataclass
+class ExampleFile:
+    split: Split
+    chunk: str
+    pointers: pa.Table | None  # to each row's regions; null where the question is set aside
+    rows: int
+    fingerprint: str
+    path: str = ""
+
+
+@dataclass
+class ExamplePlan:
+    columns: dict[str, pa.DataType | None]  # the same in every split, as `datasets` requires
+    files: list[ExampleFile] = field(default_factory=list)
+    set_aside: list[SetAside] = field(default_factory=list)
+
+
+def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
+    present = {column for split in plan.splits for column in split.columns}
+    result = ExamplePlan({name: kind for name, kind in _FROM_INPUT.items() if name in present})
+    stages: list[Any] = [*plan.text_stages, *([RegionStage] if placed.splits else [])]
+    for stage in stages:
+        if taken := result.columns.keys() & stage.columns.keys():
+            raise VqaPrepError(f"The {stage.name} stage adds a second column {min(taken)!r}.")
+        result.columns |= stage.columns
+    shared = (
+        VERSION,
+        list(result.columns),
+        [vocabulary.fingerprint for vocabulary in plan.vocabularies],
+        {stage.name: stage.record.identity for stage in plan.text_stages},
+    )
+    for split in plan.splits:
+        result.set_aside += split.set_aside
+        files: list[ExampleFile] = []
+        for chunk, rows in zip(split.chunks, split.chunk_rows, strict=True):
+            pointers, key = None, ""
+            if lookup := placed.splits.get(split.name):
+                pointers, key = _pointers(plan.work.folder, split, chunk, lookup, result.set_aside)
+                rows -= pointers["region_file"].null_count
+            if rows:  # `datasets` cannot open an empty shard
+                key = fingerprint(shared, split.name, split.metric, len(files), chunk, key)
+                files.append(ExampleFile(split, chunk, pointers, rows, key))
+        for number, file in enumerate(files):
+            path = f"examples/{split.name}-{number:05d}-of-{len(files):05d}.parquet"
+            result.files.append(replace(file, path=path))
+    return result
+
+
+def _pointers(
+    folder: Folder, split: Split, chunk: str, lookup: Lookup[Row], set_aside: list[SetAside]
+) -> tuple[pa.Table, str]:
+    """Return each row's region file and row, and their fingerprint."""
+    table = read_table(
+        folder, chunk, [c for c in ["question_id", *KEY_COLUMNS] if c in split.columns]
+    )
+    file_name = split.source.location.rpartition("/")[2]
+    rows: list[Row | tuple[None, None]] = []
+    for question_id, key in zip(table["question_id"].to_pylist(), image_keys(table), strict=True):
+        rows.append(lookup.found.get(key, (None, None)))
+        if reason := lookup.missing.get(key):
+            set_aside.append(SetAside("question", question_id, reason, file_name, split.name))
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    return pa.table(columns, schema=pa.schema(RegionStage.columns)), fingerprint(rows)
+
+
+def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
+    """Return the shards still to write. The text stages and vocabularies must be done."""
+    work, results = plan.work, []
+    todo = [file for file in examples.files if not work.current(file.path, file.fingerprint)]
+    for stage in plan.text_stages:
+        if chunks := [file.chunk for file in todo if stage.reads in file.split.columns]:
+            own = [shard for shard in plan.text_shards if shard.step is stage]
+            results.append(stage.results(work, own, chunks))
+    lists = {each.stage.name: each.list_path(work) for each in plan.vocabularies}
+    writer, shards = ExampleWriter(plan.text_stages, lists, examples.columns), []
+    for index, file in enumerate(todo):
+        joined = [paths[file.chunk] for paths in results if file.chunk in paths]
+        if file.pointers is not None:
+            joined.append(work.write_joined(file.pointers, "pointers", file.fingerprint))
+        path, key = staged_path(file.path, file.fingerprint), file.fingerprint
+        options = {"joined": joined, "metric": file.split.metric}
+        shards.append(
+            Shard(writer, index, work.folder.root, path, key, file.rows, file.chunk, options)
+        )
+    return shards
+
+
+@dataclass
+class ExampleWriter:
+    """The step that writes files of examples, on a worker."""
+
+    name: ClassVar[str] = "examples"
+    unit: ClassVar[str] = "questions"
+    stages: list[TextStage[Any]]
+    lists: dict[str, str]  # by stage, the path of its vocabulary
+    columns: dict[str, pa.DataType | None]
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            parts = [read_table(shard.folder, p) for p in (shard.input, *shard.options["joined"])]
+            rows = pa.table({name: part[name] for part in parts for name in part.column_names})
+            if "region_file" in rows.column_names:  # a question without its image was set aside
+                rows = rows.filter(pc.is_valid(rows["region_file"]))
+            columns = dict(zip(rows.column_names, rows.columns, strict=True))
+            figures: dict[str, Any] = {"examples": {"rows": len(rows)}}
+            for stage in (stage for stage in self.stages if stage.reads in rows.column_names):
+                path = self.lists.get(stage.name)
+                vocabulary = read_list(shard.folder, path) if path else []
+                added, counts = stage.encode(rows, vocabulary, shard.options["metric"])
+                columns, figures = columns | added, figures | counts
+            typed = {n: _typed(columns.get(n), kind, len(rows)) for n, kind in self.columns.items()}
+            shard.deliver(partial(write_table, pa.table(typed)), **figures)
+
+
+def _typed(values: Any, kind: pa.DataType | None, rows: int) -> pa.Array:
+    if values is None:
+        return pa.nulls(rows, kind or pa.int64())
+    return pa.array(values, kind) if isinstance(values, list) else values.cast(kind or values.type)

@@ -1,0 +1,169 @@
+"""Question -> dependency tree -> query -> module layout."""
+
+import importlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from types import ModuleType
+from typing import Any
+
+from vqa_prep.core.devices import usable_cores
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.processes import process_map
+from vqa_prep.core.progress import progress
+from vqa_prep.core.query import MODULE_TYPES, Query, QueryError, parse_layout, to_layout
+from vqa_prep.layouts.english import is_english
+from vqa_prep.layouts.rules.question import ANYTHING, to_query
+from vqa_prep.layouts.settings import LayoutSettings
+from vqa_prep.layouts.shapes import shapes_query
+from vqa_prep.layouts.tree import Parse
+from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
+
+VERSION = 2  # raise it whenever the rules give another query for some question
+
+_BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
+_BATCH = 4096  # questions whose trees are in memory at once
+_MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionLayout:
+    """One question as a query, `color(truck)`, and a layout, `classify[color](attend[truck])`."""
+
+    query: str
+    layout: str
+    has_content: bool  # False: nothing in the question says where to look
+    parse: Parse | None = None
+    refused: str | None = None  # why the question is past a limit; it then has no content
+
+
+def identify(settings: LayoutSettings) -> dict[str, Any]:
+    """Check that the parser can be had, and return all that decides the output."""
+    identity = {"version": VERSION, "detail": settings.detail, "roots": settings.roots}
+    if settings.parser == "shapes":
+        return identity | {"parser": "shapes"}
+    return identity | _back_end(settings).identify(settings)
+
+
+def lay_out(
+    questions: Sequence[str], settings: LayoutSettings, with_parse: bool = False
+) -> list[QuestionLayout]:
+    """Return one result for each question, in order. Each distinct question is parsed once."""
+    if settings.parser == "shapes":
+        return [_result(shapes_query(question), True, None, settings) for question in questions]
+    if settings.parser == "conllu":  # a treebank may give one text two trees
+        return _lay_out_all(questions, settings, with_parse)
+    distinct = list(dict.fromkeys(questions))
+    results: dict[str, QuestionLayout] = {}
+    for start in range(0, len(distinct), _BATCH):
+        batch = distinct[start : start + _BATCH]
+        results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
+    return [results[question] for question in questions]
+
+
+def lay_out_in_parallel(
+    questions: Sequence[str],
+    settings: LayoutSettings,
+    with_parse: bool = False,
+    workers: int | None = None,
+    shard_size: int | None = None,
+) -> list[QuestionLayout]:
+    """The same as `lay_out`, with progress and worker processes if there are many questions."""
+    if with_parse and settings.parser == "shapes":
+        raise UsageError("The SHAPES grammar makes no tree for --with-parse. Add --parser builtin.")
+    size = shard_size or _BATCH
+    if settings.parser in ("shapes", "conllu") or len(questions) <= size:
+        return lay_out(questions, settings, with_parse)
+    # Questions of like length share a shard, which gives the parser fuller batches.
+    distinct = sorted(set(questions), key=lambda text: (len(text), text), reverse=True)
+    shards = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+    if workers is None:  # the other parsers take seconds and much memory to load
+        workers = min(usable_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+    work = partial(lay_out, settings=settings, with_parse=with_parse)
+    found: dict[str, QuestionLayout] = {}
+    with (
+        process_map(min(workers, len(shards))) as map_shards,
+        progress("layouts", len(distinct), "distinct questions") as advance,
+    ):
+        for shard, results in zip(shards, map_shards(work, shards), strict=True):
+            found.update(zip(shard, results, strict=True))
+            advance(len(shard))
+    return [found[question] for question in questions]
+
+
+def refusal(question: str) -> str | None:
+    """Return why a question is too long to parse, if it is."""
+    if len(question) > MAX_CHARACTERS:
+        return f"it has {len(question):,} characters, and the parser's limit is {MAX_CHARACTERS:,}"
+    if (len(question) > MAX_WORDS or not question.isascii()) and (
+        count := len(split_words(question))
+    ) > MAX_WORDS:
+        return f"it has {count} words and marks, and the parser's limit is {MAX_WORDS}"
+    return None
+
+
+def count_foreign(questions: Iterable[str], has_content: Iterable[bool]) -> int:
+    """Count the questions that have no content because they are not English."""
+    pairs = zip(questions, has_content, strict=True)
+    return sum(not content and not is_english(question) for question, content in pairs)
+
+
+def count_modules(layouts: Iterable[str]) -> Counter[str]:
+    """Count each use of each module instance, such as `attend[truck]`."""
+    counts: Counter[str] = Counter()
+    for layout, uses in Counter(layouts).items():
+        for node in parse_layout(layout).walk():
+            if node.type in MODULE_TYPES:
+                counts[node.instance] += uses
+    return counts
+
+
+def modules_json(counts: Counter[str]) -> dict[str, int]:
+    """Return the content of vocab/modules.json: the commonest instance first."""
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _back_end(settings: LayoutSettings) -> ModuleType:
+    """Each module of `parsers` has `identify(settings)` and `parse_questions(texts, settings)`."""
+    kind = settings.parser.partition(":")[0]
+    return importlib.import_module(f"vqa_prep.layouts.parsers.{_BACK_ENDS.get(kind, kind)}")
+
+
+def _lay_out_all(
+    questions: Sequence[str], settings: LayoutSettings, with_parse: bool
+) -> list[QuestionLayout]:
+    reasons = [refusal(question) for question in questions]
+    # A treebank's trees are read in order, so none of its sentences can be left out.
+    parsed = [
+        not reason and (settings.parser == "conllu" or is_english(question))
+        for question, reason in zip(questions, reasons, strict=True)
+    ]
+    parses = iter(_back_end(settings).parse_questions([*compress(questions, parsed)], settings))
+    return [
+        _from_parse(next(parses), settings, with_parse) if is_parsed else _empty(reason, settings)
+        for reason, is_parsed in zip(reasons, parsed, strict=True)
+    ]
+
+
+def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> QuestionLayout:
+    if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
+        return _empty(f"its tree has {len(parse.words):,} words", settings)
+    query, has_content = to_query(parse, settings.detail)
+    try:
+        return _result(query, has_content, parse if with_parse else None, settings)
+    except QueryError as error:
+        return _empty(f"its query has no layout. {error.reason.rstrip('.')}", settings)
+
+
+def _result(
+    query: Query, has_content: bool, parse: Parse | None, settings: LayoutSettings
+) -> QuestionLayout:
+    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), has_content, parse)
+
+
+def _empty(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
+    """A layout without content, for a question that is refused for `reason` or is not English."""
+    query = Query("what", (ANYTHING,))
+    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), False, refused=reason)

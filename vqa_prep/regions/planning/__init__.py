@@ -1,0 +1,1 @@
+"""Decide which images to extract, and which stored rows to use again."""

@@ -1,0 +1,81 @@
+"""Decide where a folder's regions come from, and refuse what would spoil those that it has."""
+
+from collections import Counter
+
+from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import exists, fingerprint
+from vqa_prep.core.settings import differences
+from vqa_prep.engine.stage import StageRecord
+from vqa_prep.engine.workspace import Workspace
+from vqa_prep.regions.planning.borrow import borrowed_record, is_borrowed
+from vqa_prep.regions.planning.shards import region_receipts
+from vqa_prep.regions.planning.wanted import ImageJob, Wanted, find_images, real_location
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.region_summary import with_details
+
+
+def record_to_borrow(
+    folder: Folder, origin: str, stored: StageRecord | None, is_given: bool
+) -> StageRecord:
+    """`origin` is `regions.from`. Unless it `is_given` now, it is the folder's own setting."""
+    if Folder(origin).root == folder.root:
+        if not is_borrowed(record := stored or borrowed_record(origin)):
+            raise UsageError(
+                f"The regions in {folder} were extracted there. To join them to questions, "
+                "give the same images and settings in place of regions.from."
+            )
+        return record
+    if stored and not is_given and not exists(origin):
+        return stored  # the borrowed files were copied into this folder
+    return borrowed_record(origin)
+
+
+def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | None) -> None:
+    """A folder holds one kind of features."""
+    if old is None and region_receipts(work):
+        raise VqaPrepError(
+            f"{work.folder} holds region files that no manifest lists. Run the command that made "
+            "them again first, such as an import that was stopped."
+        )
+    held = {receipt.fingerprint for receipt in region_receipts(work) if receipt.rows}
+    if new and not is_borrowed(new):
+        held.discard(fingerprint(new.identity))
+    if old is None or new is None or not held:
+        return
+    changed = differences(old.identity, new.identity)
+    if "imported" in old.identity and not is_borrowed(new):
+        changed = f"they were imported (to use them, add --set regions.from={work.folder})"
+    elif not changed and is_borrowed(old) != is_borrowed(new):
+        changed = differences(
+            {"from": old.settings.get("from")}, {"from": new.settings.get("from")}
+        )
+    if changed:
+        raise VqaPrepError(
+            f"{work.folder} holds regions made with other settings: {changed}. Use the same "
+            "settings or a new folder, or pass --overwrite to replace them."
+        )
+
+
+def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wanted:
+    _recover_hashes(work, set(map(real_location, job.earlier)))
+    wanted = find_images(work, job)
+    names = Counter(image.name for image in wanted.images.values())
+    if record.settings["given_boxes"] and max(names.values(), default=0) > 1:
+        raise VqaPrepError(
+            f"Two image folders hold a {names.most_common(1)[0][0]}, and regions.given_boxes "
+            "cannot tell them apart. Prepare each into a folder of its own."
+        )
+    return wanted
+
+
+def _recover_hashes(work: Workspace, sources: set[str]) -> None:
+    """If .work/ was lost and all images lay in one place, read their hashes from the shards."""
+    hashes = work.image_hashes
+    if hashes.known or len(sources) != 1:
+        return
+    for receipt in region_receipts(work):
+        if work.is_intact(receipt.path):
+            details = with_details(work.folder, receipt).details
+            for name, digest in zip(details["names"], details["sha256s"], strict=True):
+                hashes.known[f"{min(sources)}/{name}"] = ["", digest]
+    hashes.save()

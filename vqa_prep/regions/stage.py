@@ -1,0 +1,49 @@
+"""The regions stage. Its shards are planned from the images, by `regions.planning`."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from vqa_prep.core.progress import counted
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.stage import Stage, Values
+from vqa_prep.regions import detectors, weights
+from vqa_prep.regions.settings import RegionSettings
+
+
+class RegionStage(Stage[RegionSettings]):
+    name = "regions"
+    settings_type = RegionSettings
+    columns: ClassVar = {"region_file": pa.string(), "region_row": pa.int32()}
+    unit = "images"
+
+    @classmethod
+    def overlay(cls, base: Values, given: Values) -> Values:
+        """A new detector starts from its own defaults."""
+        detector = base.get("detector", RegionSettings.detector)
+        if given.get("detector") not in (None, detector):
+            base = {key: value for key, value in base.items() if key in ("device", "dtype")}
+        return base | given
+
+    def identity(self) -> dict[str, Any]:
+        return detectors.identify(self.settings)
+
+    def downloads(self) -> list[tuple[str, int]]:
+        """The size of a hub model other than the default is not known, and counts as 0."""
+        if self.settings.from_ or not (name := weights.missing_download(self.settings)):
+            return []
+        return [(name, self.settings.spec.download_bytes * weights.are_default(self.settings))]
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        from vqa_prep.regions.worker import extract_shards
+
+        extract_shards(self, shards)
+
+    @classmethod
+    def describe(cls, entry: dict[str, Any]) -> str:
+        least, most = entry["min_regions"], entry["max_regions"]
+        count = str(most) if least == most else f"{least} to {most}"
+        maker = entry["settings"].get("detector") or f"imported {entry['identity'].get('imported')}"
+        shape = f"{count} regions of {entry['feature_size']} {entry['dtype']} values each"
+        return f"{counted(entry['images'], 'images')}, {shape} ({maker})"

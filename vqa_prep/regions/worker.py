@@ -1,0 +1,182 @@
+"""Extract one worker's shards, as one stream of images.
+
+While a shard's last images are on the GPU, the next shard's are being decoded, and the shard
+before it is being written in another thread. Each shard is still published by itself.
+"""
+
+import functools
+import hashlib
+import json
+import re
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
+
+from vqa_prep.core import decode
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.images import ImageSource, open_images
+from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.engine.heartbeats import Heartbeat
+from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.stage import Stage
+from vqa_prep.regions.detectors import Detector, load_detector
+from vqa_prep.regions.planning.shards import read_work_list
+from vqa_prep.regions.planning.wanted import ImageFile
+from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.store.receipts import produce
+from vqa_prep.store.region_files import RegionWriter, StoredImage
+from vqa_prep.store.region_summary import record_regions
+
+_OPENING = threading.Lock()  # so that the decoding threads do not each open the same zip
+_loaded: dict[str, Detector] = {}
+
+
+def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> None:
+    todo: deque[_ShardImages] = deque()
+    for shard in shards:
+        if shard.folder.exists(shard.path):  # its worker died before it wrote the receipt
+            _record(shard)
+        else:
+            todo.append(_ShardImages(shard))
+    if not todo:
+        return
+    detector, dtype = cached_detector(stage), stage.settings.dtype
+    with closing(_Publisher()) as publisher:
+        # If a shard fails its check, the detector drops that path and we start again from there.
+        while todo:
+            waiting = deque(todo)
+            feed = (waiting.popleft() for _ in range(len(waiting)))  # lets finished shards be freed
+            with closing(detector.extract_shards(feed, dtype)) as results:
+                while todo and _collect(todo[0], results, detector, dtype, publisher):
+                    todo.popleft()
+
+
+def cached_detector(stage: Stage[RegionSettings]) -> Detector:
+    """Keep the latest model, since each list of shards arrives with its own copy of the stage."""
+    key = json.dumps(asdict(stage.record))
+    if key not in _loaded:
+        _loaded.clear()
+        stage.check_unchanged()
+        _loaded[key] = load_detector(stage.settings)
+    return _loaded[key]
+
+
+@functools.lru_cache(maxsize=4)
+def _source(location: str, run: str) -> ImageSource:
+    """Opening a zip of 80,000 images takes a second. `run` makes each command open it anew."""
+    return open_images(location)
+
+
+class _ShardImages:
+    """A shard's images as a detector takes them. It keeps the hash of each one that is read."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.digests: dict[int, str] = {}
+        self.several_frames: set[str] = set()
+
+    @functools.cached_property
+    def images(self) -> list[ImageFile]:
+        work_list = read_work_list(self.shard.folder, self.shard.input)
+        if work_list is None:
+            raise VqaPrepError(
+                f"A worker cannot read the plan in {self.shard.root}. Every worker needs that "
+                "folder at the same path."
+            )
+        return work_list.images
+
+    def __iter__(self) -> Iterator[ImageInput]:
+        for position, image in enumerate(self.images):
+            yield ImageInput(image.image_id, image.name, functools.partial(self._read, position))
+
+    def _read(self, position: int) -> bytes:
+        image = self.images[position]
+        if re.search("[\ud800-\udfff]", image.name):  # how Python shows such bytes
+            raise BadRecord("its file name is not UTF-8; rename it")
+        with _OPENING:
+            source = _source(image.source, self.shard.options["run"])
+        content = source.read(image.name)
+        self.digests[position] = hashlib.sha256(content).hexdigest()
+        if decode.has_several_frames(content):
+            self.several_frames.add(image.name)
+        return content
+
+
+class _Publisher:
+    """Writes, syncs and hashes finished shards in another thread, one at a time."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="publish")
+        self._latest: Future[None] | None = None
+
+    def publish(self, shard: Shard, writer: RegionWriter, **details: Any) -> None:
+        def write() -> None:
+            with writer:
+                produce(shard.folder, shard.path, functools.partial(writer.write, **details))
+            _record(shard)
+
+        self._wait()
+        self._latest = self._thread.submit(write)
+
+    def raise_if_failed(self) -> None:
+        if self._latest and self._latest.done():
+            self._wait()
+
+    def _wait(self) -> None:
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.result()
+
+    def close(self) -> None:
+        """A finished shard is published even if the one after it failed."""
+        self._thread.shutdown()
+        self._wait()
+
+
+def _collect(
+    work: _ShardImages,
+    results: Iterator[Regions | BadRecord],
+    detector: Detector,
+    dtype: str,
+    publisher: _Publisher,
+) -> bool:
+    """Take one shard's results, and publish them unless they fail the detector's check."""
+    shard, set_aside = work.shard, []
+    heartbeat = Heartbeat(shard.folder, shard.path)
+    heartbeat.beat(0)
+    with shard.folder.scratch() as scratch, ExitStack() as unless_published:
+        writer = RegionWriter(scratch.parent, dtype)
+        unless_published.enter_context(writer)
+        for position, image in enumerate(work.images):
+            result = next(results)
+            if isinstance(result, BadRecord):
+                set_aside.append((position, str(result).rstrip(".")))
+            else:
+                writer.add(StoredImage(image.image_id, image.name, result, work.digests[position]))
+            heartbeat.beat(position)
+            publisher.raise_if_failed()
+        ran = detector.finish_shard()
+        if ran is None:
+            return False
+        publisher.publish(
+            shard,
+            writer,
+            object_names=detector.object_names,
+            attribute_names=detector.attribute_names,
+            notes={
+                "ran": ran | {"decoding": decode.VERSION},
+                "set_aside": set_aside,
+                "several_frames": sorted(work.several_frames),
+            },
+        )
+        unless_published.pop_all()
+    return True
+
+
+def _record(shard: Shard) -> None:
+    record_regions(shard.folder, shard.path, shard.fingerprint)
+    shard.report_done()
