@@ -27,6 +27,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import torch
 
 from benchmarks import regions_baseline
+from benchmarks.checkpoints import write_checkpoint
 from benchmarks.photographs import SHAPES, count_shapes, write_photographs
 from tests.regions import oracle
 from vqa_prep.core.devices import choose_device, describe_device
@@ -35,7 +36,6 @@ from vqa_prep.jobs.finish import finish, plan_outputs
 from vqa_prep.jobs.plan import check_and_download, make_plan
 from vqa_prep.jobs.request import Request
 from vqa_prep.regions import worker
-from vqa_prep.regions.butd.seeded import write_checkpoint
 from vqa_prep.regions.butd.torch_layers import has_onednn
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.devices import use_exact_arithmetic

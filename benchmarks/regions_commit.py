@@ -11,9 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from benchmarks.checkpoints import write_checkpoint
 from benchmarks.measuring import REPOSITORY, measure_command
 from benchmarks.photographs import count_shapes, write_photographs
-from vqa_prep.regions.butd.seeded import write_checkpoint
 
 
 def main():

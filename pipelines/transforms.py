@@ -8,8 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from vqa_prep.answers.settings import AnswerSettings
-from vqa_prep.answers.targets import soft_scores
-from vqa_prep.answers.vocabulary import answer_index, build_answers, normalized_counts
+from vqa_prep.answers.vocabulary import answer_index, build_answers, normalized_counts, soft_scores
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.settings import build, without_none

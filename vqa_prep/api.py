@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explained
 from vqa_prep.core.files import Location
-from vqa_prep.core.logs import IN_SUMMARY, log
 from vqa_prep.core.records import Regions
 from vqa_prep.core.settings import as_names, build, reject_unknown, without_none
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
 
 if TYPE_CHECKING:
-    from vqa_prep.jobs.request import Request
     from vqa_prep.layouts.lay_out import QuestionLayout
     from vqa_prep.store.reader import Examples
 
@@ -54,9 +52,10 @@ def prepare(
     """
     from vqa_prep.jobs.config import prepare_request
     from vqa_prep.jobs.job import load_job
+    from vqa_prep.pipelines.launch import launch
     from vqa_prep.store.folder import Folder
 
-    changes, running = _sort_options(options, settings)
+    changes, running = sort_options(settings, options)
     with explained():
         stored = None if running.overwrite else load_job(Folder(output)).stages.get("regions")
         request = prepare_request(
@@ -69,24 +68,18 @@ def prepare(
             changes=changes,
             borrowing=bool(stored and stored.settings.get("from")),
         )
-        return _run(request, output, running)
+        return launch(request, output, running)
 
 
 def prepare_stage(
-    source: Location,
-    output: Location,
-    *,
-    stage: str,
-    split: str | None = None,
-    settings: Mapping[str, Any],
-    **options: Any,
+    source: str, output: str, stage: str, split: str | None, **options: Any
 ) -> PrepareResult:
-    """The same for one stage's own command. A key without a section is that stage's."""
+    """The same for one stage's own command, whose own options are that stage's settings."""
     from vqa_prep.jobs.config import stage_request
+    from vqa_prep.pipelines.launch import launch
 
-    settings = {key if "." in key else f"{stage}.{key}": value for key, value in settings.items()}
-    changes, running = _sort_options(options, settings)
-    return _run(stage_request(stage, _location(source), split, changes), output, running)
+    changes, running = sort_options(options.pop("settings"), options, stage)
+    return launch(stage_request(stage, _location(source), split, changes), output, running)
 
 
 def load(folder: Location, split: str, *, regions: bool = True) -> Examples:
@@ -177,10 +170,10 @@ def evaluate(
     from vqa_prep.models.evaluate import evaluate as score
 
     reject_unknown(options, _READING)
-    reading = {k.removeprefix("input."): v for k, v in _sort_options(options, settings)[0].items()}
+    reading = {k.removeprefix("input."): v for k, v in sort_options(settings, options)[0].items()}
     chosen = build(AnswerSettings, {"normalize": normalize, "metric": metric})
     with explained():
-        result = score(
+        return score(
             _location(predictions) if isinstance(predictions, str | os.PathLike) else predictions,
             _location(annotations),
             build(InputSettings, reading, "input"),
@@ -189,7 +182,6 @@ def evaluate(
             chosen.metric,
             prediction_column,
         )
-    return asdict(result)
 
 
 def _location(location: Location) -> str:
@@ -198,38 +190,17 @@ def _location(location: Location) -> str:
     return urls.hide(os.path.expanduser(location))
 
 
-def _sort_options(
-    options: Mapping[str, Any], settings: Mapping[str, Any] | None
+def sort_options(
+    settings: Mapping[str, Any] | None, options: Mapping[str, Any], stage: str | None = None
 ) -> tuple[dict[str, Any], RunOptions]:
     """Return the settings as SECTION.KEY values, and the options that say how to run."""
-    reject_unknown(options, [*_SHORTHANDS, *(each.name for each in fields(RunOptions))])
+    running = [each.name for each in fields(RunOptions)]
+    if stage is None:
+        reject_unknown(options, [*_SHORTHANDS, *running])
     given = without_none(options)
-    changes = {_SHORTHANDS[name]: given.pop(name) for name in _SHORTHANDS if name in given}
+    changes = {_SHORTHANDS.get(name, name): v for name, v in given.items() if name not in running}
     for key, value in (settings or {}).items():
         is_section = isinstance(value, Mapping) and "." not in key
         changes |= {f"{key}.{k}": v for k, v in value.items()} if is_section else {key: value}
-    return without_none(changes), build(RunOptions, given)
-
-
-def _run(request: Request, output: Location, options: RunOptions) -> PrepareResult:
-    from vqa_prep.jobs.estimate import estimate
-    from vqa_prep.pipelines.prepare import run_job
-    from vqa_prep.pipelines.slurm import run_on_slurm
-    from vqa_prep.report.findings import cached_findings
-    from vqa_prep.store.folder import Folder
-
-    folder, size = Folder(output), options.shard_size
-    request = replace(
-        request,
-        sources={name: replace(each, shard_size=size) for name, each in request.sources.items()},
-        shard_size=size,
-        overwrite=options.overwrite,
-        allow_missing=options.allow_missing,
-    )
-    if options.dry_run and not options.slurm:
-        return PrepareResult(folder.root, changed=False, estimate=estimate(request, folder))
-    result = (run_on_slurm if options.slurm else run_job)(request, folder, options)
-    for finding in cached_findings(folder, result.manifest) if result.manifest else ():
-        result.findings.append(f"{finding.title}. {finding.advice}")
-        log.warning(result.findings[-1], extra=IN_SUMMARY)
-    return result
+    changes = {k if "." in k or not stage else f"{stage}.{k}": v for k, v in changes.items()}
+    return without_none(changes), build(RunOptions, {k: given[k] for k in running if k in given})

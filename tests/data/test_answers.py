@@ -10,8 +10,7 @@ from vqa_prep.answers.metrics import accuracy, percent
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.stage import AnswerStage
-from vqa_prep.answers.targets import soft_scores
-from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers
+from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers, soft_scores
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.settings import as_dict
 from vqa_prep.engine.stage import StageRecord

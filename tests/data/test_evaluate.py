@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,7 +8,7 @@ from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.models.evaluate import evaluate
+from vqa_prep.models import evaluate as scoring
 
 ANNOTATIONS = {
     "annotations": [
@@ -18,6 +19,10 @@ ANNOTATIONS = {
 }
 ANSWERS = {10: "No", 20: 2, 30: ""}
 LISTED = [{"question_id": key, "answer": answer} for key, answer in ANSWERS.items()]
+
+
+def evaluate(*arguments, **options):
+    return SimpleNamespace(**scoring.evaluate(*arguments, **options))
 
 
 @pytest.mark.parametrize(

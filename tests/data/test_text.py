@@ -13,8 +13,7 @@ from vqa_prep.text import glove_files
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
 from vqa_prep.text.stage import TokenStage
-from vqa_prep.text.tokens import encode, tokenize
-from vqa_prep.text.vocabulary import SPECIAL_WORDS, build_words
+from vqa_prep.text.tokens import SPECIAL_WORDS, build_words, encode, tokenize
 
 
 def identify(settings):

@@ -3,12 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
-import typer
 from PIL import Image
 from typer.testing import CliRunner
 
 import vqa_prep
-from vqa_prep.cli.models import register
+from vqa_prep.cli.main import build_app
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.layouts.lay_out import identify
 from vqa_prep.layouts.settings import LayoutSettings
@@ -108,8 +107,7 @@ def test_a_question_past_the_parsers_limit_is_refused(runs, image, tmp_path):
 
 
 def test_the_three_commands(folder, image, tmp_path):
-    app = typer.Typer()
-    register(app)
+    app = build_app()
 
     def output(*words):
         result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

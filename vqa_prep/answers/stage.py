@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
-from vqa_prep.answers.targets import soft_scores
-from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers
+from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers, soft_scores
 from vqa_prep.answers.vocabulary_file import read_vocabulary
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint

@@ -1,8 +1,10 @@
-"""The answer vocabulary: counted from the data, or given in a file."""
+"""The answer vocabulary: counted or given in a file, and the targets that it gives."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 
+from vqa_prep.answers.metrics import credit
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary_file import read_vocabulary
@@ -19,9 +21,7 @@ def count_answers(
     VQA's `multiple_choice_answer` is a main answer; the standard 3,129 are counted on it.
     """
     raw: Counter[str] = Counter()
-    mains = iter(main_answers)
-    for given in answers:
-        main = next(mains, None)
+    for given, main in zip_longest(answers, main_answers):
         if main is not None:
             raw[main] += 1
         elif given:
@@ -74,3 +74,17 @@ def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> 
             f"Note: under the {settings.rule} rule, {len(shadowed):,} of the vocabulary's entries "
             f"equal another. They keep their labels, but {entry!r} is counted as {winner!r}."
         )
+
+
+def soft_scores(
+    answers: Sequence[str], index: Mapping[str, int], settings: AnswerSettings, metric: str
+) -> tuple[list[int], list[float]]:
+    """Return rising labels and their scores. Both are empty if no answer is in the vocabulary."""
+    rule = settings.rule
+    votes: dict[int, int] = {}
+    for answer in answers:
+        label = index.get(normalize(answer, rule))
+        if label is not None:
+            votes[label] = votes.get(label, 0) + 1
+    labels = sorted(votes)
+    return labels, [credit(votes[label], len(answers), metric) for label in labels]

@@ -34,9 +34,7 @@ def read_vocabulary(location: str) -> list[str]:
 
 
 def _load_text(source: Source, name: str) -> Any:
-    text = source.head(MAX_SIZE + 1)
-    if len(text) > MAX_SIZE:
-        raise VqaPrepError(f"{source.location} is over the limit of {MAX_SIZE:,} characters.")
+    text = source.text(MAX_SIZE)
     if not name.endswith(".json") and not re.match(r'\s*[\[{]\s*[{"]', text):
         # An empty line before the last answer is the empty answer: dropping it would shift labels.
         lines = [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []

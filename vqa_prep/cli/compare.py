@@ -1,7 +1,5 @@
 """`compare`: how closely a folder's regions match published ones."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -13,10 +11,6 @@ from vqa_prep.cli.summary import printable
 
 if TYPE_CHECKING:
     from vqa_prep.interop.compare import Comparison
-
-
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: vqa-prep compare out train2014_obj36.tsv")(compare)
 
 
 def compare(
@@ -33,7 +27,7 @@ def compare(
     print(json.dumps(asdict(result), indent=2) if as_json else _describe(result))
 
 
-def _describe(result: Comparison) -> str:
+def _describe(result: "Comparison") -> str:
     from vqa_prep.interop.compare import MIN_IOU, SAME_PIXELS
 
     images = f"{result.images:,} compared"
@@ -55,7 +49,7 @@ def _describe(result: Comparison) -> str:
     return "\n".join(f"{label:<15}{printable(text)}" for label, text in lines.items())
 
 
-def _feature_error(result: Comparison) -> str:
+def _feature_error(result: "Comparison") -> str:
     ours, theirs = result.feature_sizes
     if ours != theirs:
         return f"not comparable: {ours} values a box here, {theirs} in the reference"

@@ -8,8 +8,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import typer
-
 from vqa_prep import api
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_result, printable
@@ -27,10 +25,6 @@ QUESTIONS = [
     ("astronaut.png", "How many people are in the picture?", "1"),
     ("astronaut.png", "Is the woman smiling?", "yes"),
 ]
-
-
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: vqa-prep demo -o demo-output")(demo)
 
 
 def demo(output: options.Output = "demo-output") -> None:

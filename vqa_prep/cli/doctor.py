@@ -1,7 +1,5 @@
 """`doctor`."""
 
-from __future__ import annotations
-
 import json
 import textwrap
 from dataclasses import asdict
@@ -14,10 +12,6 @@ from vqa_prep.cli.summary import printable
 
 if TYPE_CHECKING:
     from vqa_prep.regions.doctor import Diagnosis
-
-
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: vqa-prep doctor")(doctor)
 
 
 def doctor(
@@ -40,7 +34,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _print(found: Diagnosis) -> None:
+def _print(found: "Diagnosis") -> None:
     versions = ", ".join(f"{name}={version}" for name, version in found.versions.items())
     sections: dict[str, list[Any]] = {
         "versions": textwrap.wrap(versions, 68, break_on_hyphens=False),

@@ -3,15 +3,10 @@
 import shlex
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import format_bytes
-
-
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: vqa-prep download vqa2 -o data --splits train,val")(download)
 
 
 def download(

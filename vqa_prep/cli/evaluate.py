@@ -1,23 +1,15 @@
 """`evaluate`: the official score of a file of predictions."""
 
-from __future__ import annotations
-
 import json
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from vqa_prep import api
 from vqa_prep.cli import options
-from vqa_prep.cli.running import Reading, with_option_groups
+from vqa_prep.cli.running import Reading
 from vqa_prep.cli.summary import printable
 from vqa_prep.core.settings import parse_assignments
-
-
-def register(app: typer.Typer) -> None:
-    example = "Example: vqa-prep evaluate predictions.json v2_mscoco_val2014_annotations.json"
-    app.command(epilog=example)(with_option_groups(evaluate))
 
 
 def evaluate(

@@ -13,12 +13,6 @@ from vqa_prep.interop.formats import ExportFormat, ExportOptions, ImportFormat
 _FILES_SHOWN = 20
 
 
-def register(app: typer.Typer) -> None:
-    example = "Example: vqa-prep import anderson-tsv trainval_36.zip -o features"
-    app.command("import", epilog=example)(import_)
-    app.command(epilog="Example: vqa-prep export ban out -o ban-vqa/data")(export)
-
-
 def import_(
     format: Annotated[ImportFormat, Argument(metavar="FORMAT", help="The files' format.")],
     source: Annotated[

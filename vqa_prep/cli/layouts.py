@@ -3,45 +3,31 @@
 import json
 import sys
 from dataclasses import asdict, replace
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from vqa_prep import api
 from vqa_prep.cli import options
-from vqa_prep.cli.running import Reading, Running, run, with_option_groups
+from vqa_prep.cli.running import Reading, Running, run
 from vqa_prep.cli.summary import print_set_aside, print_table, printable
-from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import counted
 from vqa_prep.core.records import Id, SetAside
-from vqa_prep.core.settings import build, parse_assignments, without_none
-from vqa_prep.core.streams import Source, outer_file
+from vqa_prep.core.settings import build, parse_assignments
+from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.layouts.nmn2 import nmn2_line
 from vqa_prep.layouts.statistics import summarize
 
 if TYPE_CHECKING:
-    from vqa_prep.datasets.settings import InputSettings
     from vqa_prep.layouts.lay_out import QuestionLayout
 
 Text = str | None
 Rows = list[tuple[Id, str, "QuestionLayout"]]  # each question's id, text and result
 ROWS_SHOWN = 20
-
-
-class Format(StrEnum):
-    jsonl = "jsonl"
-    table = "table"
-    nmn2 = "nmn2"
-
-
-def register(app: typer.Typer) -> None:
-    example = 'Example: vqa-prep layouts -q "What color is the truck?"'
-    app.command(epilog=example)(with_option_groups(layouts))
 
 
 def layouts(
@@ -72,7 +58,8 @@ def layouts(
         Option(metavar="typed|classify", help="classify: use it for yes/no and counting too."),
     ] = None,
     output_format: Annotated[
-        Format | None, Option("--format", help="By default, jsonl to a pipe and table otherwise.")
+        Literal["jsonl", "table", "nmn2"] | None,
+        Option("--format", help="By default, jsonl to a pipe and table otherwise."),
     ] = None,
     with_parse: Annotated[
         bool, Option("--with-parse", help="Add words, heads and deps to each JSON line.")
@@ -88,9 +75,9 @@ def layouts(
     if (questions is None) == (not question):
         raise UsageError('Give either a file of questions, or -q "one question".')
     if as_json:
-        if output_format not in (None, Format.jsonl):
+        if output_format not in (None, "jsonl"):
             raise UsageError("--json is --format jsonl. Leave one of them out.")
-        output_format = Format.jsonl
+        output_format = "jsonl"
     settings = {"parser": parser, "detail": detail, "roots": roots}
     if output is not None:
         if questions is None or output_format or with_parse:
@@ -99,19 +86,17 @@ def layouts(
             )
         _write_folder(questions, output, settings, reading, running, stats)
         return
-    if with_parse and (stats or output_format not in (None, Format.jsonl)):
+    if with_parse and (stats or output_format not in (None, "jsonl")):
         raise UsageError("--with-parse adds to JSON lines. Leave out --format and --stats.")
     rows, set_aside = _lay_out(questions, question or [], settings, reading, running, with_parse)
     if stats:
         layouts, has_content = [r.layout for *_, r in rows], [r.has_content for *_, r in rows]
-        _print_statistics(layouts, has_content, as_json=output_format == Format.jsonl)
-    elif output_format == Format.nmn2 and set_aside:
+        _print_statistics(layouts, has_content, as_json=output_format == "jsonl")
+    elif output_format == "nmn2" and set_aside:
         log.info("Nothing is printed: nmn2 lines have no ids, so a gap would shift all after it.")
-    elif output_format == Format.nmn2:
+    elif output_format == "nmn2":
         sys.stdout.writelines(nmn2_line(result.layout) + "\n" for *_, result in rows)
-    elif output_format == Format.table or (
-        sys.stdout.isatty() and not (output_format or with_parse)
-    ):
+    elif output_format == "table" or (sys.stdout.isatty() and not (output_format or with_parse)):
         _print_rows(rows)
     else:
         _print_json_lines(rows)
@@ -136,15 +121,15 @@ def _write_folder(
 
     if stats and (running.task or running.slurm or running.dry_run):
         raise UsageError("--stats needs a finished folder. Add it to the run that finishes it.")
-    values = _by_section(settings, running)
-    is_file = (
-        location != "-" and files.exists(outer_file(location)) and not location.endswith(".zip")
-    )
-    if is_file and "parser" not in values["layouts"]:
-        how = _input_settings(reading, values["input"])
-        if open_rows(Source(location, how.encoding), how)[0] == "conllu":
-            settings = settings | _default_parser("conllu", location)
-    run(api.prepare_stage, location, output, running, settings, stage="layouts", **vars(reading))
+    how, given = _sections(settings, reading, running)
+    is_file = input_exists(location) and not location.endswith(".zip")
+    if (
+        is_file
+        and "parser" not in given
+        and open_rows(Source(location, how.encoding), how)[0] == "conllu"
+    ):
+        settings = settings | _default_parser("conllu", location)
+    run(api.prepare_stage, location, output, running, reading, stage="layouts", **settings)
     if stats:
         folder, columns = Folder(output), ["layout", "has_content"]
         manifest = read_manifest(folder)
@@ -169,19 +154,17 @@ def _lay_out(
         if value:
             named = "Beam options are" if name == "beam" else f"--{name.replace('_', '-')} is"
             raise UsageError(f"{named} for writing a folder. Add -o DIR.")
-    values = _by_section(settings, running)
-    if others := values.keys() - {"input", "layouts"}:
-        raise UsageError(f"--set {min(others)}.*: only layouts.* and input.* apply here.")
+    how, chosen = _sections(settings, reading, running)
     if not all(map(str.strip, texts)):
         raise UsageError('-q is empty. Write -q "What color is the truck?"')
-    ids, name, set_aside, chosen = list(range(len(texts))), "-q", [], values["layouts"]
+    ids, name, set_aside = list(range(len(texts))), "-q", []
     if location:
         from vqa_prep.datasets.read import read_questions
 
-        if location != "-" and not files.exists(outer_file(location)):
+        if location != "-" and not input_exists(location):
             hint = "For one question, use -q." if " " in location else "Check the path."
             raise UsageError(f"{location} does not exist. {hint}")
-        read = read_questions(location, None, _input_settings(reading, values["input"]))
+        read = read_questions(location, None, how)
         ids, texts = (read.table[column].to_pylist() for column in ("question_id", "question"))
         name, set_aside = Source(location).name, read.set_aside
         chosen = chosen if "parser" in chosen else _default_parser(read.format, location) | chosen
@@ -197,21 +180,19 @@ def _lay_out(
     return [row for row in rows if not row[2].refused], set_aside
 
 
-def _by_section(settings: dict[str, Any], running: Running) -> dict[str, dict[str, Any]]:
-    values: dict[str, dict[str, Any]] = {"input": {}, "layouts": without_none(settings)}
-    for key, value in parse_assignments(running.set or []).items():
-        section, _, name = key.rpartition(".")
-        values.setdefault(section or "layouts", {})[name] = value
-    return values
-
-
-def _input_settings(reading: Reading, given: dict[str, Any]) -> "InputSettings":
+def _sections(
+    settings: dict[str, Any], reading: Reading, running: Running
+) -> tuple[Any, dict[str, Any]]:
+    """Return the InputSettings, and the layouts' settings that were given."""
     from vqa_prep.datasets.settings import InputSettings
 
-    typed = without_none(vars(replace(reading, split=None)))
-    return build(
-        InputSettings, {k.removeprefix("input_"): v for k, v in typed.items()} | given, "input"
-    )
+    typed, options = parse_assignments(running.set or []), vars(replace(reading, split=None))
+    given: dict[str, dict[str, Any]] = {"input": {}, "layouts": {}}
+    for key, value in api.sort_options(typed, options | settings, "layouts")[0].items():
+        if (section := key.partition(".")[0]) not in given:
+            raise UsageError(f"--set {key}: only layouts.* and input.* apply here.")
+        given[section][key.partition(".")[2]] = value
+    return build(InputSettings, given["input"], "input"), given["layouts"]
 
 
 def _default_parser(format: str, location: str) -> dict[str, Any]:

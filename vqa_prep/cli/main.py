@@ -1,27 +1,60 @@
 """The `vqa-prep` command: its subcommands, and one message for whatever goes wrong."""
 
-import importlib
 import re
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from vqa_prep.cli import (
+    compare,
+    demo,
+    doctor,
+    download,
+    evaluate,
+    inspection,
+    interop,
+    layouts,
+    models,
+    stages,
+)
 from vqa_prep.cli.interruption import Interruption
+from vqa_prep.cli.running import with_option_groups
 from vqa_prep.cli.summary import printable
 from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explain_os_error
 from vqa_prep.core.logs import StderrHandler, debugging, log, quiet_libraries
 from vqa_prep.core.version import __version__
 
-_MODULES = "demo stages layouts inspection report download interop compare models evaluate doctor"
-_PANELS = {
-    "Prepare": ("demo", "prepare", "regions", "tokens", "layouts", "answers", "download"),
-    "Look at a folder": ("status", "verify", "report", "compare"),
-    "Other projects' files": ("import", "export"),
-    "Models": ("train", "predict", "evaluate", "ask"),
-    "This machine": ("doctor",),
+# The panels of --help: each command, with the arguments of its example.
+_COMMANDS: dict[str, dict[Any, str]] = {
+    "Prepare": {
+        demo.demo: "-o demo-output",
+        stages.prepare: "vqa2 --data ROOT -o out",
+        stages.regions: "photos -o out --detector detr",
+        stages.tokens: "questions.json -o out --glove 6B.300d",
+        layouts.layouts: '-q "What color is the truck?"',
+        stages.answers: "annotations.json -o out --top 3000",
+        download.download: "vqa2 -o data --splits train,val",
+    },
+    "Look at a folder": {
+        inspection.status: "out",
+        inspection.verify: "out",
+        inspection.report: "out -o report.html",
+        compare.compare: "out train2014_obj36.tsv",
+    },
+    "Other projects' files": {
+        interop.import_: "anderson-tsv trainval_36.zip -o features",
+        interop.export: "ban out -o ban-vqa/data",
+    },
+    "Models": {
+        models.train: "dfaf out -o runs/dfaf --set epochs=5",
+        models.predict: "runs/dfaf out --split test -o submission.json",
+        evaluate.evaluate: "predictions.json v2_mscoco_val2014_annotations.json",
+        models.ask: 'runs/nmn cat.jpg "What color is the cat?" --picture why.png',
+    },
+    "This machine": {doctor.doctor: ""},
 }
 
 
@@ -49,15 +82,13 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
         epilog="Example: vqa-prep prepare vqa2 --data ROOT -o out",
     )
-    for name in _MODULES.split():
-        importlib.import_module(f"vqa_prep.cli.{name}").register(app)
-    commands = {c.name or getattr(c.callback, "__name__", ""): c for c in app.registered_commands}
-    app.registered_commands = []
-    for panel, names in _PANELS.items():
-        for name in names:
-            commands[name].rich_help_panel = panel
-            app.registered_commands.append(commands.pop(name))
-    app.registered_commands += commands.values()  # one without a panel is listed last
+    for panel, commands in _COMMANDS.items():
+        for command, example in commands.items():
+            name = command.__name__.rstrip("_")
+            add = app.command(
+                name, epilog=f"Example: vqa-prep {name} {example}", rich_help_panel=panel
+            )
+            add(with_option_groups(command))
     return app
 
 

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from vqa_prep.cli.options import Device, Json, PreparedFolder, Set
@@ -16,16 +15,6 @@ Checkpoint = Annotated[str, Option(metavar="NAME", help="best or last.")]
 Replace = Annotated[
     bool, Option("--overwrite", help="Replace a FILE that this command did not write.")
 ]
-
-
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: vqa-prep train dfaf out -o runs/dfaf --set epochs=5")(train)
-    app.command(
-        epilog="Example: vqa-prep predict runs/dfaf out --split test_dev -o submission.json"
-    )(predict)
-    app.command(
-        epilog='Example: vqa-prep ask runs/nmn cat.jpg "What color is the cat?" --picture why.png'
-    )(ask)
 
 
 def train(

@@ -1,64 +1,85 @@
 """What the pipeline commands share: their cluster options, the run, and its summary."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_result
-from vqa_prep.core.settings import parse_assignments, without_none
+from vqa_prep.core.settings import parse_assignments
 from vqa_prep.pipelines.options import PrepareResult
+
+Text = str | None
+Number = int | None
+
+
+def _input(text: str, metavar: str = "NAME") -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the input")
+
+
+def _running(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Running")
 
 
 @dataclass(frozen=True)
 class Reading:
     """How to read a file of questions or answers."""
 
-    split: options.Split = None
-    input_format: options.InputFormat = None
-    image_column: options.ImageColumn = None
-    question_column: options.QuestionColumn = None
-    answer_column: options.AnswerColumn = None
-    id_column: options.IdColumn = None
-    split_column: options.SplitColumn = None
-    encoding: options.Encoding = None
-    val_fraction: options.ValFraction = None
-    split_by: options.SplitBy = None
+    split: Annotated[Text, _input("The split that the questions belong to.")] = None
+    input_format: Annotated[Text, _input("The dataset format, if not recognised.")] = None
+    image_column: Annotated[Text, _input("The column of image files.")] = None
+    question_column: Annotated[Text, _input("The column of questions.")] = None
+    answer_column: Annotated[Text, _input("The column of answers.")] = None
+    id_column: Annotated[Text, _input("The column of question ids.")] = None
+    split_column: Annotated[Text, _input("The column of split names.")] = None
+    encoding: Annotated[Text, _input("The text encoding, if it is not Unicode.")] = None
+    val_fraction: Annotated[Text, _input("Put this share of the images in val.", "F")] = None
+    split_by: Annotated[Text, _input("Keep rows with one value of this column together.")] = None
 
 
 @dataclass(frozen=True)
 class Running:
     """The options of every command that writes a prepared folder."""
 
-    beam: options.BeamOptions = None
+    beam: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- BEAM_OPTIONS]", help="Passed on to Beam.")
+    ] = None
     set: options.Set = None
-    workers: options.Workers = None
-    shard_size: options.ShardSize = None
-    scheduler: options.Scheduler = None
-    task: options.Task = None
-    finish: options.Finish = False
-    slurm: options.Slurm = None
-    sbatch: options.Sbatch = None
-    dry_run: options.DryRun = False
-    overwrite: options.Overwrite = False
-    allow_missing: options.AllowMissing = False
+    workers: Annotated[Number, _running("Processes; by default, what suits.", metavar="N")] = None
+    shard_size: Annotated[Number, _running("Images or questions in a shard.", metavar="N")] = None
+    scheduler: Annotated[Text, _running("Run on this Dask cluster.", metavar="ADDRESS")] = None
+    task: Annotated[Text, _running("Do only share I of N, counting from 0.", metavar="I/N")] = None
+    finish: Annotated[bool, _running("Finish after --task runs; compute no shard.", "--finish")] = (
+        False
+    )
+    slurm: Annotated[Number, _running("Submit a Slurm array of N tasks.", metavar="N")] = None
+    sbatch: Annotated[
+        list[str] | None,
+        _running('Options for sbatch, such as "--time=4:00:00".', metavar="OPTIONS"),
+    ] = None
+    dry_run: Annotated[
+        bool,
+        _running("Tell what would be done, and do nothing.", "--dry-run"),
+    ] = False
+    overwrite: Annotated[bool, _running("Replace what conflicts in the folder.", "--overwrite")] = (
+        False
+    )
+    allow_missing: Annotated[
+        bool, _running("Go on if most images are missing.", "--allow-missing")
+    ] = False
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spread a command's `Reading` and `Running` parameters into their fields, for typer."""
-    own = inspect.signature(command, eval_str=True).parameters.values()
+    own = inspect.signature(command).parameters.values()
     groups = {p.name: p.annotation for p in own if p.annotation in (Reading, Running)}
-    fields = {
-        name: inspect.signature(group, eval_str=True).parameters for name, group in groups.items()
-    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
     def spread(**values: Any) -> None:
@@ -79,12 +100,12 @@ def run(
     source: str,
     output: str,
     running: Running,
-    settings: Mapping[str, Any],
+    reading: Reading | None = None,
     **options: Any,
 ) -> None:
-    """Call the API's `prepare` or `prepare_stage`, and print what it did."""
-    started, options = time.monotonic(), options | vars(running)
-    settings = without_none(settings) | parse_assignments(options.pop("set") or [])
+    """Call the API's `prepare` or `prepare_stage` with a command's options, and print."""
+    started, options = time.monotonic(), options | vars(running) | vars(reading or Reading())
+    settings = parse_assignments(options.pop("set") or [])
     result = function(source, output, settings=settings, command=sys.argv[1:], **options)
     print_result(result, output, time.monotonic() - started)
     if result.set_aside:

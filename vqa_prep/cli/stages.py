@@ -1,25 +1,14 @@
-"""`prepare`, and the commands that run one stage of it."""
+"""`prepare`, and the commands that run one stage of it. Their options are the API's keywords."""
 
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from vqa_prep import api
 from vqa_prep.cli import options
-from vqa_prep.cli.running import Reading, Running, run, with_option_groups
+from vqa_prep.cli.running import Reading, Running, run
 
 Text = str | None
-
-
-def register(app: typer.Typer) -> None:
-    for command, example in (
-        (prepare, "prepare vqa2 --data ROOT -o out"),
-        (regions, "regions photos -o out --detector detr"),
-        (tokens, "tokens questions.json -o out --glove 6B.300d"),
-        (answers, "answers annotations.json -o out --top 3000"),
-    ):  # fmt: skip
-        app.command(epilog=f"Example: vqa-prep {example}")(with_option_groups(command))
 
 
 def prepare(
@@ -49,20 +38,20 @@ def prepare(
     metric: options.Metric = None,
 ) -> None:
     """Turn images, questions and answers into a folder of shards."""
-    chosen = {"data": data, "splits": splits, "images": images, "annotations": annotations}
-    chosen |= {"stages": stages, "device": device, "metric": metric}
-    run(api.prepare, source, output, running, {}, **chosen, **vars(reading))
+    run(api.prepare, **locals())
 
 
 def regions(
-    images: Annotated[str, Argument(metavar="IMAGES", help="A folder or zip of images.")],
+    source: Annotated[str, Argument(metavar="IMAGES", help="A folder or zip of images.")],
     output: options.Output,
     running: Running,
     detector: Annotated[
         Text, Option(metavar="NAME", help="butd (the default), detectron2, grid, detr or pixels.")
     ] = None,
     weights: Annotated[Text, Option(metavar="FILE|HUB_ID", help="The detector's weights.")] = None,
-    detector_config: Annotated[Text, Option(metavar="FILE", help="detectron2's config.")] = None,
+    config: Annotated[
+        Text, Option("--detector-config", metavar="FILE", help="For detectron2.")
+    ] = None,
     boxes: Annotated[Text, Option(metavar="36|10-100", help="Boxes an image.")] = None,
     size: Annotated[Text, Option(metavar="PX", help="The side that images are resized to.")] = None,
     device: options.Device = None,
@@ -84,25 +73,11 @@ def regions(
     ] = None,
 ) -> None:
     """Extract boxes and features from images."""
-    settings = {
-        "detector": detector,
-        "weights": weights,
-        "config": detector_config,
-        "boxes": boxes,
-        "size": size,
-        "device": device,
-        "precision": precision,
-        "dtype": dtype,
-        "proposals": proposals,
-        "cascade": cascade,
-        "given_boxes": given_boxes,
-        "labels": labels,
-    }
-    run(api.prepare_stage, images, output, running, settings, stage="regions")
+    run(api.prepare_stage, **locals(), stage="regions")
 
 
 def tokens(
-    questions: Annotated[str, Argument(metavar="QUESTIONS", help="A file of questions.")],
+    source: Annotated[str, Argument(metavar="QUESTIONS", help="A file of questions.")],
     output: options.Output,
     reading: Reading,
     running: Running,
@@ -112,12 +87,11 @@ def tokens(
     length: Annotated[Text, Option(metavar="N", help="Ids a question; 14 by default.")] = None,
 ) -> None:
     """Tokenise questions, and build the word vocabulary and its GloVe matrix."""
-    settings = {"glove": glove, "length": length}
-    run(api.prepare_stage, questions, output, running, settings, stage="tokens", **vars(reading))
+    run(api.prepare_stage, **locals(), stage="tokens")
 
 
 def answers(
-    annotations: Annotated[str, Argument(metavar="ANNOTATIONS", help="A file with answers.")],
+    source: Annotated[str, Argument(metavar="ANNOTATIONS", help="A file with answers.")],
     output: options.Output,
     reading: Reading,
     running: Running,
@@ -130,6 +104,4 @@ def answers(
     metric: options.Metric = None,
 ) -> None:
     """Build the answer vocabulary and each question's soft scores."""
-    settings = {"min_count": min_count, "top": top, "vocab": vocab, "normalize": normalize}
-    settings["metric"] = metric
-    run(api.prepare_stage, annotations, output, running, settings, stage="answers", **vars(reading))
+    run(api.prepare_stage, **locals(), stage="answers")

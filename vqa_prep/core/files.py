@@ -5,13 +5,13 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from vqa_prep.core import urls
-from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 
 Location = str | os.PathLike[str]
 _ALWAYS_HASHED_BYTES = 20_000_000
@@ -121,6 +121,14 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def refuse_foreign(path: Path, mark: bytes, what: str) -> None:
+    """An output may replace only an earlier one of its kind, which has `mark` near its start."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as stream:
+            if mark not in stream.read(1000):
+                raise UsageError(f"{path} exists, and {what}. Name another, or add --overwrite.")
+
+
 def sync(path: Location) -> None:
     """Flush a local file or folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -142,3 +150,7 @@ def atomic_path(target: Location) -> Iterator[Path]:
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    return fingerprint([sha256(path) for path in sorted(paths) if path.is_file()])

@@ -1,9 +1,10 @@
 """Read queries and layouts from text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from vqa_prep.core.query_tree import (
     COMPARISONS,
@@ -123,14 +124,17 @@ def _term(tokens: _Tokens, depth: int) -> Query:
     name = tokens.name(depth)
     if name == "not" and tokens.at_name():
         return Query(name, (_expression(tokens, depth + 1, _PRECEDENCE["=="]),), column)
-    arguments = []
-    if tokens.accept("("):
-        arguments.append(_expression(tokens, depth + 1))
-        while tokens.accept(","):
-            arguments.append(_expression(tokens, depth + 1))
-        if not tokens.accept(")"):
-            raise tokens.unexpected('"," or ")"')
-    return Query(name, tuple(arguments), column)
+    return Query(name, _bracketed(tokens, _expression, depth), column)
+
+
+def _bracketed(tokens: _Tokens, read: Callable[[_Tokens, int], Any], depth: int) -> tuple[Any, ...]:
+    """Read `(a, b, c)`, if that comes next."""
+    items: list[Any] = []
+    while tokens.accept("," if items else "("):
+        items.append(read(tokens, depth + 1))
+    if items and not tokens.accept(")"):
+        raise tokens.unexpected('"," or ")"')
+    return tuple(items)
 
 
 def _s_expression(tokens: _Tokens, depth: int) -> Query:
@@ -151,11 +155,4 @@ def _layout(tokens: _Tokens, depth: int) -> Layout:
     tokens.expect("[")
     name = tokens.name(depth)
     tokens.expect("]")
-    children = []
-    if tokens.accept("("):
-        children.append(_layout(tokens, depth + 1))
-        while tokens.accept(","):
-            children.append(_layout(tokens, depth + 1))
-        if not tokens.accept(")"):
-            raise tokens.unexpected('"," or ")"')
-    return Layout(kind, name, tuple(children), column)
+    return Layout(kind, name, _bracketed(tokens, _layout, depth), column)

@@ -81,6 +81,12 @@ class Source:
                 break
         return io.StringIO(text, newline=None).read(characters)
 
+    def text(self, limit: int) -> str:
+        """Return the whole of a file that should be small."""
+        if len(text := self.head(limit + 1)) > limit:
+            raise VqaPrepError(f"{self.location} is over the limit of {limit:,} characters.")
+        return text
+
     def lines(self, newline: str | None = None) -> Iterator[str]:
         """Yield each line with its ending. `newline` means what it does to `open`."""
         rest, number = "", 1
@@ -138,6 +144,10 @@ def outer_file(location: str) -> str:
     """Return the file on disk: the archive, for `archive.zip/member`."""
     inside = re.match(r"(.+?\.zip)/.", location, re.IGNORECASE)
     return inside[1] if inside and not files.is_dir(inside[1]) else location
+
+
+def input_exists(location: str) -> bool:
+    return files.exists(outer_file(location))
 
 
 def _open(location: str) -> IO[bytes]:

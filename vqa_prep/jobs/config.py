@@ -12,13 +12,13 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.settings import PATH, build, key_of, reject_unknown
 from vqa_prep.core.split_names import FORM, clean_name, find_split, guess_split, usual_name
-from vqa_prep.core.streams import outer_file
+from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.jobs.request import Request
 from vqa_prep.jobs.stages import STAGES, stage_names, stage_type
 
-MAX_CONFIG_BYTES = 1_000_000
+MAX_CONFIG = 1_000_000  # characters
 _ROLES = ("questions", "annotations", "images")
 _SPLIT_KEYS = (*_ROLES, "format", "optional")
 _DIVIDING = ("val_fraction", "split_by")  # of several splits, these divide only train
@@ -58,7 +58,7 @@ def prepare_request(
                 "with --splits, and paths with --data or --set splits.NAME.images=PATH."
             )
         config, home = _read_config(target, is_shipped)
-    elif not _exists(files.absolute(target)):
+    elif not input_exists(files.absolute(target)):
         raise UsageError(
             f"{target} is neither a file nor a shipped config ({', '.join(shipped_configs())})."
         )
@@ -90,7 +90,7 @@ def stage_request(
     where = files.absolute(location)
     if location == "-":
         raise UsageError("A folder cannot be made from standard input. Save it to a file first.")
-    if not _exists(where):
+    if not input_exists(where):
         raise UsageError(f"{location} does not exist. Check the path.")
     role = "annotations" if stage == "answers" else "questions"
     config: Config = {"splits": {}}
@@ -116,18 +116,13 @@ def _read_config(target: str, is_shipped: bool) -> tuple[Config, str]:
     """Return the config and the default data root."""
     location = files.absolute(target)
     if is_shipped:
-        content = (resources.files("vqa_prep.configs") / f"{target}.toml").read_bytes()
+        text = (resources.files("vqa_prep.configs") / f"{target}.toml").read_text("utf-8")
     elif not files.exists(location):
         raise UsageError(f"The config {target} does not exist. Check the path.")
     else:
-        with files.open_binary(location) as stream:
-            content = stream.read(MAX_CONFIG_BYTES + 1)
-    if len(content) > MAX_CONFIG_BYTES:
-        raise UsageError(f"{target} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config.")
+        text = Source(location).text(MAX_CONFIG)
     try:
-        config = tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{target} is not UTF-8 text. Save it as UTF-8.") from None
+        config = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(
             f"{target} is not valid TOML: {error}. Text needs straight quotes, and a path with "
@@ -252,19 +247,15 @@ def _locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, 
     located = dict(values)
     for key, is_path in _path_fields(cls, values):
         location = files.absolute(values[key], root)
-        if is_path or (values[key] != "none" and _exists(location)):
+        if is_path or (values[key] != "none" and input_exists(location)):
             located[key] = location
     return located
 
 
 def _check_files(cls: type, values: Mapping[str, Any], section: str) -> None:
     for key, is_path in _path_fields(cls, values):
-        if is_path and not _exists(values[key]):
+        if is_path and not input_exists(values[key]):
             raise UsageError(f"{section}.{key}: {values[key]} does not exist. Check the path.")
-
-
-def _exists(location: str) -> bool:
-    return files.exists(outer_file(location))
 
 
 def _candidates(name: str, entry: Mapping[str, Any], role: str, root: str) -> list[str]:
@@ -276,7 +267,7 @@ def _candidates(name: str, entry: Mapping[str, Any], role: str, root: str) -> li
 
 
 def _find(name: str, entry: Mapping[str, Any], role: str, root: str) -> str | None:
-    return next(filter(_exists, _candidates(name, entry, role, root)), None)
+    return next(filter(input_exists, _candidates(name, entry, role, root)), None)
 
 
 def _source(

@@ -14,7 +14,7 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
-from vqa_prep.core.streams import outer_file
+from vqa_prep.core.streams import input_exists
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
 from vqa_prep.datasets.read import (
@@ -74,7 +74,7 @@ class Inputs:
         hashes: dict[str, str] = {}
         for role in ("questions", "annotations"):
             location = getattr(source, role)
-            if location and not files.exists(outer_file(location)) and role in source.hashes:
+            if location and not input_exists(location) and role in source.hashes:
                 hashes[role] = source.hashes[role]  # the file is gone, but was read before
             elif location:
                 digests = [self._hash(file) for file in input_files(location)]
@@ -101,7 +101,7 @@ class Inputs:
     def read(self, origin: str, source: SplitSource) -> tuple[SplitSource, list[Split]]:
         """Return the source with its files' hashes, and its splits as the files are now."""
         source = self.hashed(source)
-        gone = [place for place, _ in source.files() if not files.exists(outer_file(place))]
+        gone = [place for place, _ in source.files() if not input_exists(place)]
         splits = self._stored(origin, source, self.parsed)
         if splits and (gone or (splits[0].reader == VERSION and not self.overwrite)):
             return source, splits
@@ -144,12 +144,9 @@ class Inputs:
         return pa.concat_tables(tables) if tables else pa.table({})
 
     def _held(self, origin: str) -> list[Split]:
-        source = self.earlier.sources.get(origin)
-        if source is None:
-            return []
-        return self._stored(origin, source, self.parsed) or self._stored(
-            origin, source, not self.parsed
-        )
+        source = self.earlier.sources[origin]
+        splits = self._stored(origin, source, self.parsed)
+        return splits or self._stored(origin, source, not self.parsed)
 
     def _names_of(self, origin: str) -> list[str]:
         if origin not in self.earlier.sources:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
-from vqa_prep.core.streams import outer_file
+from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists, is_own
 from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.stage import StageRecord
@@ -99,7 +99,7 @@ def _origin_of(name: str, new: SplitSource, inputs: Inputs, job: Job, request: R
 def _is_its_file(old: SplitSource, new: SplitSource) -> bool:
     """Is one of the new files one of the old: at the same place, or moved?"""
     return any(
-        _is_same_place(place, new_place) or (digest == new_digest and _is_gone(place))
+        _is_same_place(place, new_place) or (digest == new_digest and not input_exists(place))
         for place, digest in old.files()
         for new_place, new_digest in new.files()
     )
@@ -174,7 +174,7 @@ def _keeps_questions(
         return True
     kept = (held & found).total() / held.total()
     has_its_name = _was_moved(old.location, new.location)
-    return _is_gone(old.location) and (kept == 1 or (has_its_name and kept >= 0.5))
+    return not input_exists(old.location) and (kept == 1 or (has_its_name and kept >= 0.5))
 
 
 def _rows(table: pa.Table, columns: list[str]) -> Iterator[tuple[str, ...]]:
@@ -193,8 +193,4 @@ def _is_same_place(one: str, other: str) -> bool:
 def _was_moved(old: str, new: str) -> bool:
     """Two URLs with one name may be two files (`?gid=1`), so for them only the content tells."""
     same_name = old.rpartition("/")[2] == new.rpartition("/")[2]
-    return same_name and not files.is_url(old) and _is_gone(old)
-
-
-def _is_gone(location: str) -> bool:
-    return not files.exists(outer_file(location))
+    return same_name and not files.is_url(old) and not input_exists(old)

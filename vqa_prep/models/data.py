@@ -36,8 +36,8 @@ def choose_splits(
     if val in train:
         raise UsageError(f"{val} cannot be both trained on and the --val-split.")
     if val is None:
-        spellings = sorted((s for s in manifest.splits if usual_name(s) == "val"), reverse=True)
-        val = next((s for s in ("val", *spellings) if s in spellings and s not in train), None)
+        others = [s for s in manifest.splits if usual_name(s) == "val" and s not in train]
+        val = "val" if "val" in others else max(others, default=None)
     return list(dict.fromkeys(train)), val
 
 

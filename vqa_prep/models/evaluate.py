@@ -27,21 +27,6 @@ from vqa_prep.store.reader import read_batches
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Scores are percentages, to two decimals."""
-
-    metric: str
-    normalize: str
-    questions: int  # that were scored
-    unscored: int  # without an answer, or left out by the metric
-    overall: float
-    per_answer_type: dict[str, float]
-    per_question_type: dict[str, float]
-    set_aside: int  # bad records; they are among `questions`, and score 0
-    prediction_column: str
-
-
-@dataclass(frozen=True)
 class _References:
     table: pa.Table
     metric: str
@@ -57,8 +42,8 @@ def evaluate(
     normalize: str | None = None,
     metric: str | None = None,
     prediction_column: str | None = None,
-) -> Evaluation:
-    """`annotations` is an annotated file of any format, or a prepared folder."""
+) -> dict[str, Any]:
+    """`annotations` is an annotated file or a prepared folder. Scores are percentages."""
     settings = settings or InputSettings()
     predicted = read_predictions(predictions, settings.encoding, prediction_column)
     is_one_file = files.absolute(predicted.source) == files.absolute(annotations)
@@ -100,17 +85,17 @@ def evaluate(
         for key, given in zip(scored_keys, answers, strict=True)
     ]
     has_one_answer = pc.max(pc.list_value_length(table["answers"])).as_py() == 1
-    return Evaluation(
-        metric=TITLES["exact" if has_one_answer and not metric else references.metric],
-        normalize=references.rule,
-        questions=len(scores) + len(lost),
-        unscored=len(keys) - len(scores),
-        overall=percent(scores + [0.0] * len(lost)),
-        per_answer_type=_by_type(table, "answer_type", scores),
-        per_question_type=_by_type(table, "question_type", scores),
-        set_aside=len(lost),
-        prediction_column=predicted.column,
-    )
+    return {
+        "metric": TITLES["exact" if has_one_answer and not metric else references.metric],
+        "normalize": references.rule,
+        "questions": len(scores) + len(lost),
+        "unscored": len(keys) - len(scores),  # without an answer, or left out by the metric
+        "overall": percent(scores + [0.0] * len(lost)),
+        "per_answer_type": _by_type(table, "answer_type", scores),
+        "per_question_type": _by_type(table, "question_type", scores),
+        "set_aside": len(lost),  # bad records; they are among `questions`, and score 0
+        "prediction_column": predicted.column,
+    }
 
 
 def _is_prepared(location: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.files import atomic_path
+from vqa_prep.core.files import atomic_path, refuse_foreign
 from vqa_prep.models.programs import Step
 
 SIDE, GAP, LINE = 224, 20, 22  # a panel's longer side, the space round it, a line of text
@@ -139,17 +139,8 @@ def check_target(path: Path, overwrite: bool) -> None:
     """Only an earlier picture of ours may be replaced, never a photograph."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"--picture {path}: the name must end in {', '.join(_FORMATS)}.")
-    if overwrite or not path.exists() or not path.stat().st_size:
-        return
-    try:
-        with Image.open(path) as existing:
-            ours = existing.info.get("comment") in (_MARK, _MARK.encode())
-    except OSError:
-        ours = False
-    if not ours:
-        raise UsageError(
-            f"--picture {path} exists, and ask did not draw it. Name another, or add --overwrite."
-        )
+    if not overwrite:
+        refuse_foreign(path, _MARK.encode(), "ask did not draw it")
 
 
 def save_picture(page: Image.Image, path: Path) -> None:

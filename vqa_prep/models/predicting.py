@@ -11,7 +11,7 @@ from torch import nn
 from vqa_prep.answers.metrics import accuracy
 from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.files import Location, atomic_path
+from vqa_prep.core.files import Location, atomic_path, refuse_foreign
 from vqa_prep.core.progress import progress
 from vqa_prep.core.split_names import clean_name, usual_name
 from vqa_prep.models.data import answered_rows, cut, load_batches, open_split
@@ -84,13 +84,8 @@ def write_predictions(
     """Write the submission file, a record a line, and return a summary."""
     if output.is_dir():
         raise UsageError(f"-o {output} is a folder. Name the JSON file to write.")
-    if output.exists() and not overwrite:
-        with output.open("rb") as stream:
-            if stream.read(len(_OUR_START)) not in (b"", _OUR_START):
-                raise UsageError(
-                    f"-o {output} exists, and predict did not write it. "
-                    "Name another file, or add --overwrite."
-                )
+    if not overwrite:
+        refuse_foreign(output, _OUR_START, "predict did not write it")
     records = predict(run_folder, folder, split, checkpoint, device)
     lines = ",\n ".join(map(json.dumps, records))
     with atomic_path(output) as temporary:

@@ -12,26 +12,10 @@ import torch
 from torch import Tensor
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.pickles import NUMPY_ARRAYS, RestrictedUnpickler
 
 _LEGACY_TORCH_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
-_PICKLE_GLOBALS = {
-    ("numpy", "ndarray"),
-    ("numpy", "dtype"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.multiarray", "scalar"),
-    ("numpy._core.numeric", "_frombuffer"),
-    ("collections", "OrderedDict"),
-    ("_codecs", "encode"),
-}
 _DAMAGE = (pickle.UnpicklingError, EOFError, RuntimeError, ValueError, LookupError, TypeError)
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")  # its name before NumPy 2
-        if (module, name) not in _PICKLE_GLOBALS:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is not allowed")
-        return super().find_class(module, name)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -78,4 +62,4 @@ def _load(path: Path) -> Any:
                 return torch.load(stream, map_location="cpu", weights_only=True)
             except OSError as error:  # a cut zip makes torch seek before the start of the file
                 raise ValueError(error.strerror) from None
-        return _ArrayUnpickler(stream, encoding="latin1").load()
+        return RestrictedUnpickler(stream, NUMPY_ARRAYS, "latin1").load()

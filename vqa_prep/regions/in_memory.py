@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import tee
@@ -75,23 +75,19 @@ def _as_input(image: Any, number: int) -> ImageInput:
         name = location if files.is_url(location) else os.fspath(image)
         return ImageInput(id_from_name(name), name, partial(read_image_file, location))
     if isinstance(image, Image.Image):  # now, in case the caller closes or changes it
-        try:
+        with suppress(OSError, ValueError):  # _content then refuses it
             image = _lossless(image)
-        except (OSError, ValueError) as error:
-            image = BadRecord(f"the image cannot be loaded: {error}")
     return ImageInput(number, f"image {number}", partial(_content, image))
 
 
 def _content(image: Any) -> bytes:
-    if isinstance(image, BadRecord):
-        raise image
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
         return _lossless(Image.fromarray(image))
     raise BadRecord(
-        f"it is a {type(image).__name__}, not a path, a URL, a file's bytes, a PIL image or a "
-        "uint8 [H, W, 3] array"
+        f"it is a {type(image).__name__}, not a path, a URL, a file's bytes, a whole PIL "
+        "image or a uint8 [H, W, 3] array"
     )
 
 

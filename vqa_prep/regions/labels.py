@@ -29,12 +29,7 @@ def read_names(location: str, count: int | None = None) -> list[str]:
             f"{location}: no such file. --labels names the folder that holds it, such as "
             "data/genome/1600-400-20 of peteanderson80/bottom-up-attention."
         )
-    text = Source(location).head(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise VqaPrepError(
-            f"{location} is over {MAX_CHARACTERS:,} characters: too long for labels."
-        )
-    lines = text.rstrip().splitlines()
+    lines = Source(location).text(MAX_CHARACTERS).rstrip().splitlines()
     names = [line.partition(",")[0].strip() for line in lines]
     if "" in names:
         raise VqaPrepError(

@@ -75,14 +75,10 @@ def is_hub_id(source: str) -> bool:
 
 
 def _cached(repository: str, name: str) -> Path | None:
-    try:
-        from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
+    try:
         found = try_to_load_from_cache(repository, name)
-    except ImportError:
-        raise VqaPrepError(
-            f"Loading {repository} needs huggingface-hub. Install it, or pass --weights FILE."
-        ) from None
     except ValueError as error:
         raise UsageError(f"--weights {repository} is no file and no hub id: {error}") from None
     return Path(found) if isinstance(found, str) else None

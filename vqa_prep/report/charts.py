@@ -1,7 +1,6 @@
 """Turn counts into the bars of the page's plots."""
 
 import math
-import statistics
 from collections import Counter
 from dataclasses import dataclass
 
@@ -36,10 +35,6 @@ def histogram(counts: Counter[int], cut: int | None = None) -> list[Column]:
         Column(label, count, count / tallest, cut is not None and start > cut)
         for label, count, start in columns
     ]
-
-
-def median(counts: Counter[int]) -> int:
-    return statistics.median_low(counts.elements())
 
 
 def percent(share: float) -> str:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 from importlib import resources
@@ -12,7 +13,7 @@ from typing import Any
 import jinja2
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import format_bytes
 from vqa_prep.core.version import __version__
 from vqa_prep.report import charts, limits
@@ -63,12 +64,8 @@ def _choose_path(folder: Folder, target: files.Location | None, overwrite: bool)
     if files.is_url(location):
         raise UsageError(f"-o {target}: give a local file, which a browser can open.")
     path = Path(location) / NAME if Path(location).is_dir() else Path(location)
-    if path.exists() and not overwrite:
-        with path.open("rb") as stream:
-            if _MARK not in stream.read(1000):
-                raise VqaPrepError(
-                    f"{path} exists and is not a report. Give -o another name, or add --overwrite."
-                )
+    if not overwrite:
+        files.refuse_foreign(path, _MARK, "is not a report")
     return path
 
 
@@ -113,7 +110,7 @@ def _render(context: dict[str, Any]) -> str:
     }
     environment.globals |= {
         "histogram": charts.histogram,
-        "median": charts.median,
+        "median": lambda counts: statistics.median_low(counts.elements()),
         "limits": limits,
         "FRAME": FRAME,
         "NODE_HEIGHT": NODE_HEIGHT,

@@ -66,9 +66,6 @@ class RegionWriter:
     def __exit__(self, *_: object) -> None:
         self._spool.close()
 
-    def __len__(self) -> int:
-        return len(self._columns.get("ids", []))
-
     def add(self, image: StoredImage) -> None:
         regions = image.regions
         features = np.ascontiguousarray(cast_features(regions.features, self._dtype, image.name))

@@ -9,8 +9,8 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.text import glove_files
 from vqa_prep.text.settings import TokenSettings
+from vqa_prep.text.tokens import SPECIAL_WORDS
 from vqa_prep.text.vector_lines import is_number, vector_lines
-from vqa_prep.text.vocabulary import SPECIAL_WORDS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.streams import Source, outer_file
+from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.core.transfer import download_zip
 from vqa_prep.text.settings import TokenSettings
 
@@ -56,7 +56,7 @@ def locate(settings: TokenSettings) -> Source:
         except VqaPrepError as error:
             raise VqaPrepError(f"{error} tokens.glove also takes a file, or none.") from None
         return Source(str(archive), prefer=rf"\.{named.width}d\.txt$")
-    if not files.exists(outer_file(settings.glove)):
+    if not input_exists(settings.glove):
         raise VqaPrepError(
             f"tokens.glove is {settings.glove}, which is neither a file nor one of: "
             f"none, {', '.join(NAMED_SETS)}."

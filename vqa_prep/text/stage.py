@@ -18,9 +18,8 @@ from vqa_prep.store.manifest import EMBEDDINGS, WORDS
 from vqa_prep.text import glove_files
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
-from vqa_prep.text.tokens import UNKNOWN_ID, encode, tokenize
+from vqa_prep.text.tokens import UNKNOWN_ID, build_words, encode, tokenize
 from vqa_prep.text.vector_lines import vector_lines
-from vqa_prep.text.vocabulary import build_words
 
 MISSING_WORDS_SHOWN = 50
 

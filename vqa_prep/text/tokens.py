@@ -5,8 +5,11 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+from vqa_prep.text.settings import TokenSettings
+
 PAD_ID = 0
 UNKNOWN_ID = 1
+SPECIAL_WORDS = ("<pad>", "<unk>")  # those two; the tokeniser cannot produce them
 
 _LETTER = r"[a-z0-9\x80-\U0010ffff]"  # non-ASCII punctuation is gone by the time this is used
 _CLITIC = re.compile(rf"(?<={_LETTER})(n't|'s|'re|'ve|'ll|'d|'m)(?!{_LETTER})")
@@ -49,3 +52,13 @@ def _simplify(character: str) -> str:
     if category[0] == "S":  # a symbol is a word of its own
         return f" {character} "
     return " " if category[0] in "PZC" else character
+
+
+def build_words(
+    counts: Mapping[str, int], settings: TokenSettings, keep: Sequence[str] = ()
+) -> list[str]:
+    """Return the words in id order: `keep`, then the commonest first, ties in string order."""
+    words = list(keep or SPECIAL_WORDS)
+    known = set(words)
+    new = [word for word, n in counts.items() if n >= settings.min_count and word not in known]
+    return words + sorted(new, key=lambda word: (-counts[word], word))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from vqa_prep.layouts.parsers.hashing import hash_files
+from vqa_prep.core.files import hash_files
 from vqa_prep.layouts.parsers.network import Network
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.tree import Parse

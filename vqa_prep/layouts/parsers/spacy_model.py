@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.layouts.parsers.hashing import hash_files
+from vqa_prep.core.files import hash_files
 from vqa_prep.layouts.parsers.tags import lemma_of, penn_tag
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.tree import Parse

@@ -1,7 +1,5 @@
 """A full-size bottom-up attention checkpoint with seeded random weights.
 
-    python -m vqa_prep.regions.butd.seeded --layout hub|milvlg OUT
-
 The weights detect nothing. Tests compare their outputs with the original network's, and `doctor`
 uses them where the trained ones are not downloaded. Both layouts encode the same function.
 
@@ -10,7 +8,6 @@ whose stream numpy has frozen, and go through element-wise arithmetic only. What
 measured on images (batch-norm statistics, head gains and biases) is read from calibration.npz.
 """
 
-import argparse
 import hashlib
 import zlib
 from pathlib import Path
@@ -145,21 +142,3 @@ def seeded_tensors(layout: str) -> dict[str, torch.Tensor]:
             f"Install vqa-prep again: {CALIBRATION} may be damaged."
         )
     return {key: torch.tensor(value) for key, value in state.items()}
-
-
-def write_checkpoint(layout: str, path: Path) -> Path:
-    tensors = seeded_tensors(layout)
-    torch.save(tensors if layout == "hub" else {"model": tensors}, path)
-    return path
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--layout", choices=sorted(DIGESTS), required=True)
-    parser.add_argument("out", type=Path, metavar="OUT", help="file to write (262 MB)")
-    options = parser.parse_args()
-    write_checkpoint(options.layout, options.out)
-
-
-if __name__ == "__main__":
-    main()

@@ -37,14 +37,6 @@ def match_images(
     hashes: ImageHashes, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
 ) -> Match:
     """Where two files hold an image, the earlier in `receipts` is used. New hashes are saved."""
-    match = _match(wanted, receipts, lists, hashes)
-    hashes.save()
-    return match
-
-
-def _match(
-    wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList], hashes: ImageHashes
-) -> Match:
     match, left = Match(), dict(wanted.images)
     by_path = {receipt.path: receipt for receipt in receipts}
     for work_list in sorted(lists, key=lambda each: each.path not in by_path):
@@ -89,6 +81,7 @@ def _match(
     if left:
         claim(lambda name, _, digest: (_base(name), digest))
     match.unplanned = list(left.values())
+    hashes.save()
     return match
 
 

@@ -1,0 +1,32 @@
+"""Start a request: here, on Slurm, or as a dry run."""
+
+from dataclasses import replace
+
+from vqa_prep.core.files import Location
+from vqa_prep.core.logs import IN_SUMMARY, log
+from vqa_prep.jobs.estimate import estimate
+from vqa_prep.jobs.request import Request
+from vqa_prep.pipelines.options import PrepareResult, RunOptions
+from vqa_prep.pipelines.prepare import run_job
+from vqa_prep.pipelines.slurm import run_on_slurm
+from vqa_prep.report.findings import cached_findings
+from vqa_prep.store.folder import Folder
+
+
+def launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
+
+    folder, size = Folder(output), options.shard_size
+    request = replace(
+        request,
+        sources={name: replace(each, shard_size=size) for name, each in request.sources.items()},
+        shard_size=size,
+        overwrite=options.overwrite,
+        allow_missing=options.allow_missing,
+    )
+    if options.dry_run and not options.slurm:
+        return PrepareResult(folder.root, changed=False, estimate=estimate(request, folder))
+    result = (run_on_slurm if options.slurm else run_job)(request, folder, options)
+    for finding in cached_findings(folder, result.manifest) if result.manifest else ():
+        result.findings.append(f"{finding.title}. {finding.advice}")
+        log.warning(result.findings[-1], extra=IN_SUMMARY)
+    return result
