@@ -15,7 +15,7 @@ from vqa_prep.datasets.join import join
 from vqa_prep.datasets.readers import cocoqa, shapes
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 2
+VERSION = 3
 
 # VQA v1's zips also hold multiple-choice questions, and the test zips test-dev, a part of test.
 _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
