@@ -46,9 +46,15 @@ def regions(
     output: options.Output,
     running: Running,
     detector: Annotated[
-        Text, Option(metavar="NAME", help="butd (the default), detectron2, grid, detr or pixels.")
+        Text,
+        Option(
+            metavar="NAME", help="butd (the default), detectron2, grid, open-vocab, detr or pixels."
+        ),
     ] = None,
     weights: Annotated[Text, Option(metavar="FILE|HUB_ID", help="The detector's weights.")] = None,
+    box_weights: Annotated[
+        Text, Option(metavar="DIR|HUB_ID", help="For open-vocab: the OWL-ViT that finds boxes.")
+    ] = None,
     config: Annotated[
         Text, Option("--detector-config", metavar="FILE", help="For detectron2.")
     ] = None,
@@ -70,6 +76,9 @@ def regions(
     ] = None,
     labels: Annotated[
         Text, Option(metavar="DIR", help="A folder of object and attribute names.")
+    ] = None,
+    names: Annotated[
+        Text, Option(metavar="FILE", help="For open-vocab: words to name regions by, one a line.")
     ] = None,
 ) -> None:
     """Extract boxes and features from images."""

@@ -15,7 +15,9 @@ from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import fingerprint, sha256
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import weights
+from vqa_prep.regions.encoder_files import identify_models, is_timm
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.specs import OPEN_VOCAB
 
 
 class Detector(ABC):
@@ -88,6 +90,10 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
 
         read_given_boxes(settings.given_boxes)
         identity["given_boxes_sha256"] = sha256(settings.given_boxes)
+    if settings.detector == OPEN_VOCAB:
+        return identity | identify_models(settings)
+    if settings.detector == "grid" and not is_timm(weights.weights_source(settings)):
+        identity["size"] = settings.size  # None is the model's own
     if files := weights.weight_files(settings):
         identity["weights_sha256"] = sha256(files[-1])
     if files[:-1]:

@@ -92,8 +92,6 @@ def load(settings: RegionSettings) -> DetrDetector:
     device = choose_device(settings.device)
     config, preprocessor, _ = weight_files(settings)
     try:
-        if (kind := json.loads(config.read_bytes())["model_type"]) != "detr":
-            raise ValueError(f"its model_type is {kind}")
         model = load_pretrained(transformers.DetrForObjectDetection, config.parent)
         return DetrDetector(model, json.loads(preprocessor.read_bytes()), settings, device)
     except (KeyError, ValueError, OSError, SafetensorError) as error:

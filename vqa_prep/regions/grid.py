@@ -1,4 +1,7 @@
-"""The `grid` detector: the cells of a timm backbone's last feature map, as regions."""
+"""The `grid` detector: the cells of a timm backbone's last feature map, as regions.
+
+encoders.py does the same for transformers' models.
+"""
 
 import json
 import math
@@ -20,6 +23,8 @@ from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions import devices
 from vqa_prep.regions.agreement import Detection, Verdict, judge_features
 from vqa_prep.regions.autocast import autocast, keep_first_layers_exact
+from vqa_prep.regions.detectors import Detector
+from vqa_prep.regions.encoder_files import is_timm
 from vqa_prep.regions.neural import NeuralDetector
 from vqa_prep.regions.paths import ComputePath
 from vqa_prep.regions.settings import RegionSettings
@@ -76,8 +81,12 @@ class GridDetector(NeuralDetector[Prepared, ComputePath]):
         return maps if channels_last else maps.permute(0, 2, 3, 1)
 
 
-def load(settings: RegionSettings) -> GridDetector:
+def load(settings: RegionSettings) -> Detector:
     device = choose_device(settings.device)
+    if not is_timm(weights_source(settings)):
+        from vqa_prep.regions.encoders import load_grid
+
+        return load_grid(settings, device)
     config = weight_files(settings)[0]
     try:
         model = _create(config, settings.side).eval()

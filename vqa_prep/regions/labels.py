@@ -1,4 +1,7 @@
-"""Label names from `--labels DIR`."""
+"""Label names from `--labels DIR`, and the word list of `--names FILE`."""
+
+import re
+import unicodedata
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import exists
@@ -8,6 +11,7 @@ from vqa_prep.regions.settings import RegionSettings
 OBJECTS, ATTRIBUTES = "objects_vocab.txt", "attributes_vocab.txt"
 BUTD_OBJECTS, BUTD_ATTRIBUTES = 1600, 400
 MAX_CHARACTERS = 10_000_000
+MAX_WORDS, MAX_WORD_LENGTH = 50_000, 100
 
 
 def read_labels(settings: RegionSettings) -> tuple[list[str] | None, list[str] | None]:
@@ -42,3 +46,25 @@ def read_names(location: str, count: int | None = None) -> list[str]:
             "Give one name a line, without a header or a background line."
         )
     return names
+
+
+def read_word_list(location: str) -> list[str]:
+    """A name on each line. Blank lines and repeats are dropped."""
+    if not exists(location):
+        raise VqaPrepError(
+            f"{location}: no such file. Put it back, or give another as regions.names; "
+            "`--set regions.names=` goes back to the folder's own nouns."
+        )
+    names: dict[str, None] = {}
+    for number, line in enumerate(Source(location).text(MAX_CHARACTERS).splitlines(), 1):
+        name = unicodedata.normalize("NFC", " ".join(line.split()))
+        if len(name) > MAX_WORD_LENGTH or re.search(r'[,;"]|\S\t+\S', line):
+            raise VqaPrepError(
+                f"{location}, line {number}: {name[:40]!r} is not one name. Give one name a line, "
+                f"of up to {MAX_WORD_LENGTH} characters, without commas, tabs or quotes."
+            )
+        if name:
+            names[name] = None
+    if not 0 < len(names) <= MAX_WORDS:
+        raise VqaPrepError(f"{location} has {len(names):,} names. Give from 1 to {MAX_WORDS:,}.")
+    return list(names)

@@ -19,6 +19,7 @@ class RegionSettings:
 
     detector: str = "butd"
     weights: str | None = field(default=None, metadata=PATH_OR_NAME)  # a file, folder or hub id
+    box_weights: str | None = field(default=None, metadata=PATH_OR_NAME)  # open-vocab's OWL-ViT
     boxes: Literal["36", "10-100"] = "36"
     size: int | None = None  # the resized short side; both sides for grid and pixels
     device: str = "auto"
@@ -28,6 +29,7 @@ class RegionSettings:
     cascade: int | None = None  # finish only this many proposals, chosen by a quick score
     given_boxes: str | None = field(default=None, metadata=PATH)
     labels: str | None = field(default=None, metadata=PATH)
+    names: str | None = field(default=None, metadata=PATH)  # words to name open-vocab's regions
     config: str | None = field(default=None, metadata=PATH_OR_NAME)  # detectron2's
     cells: int = 3  # per side, for pixels
     from_: str | None = field(default=None, metadata=PATH)

@@ -6,6 +6,9 @@ from typing import Any
 
 from vqa_prep.core.plugins import load_plugin
 
+OPEN_VOCAB = "open-vocab"
+BOX_WEIGHTS, BOX_WEIGHTS_BYTES = "google/owlvit-base-patch32", 613_000_000
+
 _NETWORK = ("weights", "size", "precision")
 _R_CNN = (*_NETWORK, "boxes", "proposals", "given_boxes", "labels")
 
@@ -50,7 +53,7 @@ DETECTORS = {
         "vqa_prep.regions.grid",
         settings=_NETWORK,
         packages=("torch", "timm"),
-        size=448,
+        size=448,  # of a timm model; one of transformers' has its own
         weights="timm/resnet50.a1_in1k",
         files=("config.json", "model.safetensors"),
         download_bytes=102_000_000,
@@ -65,6 +68,15 @@ DETECTORS = {
         files=("config.json", "preprocessor_config.json", "model.safetensors"),
         download_bytes=167_000_000,
         values_per_image=lambda settings: 256 * sum(settings.box_range) // 2,
+    ),
+    OPEN_VOCAB: DetectorSpec(
+        "vqa_prep.regions.open_vocab",
+        settings=("weights", "box_weights", "names", "precision"),
+        packages=("torch", "transformers", "sentencepiece"),
+        weights="google/siglip-base-patch16-224",
+        files=("config.json", "model.safetensors"),
+        download_bytes=813_000_000,
+        values_per_image=lambda settings: 36 * 1282,
     ),
     "pixels": DetectorSpec(
         "vqa_prep.regions.pixels",

@@ -1,7 +1,7 @@
 """The regions stage. Its shards are planned from the images, by `regions.planning`."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -9,7 +9,10 @@ from vqa_prep.core.progress import counted
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage, Values
 from vqa_prep.regions import detectors, weights
+from vqa_prep.regions.encoder_files import box_source
+from vqa_prep.regions.labels import read_word_list
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.specs import BOX_WEIGHTS, BOX_WEIGHTS_BYTES
 
 
 class RegionStage(Stage[RegionSettings]):
@@ -29,11 +32,21 @@ class RegionStage(Stage[RegionSettings]):
     def identity(self) -> dict[str, Any]:
         return detectors.identify(self.settings)
 
+    def resolve(self) -> Self:
+        if self.settings.names:  # no part of the identity, but a bad list must not wait for hours
+            read_word_list(self.settings.names)
+        return super().resolve()
+
     def downloads(self) -> list[tuple[str, int]]:
         """The size of a hub model other than the default is not known, and counts as 0."""
-        if self.settings.from_ or not (name := weights.missing_download(self.settings)):
+        settings, found = self.settings, []
+        if settings.from_:
             return []
-        return [(name, self.settings.spec.download_bytes * weights.are_default(self.settings))]
+        if name := weights.missing_download(settings):
+            found.append((name, settings.spec.download_bytes * weights.are_default(settings)))
+        if (name := box_source(settings)) and weights.is_missing(name):
+            found.append((name, BOX_WEIGHTS_BYTES * (name == BOX_WEIGHTS)))
+        return found
 
     def run(self, shards: Sequence[Shard]) -> None:
         from vqa_prep.regions.worker import extract_shards
@@ -46,4 +59,6 @@ class RegionStage(Stage[RegionSettings]):
         count = str(most) if least == most else f"{least} to {most}"
         maker = entry["settings"].get("detector") or f"imported {entry['identity'].get('imported')}"
         shape = f"{count} regions of {entry['feature_size']} {entry['dtype']} values each"
+        if entry.get("names"):
+            maker += f", named from {counted(entry['names'], 'words')}"
         return f"{counted(entry['images'], 'images')}, {shape} ({maker})"

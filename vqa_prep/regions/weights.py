@@ -1,37 +1,28 @@
 """Find a detector's weights: a file, a folder, or a Hugging Face model that is downloaded once."""
 
-import os
-import re
 from pathlib import Path
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.logs import log
+from vqa_prep.regions.encoder_files import CHECKPOINTS, encoder_files, is_timm, require_type
+from vqa_prep.regions.model_files import cached, is_hub_id, model_file
 from vqa_prep.regions.settings import RegionSettings
-
-_CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".caffemodel", ".ckpt")
 
 
 def weight_files(settings: RegionSettings) -> list[Path]:
     """Return the model's files, the checkpoint last. Uses the network only if one is not cached."""
     if "weights" not in settings.spec.settings:
         return []
-    source = weights_source(settings)
-    names = settings.spec.files
-    if is_hub_id(source) and names:
-        return [_cached(source, name) or _download(source, name) for name in names]
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise VqaPrepError(f"{source}: no such file or folder. Check --weights (regions.weights).")
-    if path.is_file() and len(names) <= 1:
-        return [path]
+    source, names = weights_source(settings), settings.spec.files
+    if Path(source).expanduser().is_file() and len(names) <= 1:
+        return [Path(source).expanduser()]
     if not names:
-        raise VqaPrepError(f"{source} is a folder, but --weights must name the checkpoint file.")
-    if not all((path / name).is_file() for name in names):
-        raise VqaPrepError(
-            f"{source}: the {settings.detector} detector needs a hub id, "
-            f"or a folder that holds {', '.join(names)}."
-        )
-    return [path / name for name in names]
+        fault = "it is a folder" if Path(source).expanduser().exists() else "no such file"
+        raise VqaPrepError(f"{source}: {fault}. --weights must name the checkpoint file.")
+    if settings.detector == "grid" and not is_timm(source):
+        return encoder_files(source)
+    if settings.detector == "detr":
+        require_type(source, ["detr"], "the detr detector", settings.spec.weights)
+    return [model_file(source, name) for name in names]
 
 
 def weights_source(settings: RegionSettings) -> str:
@@ -60,40 +51,8 @@ def missing_download(settings: RegionSettings) -> str | None:
     if not settings.spec.files:
         return None
     source = weights_source(settings)
-    if is_hub_id(source) and not all(_cached(source, n) for n in settings.spec.files):
-        return source
-    return None
+    return source if is_missing(source, settings.spec.files[-1]) else None
 
 
-def is_hub_id(source: str) -> bool:
-    """A mistyped `models/frcnn.pth` must be reported as a missing file, not looked up online."""
-    return (
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII) is not None
-        and not source.endswith(_CHECKPOINT_SUFFIXES)
-        and not os.path.exists(source)
-    )
-
-
-def _cached(repository: str, name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        found = try_to_load_from_cache(repository, name)
-    except ValueError as error:
-        raise UsageError(f"--weights {repository} is no file and no hub id: {error}") from None
-    return Path(found) if isinstance(found, str) else None
-
-
-def _download(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    log.info(f"Downloading {name} of {repository} into the Hugging Face cache.")
-    try:
-        return Path(hf_hub_download(repository, name))
-    except Exception as error:  # the hub's HTTP clients share no base class
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise VqaPrepError(
-            f"Could not download {name} of {repository}: {reason}. "
-            "Fetch the model on a machine that reaches the hub, and pass its path as --weights "
-            "(regions.weights)."
-        ) from None
+def is_missing(source: str, checkpoint: str = CHECKPOINTS[0]) -> bool:
+    return is_hub_id(source) and not cached(source, checkpoint, *CHECKPOINTS)
