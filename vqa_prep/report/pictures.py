@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -57,13 +57,18 @@ def add_pictures(
     folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None = None
 ) -> list[Picture]:
     """Set each example's `picture`, still without its photograph. Return the distinct ones."""
-    reader, index_of = RegionReader(folder), lru_cache(1)(read_index)
+    reader = RegionReader(folder)
+
+    @lru_cache(1)
+    def index_of(file: str) -> RegionIndex:
+        return replace(read_index(folder.location(file)), object_names=reader.object_names(file))
+
     pictures: dict[tuple[Any, Any], Picture] = {}
     for example in sorted(examples, key=lambda row: row.get("region_file") or ""):
         file, row = example.get("region_file"), example.get("region_row", 0)
         key = (file, row) if file else (example.get("split"), example.get("image_id"))
         if key not in pictures and file:
-            index = index_of(folder.location(file))
+            index = index_of(file)
             picture = pictures[key] = Picture(
                 len(pictures),
                 index.image_names[row],

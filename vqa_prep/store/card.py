@@ -6,6 +6,8 @@ _PARTS = {
     "examples": "`examples/*.parquet`: one row a question, in input order.",
     "regions": "`regions/*.h5`: image i has rows `offsets[i]:offsets[i + 1]` of `features` and "
     "`boxes`. An example names its image in `region_file` and `region_row`.",
+    "names": "`names/*.h5`: the `object_ids` of the region file of the same name. They index "
+    "`vocab/names.json`.",
     "vocab": "`vocab/`: `token_ids` index `words.txt` and `embeddings.npy`, "
     "and `labels` index `answers.json`.",
 }

@@ -18,14 +18,17 @@ WORDS = "vocab/words.txt"
 EMBEDDINGS = "vocab/embeddings.npy"
 ANSWERS = "vocab/answers.json"
 MODULES = "vocab/modules.json"
+TEXTS = "vocab/texts.json"
+TEXT_VECTORS = "vocab/text_vectors.npy"
+NAMES = "vocab/names.json"
 
-_PUBLISHED = re.compile(r"README\.md|(examples|regions|vocab)/\w[\w.-]*")
+_PUBLISHED = re.compile(r"README\.md|(examples|regions|names|vocab)/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
 class FileEntry:
     path: str
-    stage: str  # "examples", "regions", "vocab" or "card"
+    stage: str  # "examples", "regions", "names", "vocab" or "card"
     rows: int  # questions, images or vocabulary entries
     bytes: int
     sha256: str

@@ -21,8 +21,15 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import ANSWERS, EMBEDDINGS, WORDS, Manifest, read_manifest
-from vqa_prep.store.region_files import read_index
+from vqa_prep.store.manifest import (
+    ANSWERS,
+    EMBEDDINGS,
+    TEXT_VECTORS,
+    TEXTS,
+    WORDS,
+    Manifest,
+    read_manifest,
+)
 from vqa_prep.store.region_reader import RegionReader
 
 _ARRAYS = {"token_ids": np.int64, "labels": np.int64, "scores": np.float32}
@@ -127,7 +134,7 @@ class Examples:
     def object_names(self) -> list[str] | None:
         """What an item's `object_ids` index, if the names are known."""
         files = self.manifest.region_files()
-        return read_index(self.folder.location(files[0].path)).object_names if files else None
+        return RegionReader(self.folder).object_names(files[0].path) if files else None
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:
@@ -135,6 +142,14 @@ class Examples:
         if not self.manifest.has(EMBEDDINGS):
             return None
         return np.load(io.BytesIO(self.folder.read_bytes(EMBEDDINGS)))
+
+    @cached_property
+    def text_vectors(self) -> dict[str, np.ndarray] | None:
+        """The vector of each answer, module word and name. None unless made by `open-vocab`."""
+        if not self.manifest.has(TEXTS):
+            return None
+        vectors = np.load(io.BytesIO(self.folder.read_bytes(TEXT_VECTORS)))
+        return dict(zip(self.folder.read_json(TEXTS), vectors, strict=True))
 
 
 def dense_targets(items: Sequence[dict[str, Any]], answer_count: int) -> np.ndarray:

@@ -125,6 +125,11 @@ class RegionWriter:
                 features[start : start + step] = np.frombuffer(block, dtype).reshape(-1, width)
 
 
+def names_path(region_path: str) -> str:
+    """Where the labels lie that were computed from a region file afterwards, from words."""
+    return region_path.replace("regions/", "names/", 1)
+
+
 def cast_features(features: np.ndarray, dtype: str | None, name: str) -> np.ndarray:
     """Return the features of the image `name` in their stored type; None keeps their own."""
     with np.errstate(over="ignore"):

@@ -15,7 +15,8 @@ import numpy as np
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.region_files import LABEL_TYPES, open_region_file
+from vqa_prep.store.manifest import NAMES
+from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file, read_index
 
 _PER_REGION = ("features", "boxes", *LABEL_TYPES)
 _OPEN_FILES = 64  # a quarter of macOS's limit, since train and val are often open together
@@ -23,6 +24,7 @@ _OPEN_FILES = 64  # a quarter of macOS's limit, since train and val are often op
 
 @dataclass(frozen=True, slots=True)
 class _Array:
+    location: str
     start: int
     dtype: np.dtype
     row_shape: tuple[int, ...]
@@ -64,12 +66,11 @@ class RegionReader:
 
     def read(self, name: str, row: int) -> dict[str, np.ndarray]:
         """Return `features`, `boxes`, `image_size` (width, height) and any label arrays."""
-        location = self._folder.location(name)
-        arrays = self._arrays.get(name) or self._arrays.setdefault(name, _locate(location))
-        file: _LocalFile | _RemoteFile = self._open(location)
+        arrays = self._arrays.get(name) or self._arrays.setdefault(name, self._locate_all(name))
 
         def rows(array: _Array, first: int, count: int) -> np.ndarray:
-            out = np.empty((count, *array.row_shape), array.dtype)
+            out, location = np.empty((count, *array.row_shape), array.dtype), array.location
+            file: _LocalFile | _RemoteFile = self._open(location)
             if count and file.read_into(out, array.start + first * array.row_bytes) != out.nbytes:
                 raise VqaPrepError(f"{location} is cut short. Run `vqa-prep verify` on its folder.")
             return out
@@ -78,6 +79,18 @@ class RegionReader:
         result = {k: rows(arrays[k], first, end - first) for k in _PER_REGION if k in arrays}
         result["image_size"] = rows(arrays["image_sizes"], row, 1)[0]
         return result
+
+    def object_names(self, name: str) -> list[str] | None:
+        """Return what the `object_ids` of a region file index, if that is known."""
+        if self._folder.exists(names_path(name)):
+            return self._folder.read_json(NAMES)
+        return read_index(self._folder.location(name)).object_names
+
+    def _locate_all(self, name: str) -> dict[str, _Array]:
+        arrays = _locate(self._folder.location(name))
+        if self._folder.exists(names := names_path(name)):
+            arrays |= _locate(self._folder.location(names))
+        return arrays
 
 
 def _locate(location: str) -> dict[str, _Array]:
@@ -89,7 +102,11 @@ def _locate(location: str) -> dict[str, _Array]:
             )
         return {
             key: _Array(
-                d.id.get_offset(), d.dtype, d.shape[1:], math.prod(d.shape[1:]) * d.dtype.itemsize
+                location,
+                d.id.get_offset(),
+                d.dtype,
+                d.shape[1:],
+                math.prod(d.shape[1:]) * d.dtype.itemsize,
             )
             for key, d in found.items()
         }
