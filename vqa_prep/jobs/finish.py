@@ -10,6 +10,7 @@ from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.heartbeats import HEARTBEATS
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
+from vqa_prep.grounding.files import ground, grounding_key
 from vqa_prep.jobs.examples import ExamplePlan, plan_examples
 from vqa_prep.jobs.job import describe_source, save_job
 from vqa_prep.jobs.plan import Plan
@@ -42,6 +43,7 @@ def plan_outputs(plan: Plan) -> Outputs:
         [(file.path, file.fingerprint) for file in examples.files],
         [asdict(record) for record in [*placed.set_aside, *examples.set_aside]],
         {name: (stage.identity, stage.vocabulary_steps) for name, stage in plan.job.stages.items()},
+        *grounding_key(plan.job.stages.get("regions")),
     )
     return Outputs(placed, examples, key)
 
@@ -98,6 +100,10 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
             paths.append(made.path)
         figures = {key: value for path in paths for key, value in results[path].details.items()}
         manifest.stages[stage.name] = {"vocabulary_splits": counted} | figures
+    if grounding_key(plan.job.stages.get("regions")):
+        grounded, counts = ground(work, plan.job.stages["regions"], results, outputs.placed.files)
+        results |= grounded
+        manifest.stages["regions"] |= counts
     _add_job(plan, manifest)
 
     save_job(work.folder, plan.job)

@@ -89,6 +89,8 @@ def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
         if origin := regions.settings.from_:
             is_given = "regions" not in full.unchanged
             record = record_to_borrow(folder, origin, earlier.stages.get("regions"), is_given)
+            if regions.settings.names is not None:  # names are no part of what is borrowed
+                record.settings = record.settings | {"names": regions.settings.names}
         elif full.image_locations():
             record = regions.resolve().record
     for name in full.stages.keys() - full.unchanged:
