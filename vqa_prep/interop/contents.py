@@ -122,7 +122,8 @@ class Contents:
     def _read_indexes(self) -> None:
         for entry in self.manifest.region_files():
             index = read_index(self.folder.location(entry.path))
-            self.width, self.object_names = index.feature_size or self.width, index.object_names
+            self.width = index.feature_size or self.width
+            self.object_names = self._reader.object_names(entry.path)
             images = zip(index.image_ids, index.image_names, np.diff(index.offsets), strict=True)
             for row, (image_id, name, count) in enumerate(images):
                 self._images[entry.path, row] = Image(image_id, name, int(count), entry.path, row)
