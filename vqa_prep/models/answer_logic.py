@@ -17,6 +17,11 @@ _NEVER = -100.0  # a log-probability that rounds to zero, yet stays finite
 class AnswerLogic:
     """Maps logits [n, A] to logits. Two yes/no questions are taken to be independent."""
 
+    @property
+    def counts(self) -> dict[int, int]:
+        """The value of each answer that is a number, by its label."""
+        return self._counts
+
     def __init__(self, answers: Sequence[str]) -> None:
         labels = {answer.lower(): label for label, answer in reversed(list(enumerate(answers)))}
         pairs = [pair for pair in (("yes", "no"), ("true", "false")) if set(pair) <= set(labels)]
