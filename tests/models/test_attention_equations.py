@@ -1,12 +1,13 @@
 """HieCoAtt's and DFAF's blocks against slow loops from the equations, on unpadded input."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.models.tiny import alone, tiny_batch, tiny_model, tiny_settings
+from tests.models.tiny import alone, shape_of, tiny_batch, tiny_model, tiny_settings
 from vqa_prep.models import dfaf, hiecoatt
 
 T, N, D = 3, 4, 8
@@ -34,7 +35,8 @@ def mean(vectors):
 
 
 def slow_parallel(block, Q, V):
-    C = [[torch.tanh(block.affinity(q) @ v) for v in V] for q in Q]
+    W, (b,) = block.affinity.weight, block.affinity_bias.weight
+    C = [[torch.tanh(q @ (v @ W + b)) for v in V] for q in Q]  # as the authors' code has it
     words, regions = [block.words(q) for q in Q], [block.regions(v) for v in V]
     H_q = [torch.tanh(words[t] + mix(C[t], regions)) for t in range(len(Q))]
     H_v = [torch.tanh(regions[n] + mix([row[n] for row in C], words)) for n in range(len(V))]
@@ -149,3 +151,15 @@ def test_the_question_steers_region_weights_only_through_the_gates(inputs, intra
     E, R, m_q, m_v = inputs
     first, second = (block(R, words, m_v, m_q)[2]["regions to regions"] for words in (E, -E))
     assert torch.equal(first, second) == (intra == "naive")
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+def test_only_new_hiecoatt_runs_have_the_bias_and_drop_the_lstms_output(revision):
+    settings = tiny_settings("hiecoatt", coattention="parallel")
+    model = hiecoatt.HieCoAtt(settings, replace(shape_of("detected"), revision=revision))
+    seen = []
+    model.coattention[2].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.train()(tiny_batch())
+    dropped = float((seen[0] == 0).float().mean())
+    assert dropped == pytest.approx(0.5 if revision == 2 else 0, abs=0.15)
+    assert any("affinity_bias" in name for name in model.state_dict()) == (revision == 2)

@@ -24,7 +24,7 @@ def train(
     assignments: Set = None,
     preset: Annotated[
         str | None,
-        Option(metavar="NAME", help="paper (the default), small, or pixels (on pixel folders)."),
+        Option(metavar="NAME", help="paper, small, pixels or grounded. The folder picks one."),
     ] = None,
     train_splits: Annotated[
         str, Option(metavar="A,B", help="The splits to learn from; by default, train.")

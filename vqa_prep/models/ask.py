@@ -1,9 +1,9 @@
 """`ask`: prepare one image and question as the run's training data was, and answer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,18 +22,22 @@ from vqa_prep.engine.stage import Stage, StageRecord
 from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.stage import LayoutStage
 from vqa_prep.models import pictures
-from vqa_prep.models.data import MakeBatch
+from vqa_prep.models.data import MakeBatch, words_of
 from vqa_prep.models.inputs import Batch, Trace
 from vqa_prep.models.nmn import ATTENTION_TYPES, Nmn
 from vqa_prep.models.programs import program_of
 from vqa_prep.models.run import Run, deciding, load_model, note_other_rules, read_run
 from vqa_prep.regions.detectors import load_detector
+from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.text.stage import TokenStage
 from vqa_prep.text.tokens import encode, tokenize
 
 # The settings that `ask --set` may change, to point at the same files in a new place.
-_MOVABLE = ("regions.weights", "regions.config", "regions.labels", "layouts.stanza_dir")
+_MOVABLE = (
+    *("regions.weights", "regions.box_weights", "regions.config", "regions.labels"),
+    "layouts.stanza_dir",
+)
 
 
 @dataclass(frozen=True)
@@ -79,17 +83,22 @@ def ask(
             raise UsageError(f"The question cannot be laid out: {result.refused}")
         item["layout"] = result.layout
     model = load_model(run_folder, run, checkpoint).to(where)
+    vectors = None
     if "regions" in run.stages:
-        item |= _regions(run, image, content, {**moved, "regions.device": device})
+        settings = _stage_settings(run, RegionStage, {**moved, "regions.device": device})
+        item |= _regions(run, settings, image, content)
+        if run.settings.grounded and "layout" in item:
+            vectors = _text_vectors(settings, words_of([item["layout"]]))
 
-    batch, trace = MakeBatch(run.shape)([item])[0].to(where), Trace()
+    batch, trace = MakeBatch(run.shape, vectors)([item])[0].to(where), Trace()
     with torch.no_grad():
         logits = _logits(model, batch, trace, modules_only=query is not None)[0].cpu()
     independent = run.settings.loss == "binary" and query is None
-    answers = _likeliest(run, logits.sigmoid() if independent else logits.softmax(0), top)
+    texts = run.shape.answers if query is None else cast(Nmn, model).network.answers
+    answers = _likeliest(texts, logits.sigmoid() if independent else logits.softmax(0), top)
     if picture:
         title = f"{query or question}  ->  {answers[0][0]} ({answers[0][1]:.0%})"
-        pictures.save_picture(_draw(run, model, pixels, batch, tokens, trace, title), picture)
+        pictures.save_picture(_draw(model, pixels, batch, tokens, trace, title), picture)
     return Reply(answers, item.get("layout"))
 
 
@@ -113,7 +122,9 @@ def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) 
     changes = {k.removeprefix(prefix): v for k, v in moved.items() if k.startswith(prefix)}
     now = kind(StageRecord(stage["settings"] | changes))
     keys = [key for key in _MOVABLE if key.startswith(prefix)]
-    used = [key for key in keys if stage["settings"].get(key.removeprefix(prefix))] or keys[:1]
+    used = [key for key in keys if stage["settings"].get(key.removeprefix(prefix))]
+    is_pair = stage["identity"].keys() >= {"siglip_width", "owlvit_width"}
+    used = keys[:2] if is_pair else used or keys[:1]
     hint = f"If its files have moved, add {' '.join(f'--set {key}=PATH' for key in used)}."
     try:
         identity = now.identity()
@@ -136,8 +147,7 @@ def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
     return np.array(encode(tokens, index, max(len(tokens), 1)), np.int64)
 
 
-def _regions(run: Run, name: str, content: bytes, moved: Mapping[str, str]) -> dict[str, Any]:
-    settings = _stage_settings(run, RegionStage, moved)
+def _regions(run: Run, settings: RegionSettings, name: str, content: bytes) -> dict[str, Any]:
     if run.stages["regions"].get("decoding", 1) != decode.VERSION:
         log.warning(
             "Note: image decoding has changed since this run's features were extracted. "
@@ -156,11 +166,18 @@ def _regions(run: Run, name: str, content: bytes, moved: Mapping[str, str]) -> d
     }
 
 
+def _text_vectors(settings: RegionSettings, words: list[str]) -> dict[str, np.ndarray]:
+    from vqa_prep.regions.text_encoder import TextEncoder
+
+    return dict(zip(words, TextEncoder(settings)(words), strict=True))
+
+
 def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) -> Tensor:
     if not (isinstance(model, Nmn) and batch.layouts):
         return model(batch, trace)
     steps = program_of(batch.layouts[0])
-    used = dict.fromkeys(step.instance for step in steps if step.node.type in MODULE_TYPES)
+    learned = ("re-attend",) if model.grounded else MODULE_TYPES  # the others work for any word
+    used = dict.fromkeys(step.instance for step in steps if step.node.type in learned)
     if unknown := [instance for instance in used if not model.network.knows(instance)]:
         log.warning(f"Rare or unseen in training, so treated as unknown: {', '.join(unknown)}")
     if not modules_only:
@@ -172,17 +189,14 @@ def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) ->
     return model.network.logic.only_yes_or_no(logits) if yes_or_no else logits
 
 
-def _likeliest(run: Run, chances: Tensor, top: int) -> list[tuple[str, float]]:
+def _likeliest(answers: Sequence[str], chances: Tensor, top: int) -> list[tuple[str, float]]:
     values, labels = chances.topk(min(top, len(chances)))
     ranked = zip(labels.tolist(), values.tolist(), strict=True)
     # What answer logic has ruled out is left off.
-    return [
-        (run.shape.answers[label], p) for n, (label, p) in enumerate(ranked) if not n or p > 1e-30
-    ]
+    return [(answers[label], p) for n, (label, p) in enumerate(ranked) if not n or p > 1e-30]
 
 
 def _draw(
-    run: Run,
     model: nn.Module,
     pixels: np.ndarray,
     batch: Batch,
@@ -201,6 +215,8 @@ def _draw(
         if step.node.type in ATTENTION_TYPES:
             outputs.append(output.numpy())
         else:
-            ((answer, chance),) = _likeliest(run, output.softmax(0), 1)
+            ((answer, chance),) = _likeliest(model.network.answers, output.softmax(0), 1)
             outputs.append(f"{answer} ({chance:.0%})")
-    return pictures.draw_tree(image, boxes, steps, outputs, model.network.fixed, title)
+    # OWL-ViT is seldom surer than 0.5, so its attentions would hardly show on a scale up to 1.
+    bounded = model.network.fixed and not model.grounded
+    return pictures.draw_tree(image, boxes, steps, outputs, bounded, title)

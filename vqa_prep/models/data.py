@@ -1,6 +1,6 @@
 """From `vqa_prep.load` to batches: which splits, in which order, as which tensors."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.models.inputs import Batch, DataShape
+from vqa_prep.models.programs import program_of
 from vqa_prep.models.settings import TrainSettings
 from vqa_prep.store.batching import Collate, ShardSampler
 from vqa_prep.store.manifest import Manifest
@@ -68,6 +69,7 @@ class MakeBatch:
     """Collate items into the model's input and its targets [B, answers]."""
 
     shape: DataShape
+    text_vectors: Mapping[str, np.ndarray] | None = None
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> tuple[Batch, Tensor | None]:
         keys = [key for key in _MODEL_INPUTS if key in items[0]]
@@ -81,8 +83,15 @@ class MakeBatch:
         else:
             features = boxes = torch.empty(len(items), 0, 4)
             mask = torch.empty(len(items), 0, dtype=torch.bool)
-        batch = Batch(tokens, features, boxes, mask, tuple(columns.get("layout", ())))
-        return batch, columns.get("targets")
+        layouts, known = tuple(columns.get("layout", ())), self.text_vectors
+        vectors = {word: torch.tensor(known[word]) for word in words_of(layouts)} if known else {}
+        return Batch(tokens, features, boxes, mask, layouts, vectors), columns.get("targets")
+
+
+def words_of(layouts: Iterable[str]) -> list[str]:
+    """Return the words of the modules that use a text vector."""
+    nodes = (step.node for layout in layouts for step in program_of(layout))
+    return sorted({node.name for node in nodes if node.type in ("attend", "classify")})
 
 
 def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray:
@@ -119,7 +128,7 @@ def load_batches(
     loader: DataLoader[Any] = DataLoader(
         ConcatDataset(datasets),
         batch_sampler=[batch.tolist() for batch in rows],
-        collate_fn=MakeBatch(shape),
+        collate_fn=MakeBatch(shape, splits[0].text_vectors),
         num_workers=(4 if on_gpu else 0) if workers is None else workers,
         pin_memory=on_gpu,
         generator=torch.Generator(),  # or starting a loader would draw from dropout's numbers

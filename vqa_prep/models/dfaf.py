@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from vqa_prep.models.grounded import GroundedAnswers
 from vqa_prep.models.inputs import Batch, DataShape, Trace
 from vqa_prep.models.layers import RegionInput, Words, masked_mean, masked_softmax, recur
 from vqa_prep.models.settings import DfafSettings
@@ -107,6 +108,7 @@ class Dfaf(nn.Module):
             nn.ReLU(),
             linear(settings.answer_width, len(shape.answers), settings.output_dropout),
         )
+        self.grounded = GroundedAnswers(fused, shape) if settings.grounded else None
 
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         features, _, m_v = self.regions(batch)
@@ -125,5 +127,11 @@ class Dfaf(nn.Module):
 
         r, e = masked_mean(R, m_v), masked_mean(E, m_q)
         if self.fusion == "concat":
-            return self.classifier(torch.cat([r, e], -1))
-        return self.classifier(r * e if self.fusion == "product" else r + e)
+            h = torch.cat([r, e], -1)
+        else:
+            h = r * e if self.fusion == "product" else r + e
+        if self.grounded is None:
+            return self.classifier(h)
+        looked = flows.get("words to regions")  # in the last block
+        a = m_v if looked is None else masked_mean(looked.mean(1), m_q)
+        return self.classifier(h) + self.grounded(h, batch, a)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vqa_prep.models.grounded import GroundedAnswers
 from vqa_prep.models.inputs import Batch, DataShape, Trace
 from vqa_prep.models.layers import RegionInput, Words, masked_softmax, recur
 from vqa_prep.models.settings import HieCoAttSettings
@@ -35,9 +36,11 @@ class PhraseLevel(nn.Module):
 class ParallelCoAttention(nn.Module):
     """Attend to words and regions at once, through the affinity of each pair."""
 
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, dropout: float, bias: bool = True) -> None:
         super().__init__()
         self.affinity = nn.Linear(width, width, bias=False)
+        # The authors' affinity is Q (V W + b)^T: each word adds its product with b.
+        self.affinity_bias = nn.Linear(width, 1, bias=False) if bias else None
         self.words, self.regions = nn.Linear(width, width), nn.Linear(width, width)
         self.word_score = nn.Linear(width, 1, bias=False)
         self.region_score = nn.Linear(width, 1, bias=False)
@@ -45,8 +48,11 @@ class ParallelCoAttention(nn.Module):
 
     def forward(self, Q: Tensor, V: Tensor, m_q: Tensor, m_v: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weights of the words [B, T] and of the regions [B, N]."""
+        C = self.affinity(Q) @ V.mT  # [B, T, N]
+        if self.affinity_bias is not None:
+            C = C + self.affinity_bias(Q)
         # Unlike the authors' code we mask C, or padding would leak in through it.
-        C = (self.affinity(Q) @ V.mT).tanh() * (m_q[:, :, None] & m_v[:, None])  # [B, T, N]
+        C = C.tanh() * (m_q[:, :, None] & m_v[:, None])
         words, regions = self.words(Q), self.regions(V)
         H_q = (words + C @ regions).tanh()
         H_v = (regions + C.mT @ words).tanh()
@@ -99,12 +105,18 @@ class HieCoAtt(nn.Module):
         self.lstms = nn.ModuleList(
             nn.LSTM(d, d, batch_first=True) for _ in range(settings.lstm_layers)
         )
-        kind = ParallelCoAttention if settings.coattention == "parallel" else AlternatingCoAttention
-        self.coattention = nn.ModuleList(kind(d, settings.dropout) for _ in LEVELS)
+        self.drop_last = self.drop if shape.revision > 1 else nn.Identity()
+        self.coattention = nn.ModuleList(
+            ParallelCoAttention(d, settings.dropout, bias=shape.revision > 1)
+            if settings.coattention == "parallel"
+            else AlternatingCoAttention(d, settings.dropout)
+            for _ in LEVELS
+        )
         self.encode = nn.ModuleList(
             [nn.Linear(d, d), nn.Linear(2 * d, d), nn.Linear(2 * d, settings.answer_width)]
         )
         self.answer = nn.Linear(settings.answer_width, len(shape.answers))
+        self.grounded = GroundedAnswers(settings.answer_width, shape) if settings.grounded else None
 
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         features, _, m_v = self.regions(batch)
@@ -117,11 +129,12 @@ class HieCoAtt(nn.Module):
             Q_question = recur(lstm, self.drop(Q_question) if layer else Q_question)
 
         below: list[Tensor] = []  # each level's answer features feed the next
-        for level, Q in enumerate((Q_word, Q_phrase, Q_question)):
+        for level, Q in enumerate((Q_word, Q_phrase, self.drop_last(Q_question))):
             a_q, a_v = self.coattention[level](Q, V, m_q, m_v)
             attended = weighted_sum(a_q, Q) + weighted_sum(a_v, V)
             below = [self.encode[level](self.drop(torch.cat([attended, *below], -1))).tanh()]
             if trace is not None:
                 trace[f"{LEVELS[level]} level/words"] = a_q
                 trace[f"{LEVELS[level]} level/regions"] = a_v
-        return self.answer(self.drop(below[0]))
+        h = self.drop(below[0])
+        return self.answer(h) + self.grounded(h, batch, a_v) if self.grounded else self.answer(h)

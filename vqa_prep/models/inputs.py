@@ -1,6 +1,7 @@
 """What a model is told about its data, and the batch that it is called with."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -19,6 +20,9 @@ class DataShape:
     grid: int = 0  # cells along one side, or 0 for detected regions
     pixels: bool = False  # the features are each cell's pixels
     instances: tuple[str, ...] = ()  # the modules with weights of their own: "attend[truck]"
+    image_part: int = 0  # for a grounded model, the widths of SigLIP's part of a feature
+    box_part: int = 0  # and of OWL-ViT's
+    revision: int = 2  # of the models. In 1, HieCoAtt had no affinity bias or final LSTM dropout
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Batch:
     boxes: Tensor  # [B, N, 4] x1, y1, x2, y2 as fractions of the image
     region_mask: Tensor  # [B, N] bool, true for a real region
     layouts: tuple[str, ...] = ()
+    text_vectors: Mapping[str, Tensor] = field(default_factory=dict)  # [D] of the layouts' words
 
     def to(self, device: torch.device) -> "Batch":
         names = ("tokens", "features", "boxes", "region_mask")

@@ -37,8 +37,8 @@ def rate_at(settings: TrainSettings, epoch: int, step: int) -> float:
     return rate
 
 
-def make_optimizer(model: nn.Module, name: str) -> torch.optim.Optimizer:
-    parameters = model.parameters()
+def make_optimizer(model: nn.Module, name: str, weight_decay: float = 0.0) -> torch.optim.Optimizer:
+    parameters = [{"params": list(model.parameters()), "weight_decay": weight_decay}]
     if name == "adadelta":
         return torch.optim.Adadelta(parameters, rho=0.95, eps=1e-6)
     if name == "rmsprop":
@@ -52,7 +52,7 @@ class Learner:
     def __init__(self, model: nn.Module, settings: TrainSettings, team: Team) -> None:
         self.model, self.settings, self.team = model.to(team.device), settings, team
         self.precision = choose_precision(settings.precision, team.device)
-        self.optimizer = make_optimizer(model, settings.optimizer)
+        self.optimizer = make_optimizer(model, settings.optimizer, settings.weight_decay)
         self.scaler = torch.amp.GradScaler(
             team.device.type, enabled=self.precision == torch.float16
         )

@@ -1,14 +1,16 @@
 """Neural module networks (Andreas et al., arXiv 1511.02799, the early version)."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from vqa_prep.core.query import MODULE_TYPES
+from vqa_prep.models import grounded_modules
 from vqa_prep.models import nmn_modules as modules
 from vqa_prep.models.answer_logic import AnswerLogic
+from vqa_prep.models.grounded import plain_regions
+from vqa_prep.models.grounded_modules import with_logic_answers
 from vqa_prep.models.inputs import Batch, DataShape, Trace
 from vqa_prep.models.layers import RegionInput, Regions, Words, masked_mean, recur
 from vqa_prep.models.programs import Step, program_of
@@ -23,7 +25,8 @@ class ModuleNetwork(nn.Module):
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
         self.fixed = settings.modules == "fixed"
-        self.logic = AnswerLogic(shape.answers)
+        self.answers = with_logic_answers(shape.answers) if settings.grounded else shape.answers
+        self.logic = AnswerLogic(self.answers)
         # Each type numbers its instances from 1. Row 0 is shared by the rare and the unseen.
         rows = dict.fromkeys(MODULE_TYPES, 1)
         self.ids = {}
@@ -34,8 +37,17 @@ class ModuleNetwork(nn.Module):
                 rows[kind] += 1
 
         width, hidden = settings.width, settings.module_width
-        cells, answers = shape.grid**2, len(shape.answers)
+        cells, answers = shape.grid**2, len(self.answers)
         self.types = nn.ModuleDict()
+        if settings.grounded:
+            self.types["attend"] = grounded_modules.Attend(shape)
+            self.types["re-attend"] = modules.GeometricReAttend(rows["re-attend"], hidden)
+            self.types["combine[and]"] = grounded_modules.And()
+            self.types["measure"] = grounded_modules.Measure(self.answers)
+            self.types["classify"] = grounded_modules.Classify(
+                rows["classify"], settings.classify_width, shape, answers
+            )
+            return
         self.types["attend"] = modules.Attend(rows["attend"], width, self.fixed)
         self.types["classify"] = modules.Classify(
             rows["classify"], width, settings.classify_width, answers, self.fixed
@@ -55,13 +67,13 @@ class ModuleNetwork(nn.Module):
     def knows(self, instance: str) -> bool:
         return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)
 
-    def forward(self, regions: Regions, layouts: Sequence[str], trace: Trace | None) -> Tensor:
+    def forward(self, regions: Regions, batch: Batch, trace: Trace | None) -> Tensor:
         """Run the batch's trees from the leaves up: one call for each height and operation.
 
         So layouts of one shape run as one batch, and other layouts share what calls they can.
         A trace gets the outputs of the first question's steps, by position.
         """
-        programs = [program_of(layout) for layout in layouts]
+        programs = [program_of(layout) for layout in batch.layouts]
         groups: dict[tuple[int, str], list[tuple[int, int, Step]]] = defaultdict(list)
         for question, program in enumerate(programs):
             for position, step in enumerate(program):
@@ -80,7 +92,8 @@ class ModuleNetwork(nn.Module):
                 for question, _, step in nodes
             ]
             questions, ids, *input_rows = torch.tensor(table, device=regions.mask.device).T
-            node, scene = nodes[0][2].node, modules.Scene(regions, questions)
+            node, names = nodes[0][2].node, [step.node.name for *_, step in nodes]
+            scene = modules.Scene(regions, questions, names, batch.text_vectors)
             source = attentions if node.type in MODULE_TYPES else answers
             inputs = [torch.cat(source).index_select(0, rows) for rows in input_rows]
 
@@ -131,24 +144,31 @@ class Nmn(nn.Module):
         super().__init__()
         self.use, self.module_weight = settings.use, settings.module_weight
         self.drop = nn.Dropout(settings.dropout)
-        if self.use != "lstm":
+        self.grounded, self.answers = settings.grounded, len(shape.answers)
+        if self.use != "lstm" and not self.grounded:
             self.regions = RegionInput(shape, settings.stem_width)
             self.project = nn.Linear(self.regions.width, settings.width)
+        if self.use != "lstm":
             self.network = ModuleNetwork(settings, shape)
         if self.use != "modules":
             self.reader = QuestionReader(settings, shape)
         learned = self.use == "both" and settings.mix == "learned"
         self.mix = nn.Linear(settings.lstm_width + settings.width, 1) if learned else None
+        if self.grounded and self.use == "both":
+            self.grounded_mix = grounded_modules.Mix(settings.lstm_width, shape)
 
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         if self.use != "lstm":
             z_modules, regions = self.run_layouts(batch, trace)
+            z_modules = z_modules[:, : self.answers]
             if self.use == "modules":
                 return z_modules
         h = self.drop(self.reader(batch.tokens))
         z_lstm = self.reader.answer(h)
         if self.use == "lstm":
             return z_lstm
+        if self.grounded:
+            return self.grounded_mix(batch, z_modules, h, z_lstm)
 
         # A weighted mean of the logits is a geometric mean of the two distributions.
         L: Tensor | float = self.module_weight
@@ -158,8 +178,11 @@ class Nmn(nn.Module):
 
     def run_layouts(self, batch: Batch, trace: Trace | None = None) -> tuple[Tensor, Regions]:
         """Return the logits of the modules alone, and the regions as they saw them."""
-        features, boxes, mask = self.regions(batch)
-        regions = Regions(self.drop(self.project(features).relu()).float(), boxes, mask)
+        if self.grounded:
+            regions = plain_regions(batch)
+        else:
+            features, boxes, mask = self.regions(batch)
+            regions = Regions(self.drop(self.project(features).relu()).float(), boxes, mask)
         # The modules are cheap, and products of many numbers near 1 need full precision.
-        with torch.autocast(mask.device.type, enabled=False):
-            return self.network(regions, batch.layouts, trace), regions
+        with torch.autocast(regions.mask.device.type, enabled=False):
+            return self.network(regions, batch, trace), regions

@@ -8,8 +8,8 @@ Each module runs n nodes at once. `ids` [n] picks each node's instance, `scene` 
 and an attention is [n, N].
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,13 @@ class Scene:
 
     regions: Regions
     questions: Tensor  # [n] rows of `regions`
+    names: Sequence[str] = ()  # each node's word
+    text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def words(self) -> Tensor:
+        vectors = torch.stack([self.text_vectors[name] for name in self.names])
+        return vectors.to(self.questions.device)
 
     @property
     def V(self) -> Tensor:

@@ -66,7 +66,7 @@ def read_run(folder: Path) -> Run:
         return Run(
             **{key: content[key] for key in ("model", "preset", "data", "stages", "words")},
             settings=build(SETTINGS[content["model"]], content["settings"]),
-            shape=build(DataShape, content["shape"]),
+            shape=build(DataShape, {"revision": 1, **content["shape"]}),
         )
     except (FileNotFoundError, NotADirectoryError):
         raise VqaPrepError(

@@ -16,6 +16,7 @@ MAY_CHANGE = ("epochs", "patience", "checkpoint_steps", "workers", "device")
 _MAY_BE_ZERO = {
     "seed", "patience", "workers", "clip", "warmup_epochs", "decay_steps", "drop_epochs",
     "min_word_count", "dropout", "classifier_dropout", "output_dropout", "module_weight",
+    "weight_decay",
 }  # fmt: skip
 
 
@@ -34,9 +35,11 @@ class TrainSettings:
     decay_steps: int = 0  # the rate falls smoothly, tenfold in this many steps
     drop_epochs: int = 0  # the rate is quartered after this many epochs, again and again
     clip: float = 0.0
+    weight_decay: float = 0.0
     patience: int = 0
     min_word_count: int = 1
     stem_width: int = 16
+    grounded: bool = False  # start from the text vectors of an open-vocab folder
     seed: int = 0
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: str = "auto"
@@ -73,6 +76,11 @@ class NmnSettings(TrainSettings):
     word_width: int
     lstm_width: int
     min_instance_count: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.grounded and (self.mix, self.module_weight) != ("constant", 0.5):
+            raise UsageError("A grounded nmn learns its own mix. Leave mix and module_weight out.")
 
     @property
     def stages(self) -> tuple[str, ...]:

@@ -5,17 +5,20 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.layouts.lay_out import count_modules
+from vqa_prep.models.grounded import AnswerSpace, WordHints
 from vqa_prep.models.inputs import DataShape
 from vqa_prep.models.layers import RegionInput, Words
 from vqa_prep.models.settings import DfafSettings, NmnSettings, TrainSettings
+from vqa_prep.store.batching import Collate
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.reader import Examples
 from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
@@ -52,11 +55,24 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
         grid = math.isqrt(regions["max_regions"]) if detector in ("grid", "pixels") else 0
         width = regions["feature_size"]
         shape = replace(shape, feature_width=width, grid=grid, pixels=detector == "pixels")
+        if settings.grounded:
+            shape = _with_parts(shape, first)
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
         counts = count_modules(text for s in splits for text in s.column("layout").to_pylist())
         common = [name for name, count in counts.items() if count >= settings.min_instance_count]
         shape = replace(shape, instances=tuple(sorted(common)))
     return shape
+
+
+def _with_parts(shape: DataShape, examples: Examples) -> DataShape:
+    if examples.text_vectors is None:
+        raise UsageError(
+            f"A grounded model starts from text vectors, and {examples.folder} has none. Prepare "
+            "a folder with --set regions.detector=open-vocab, or choose another --preset."
+        )
+    identity = examples.manifest.stages["regions"]["identity"]
+    image_part, box_part = (identity.get(f"{kind}_width", 0) for kind in ("siglip", "owlvit"))
+    return replace(shape, image_part=image_part, box_part=box_part)
 
 
 def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) -> TrainSettings:
@@ -83,6 +99,21 @@ def fit_inputs(model: nn.Module, splits: Sequence[Examples], settings: TrainSett
             _fit_words(module, splits, settings)
         elif isinstance(module, RegionInput):
             _fit_standardization(module, splits[0])
+        elif isinstance(module, AnswerSpace):
+            images = Collate(dtype=torch.float32)(_sample(splits[0]))
+            module.fit(_answer_vectors(splits[0]), images["features"], images["region_mask"])
+        elif isinstance(module, WordHints):
+            module.fit(splits[0].words, splits[0].answers, _answer_vectors(splits[0]))
+
+
+def _sample(examples: Examples) -> list[dict[str, Any]]:
+    rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLED_IMAGES).astype(int))
+    return [examples[row] for row in rows]
+
+
+def _answer_vectors(examples: Examples) -> Tensor:
+    assert examples.text_vectors is not None
+    return torch.from_numpy(np.stack([examples.text_vectors[a] for a in examples.answers]))
 
 
 def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings) -> None:
@@ -97,8 +128,7 @@ def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings
 
 def _fit_standardization(regions: RegionInput, examples: Examples) -> None:
     """Centre each channel, but scale all by one deviation: a rare channel must not blow up."""
-    rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLED_IMAGES).astype(int))
-    sample = torch.from_numpy(np.concatenate([examples[row]["features"] for row in rows])).float()
+    sample = torch.from_numpy(np.concatenate([i["features"] for i in _sample(examples)])).float()
     if isinstance(regions.stem, nn.Identity):
         regions.mean.copy_(sample.mean(0))
     else:  # one value for every pixel, so that a shape looks the same wherever it lies

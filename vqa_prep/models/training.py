@@ -30,6 +30,7 @@ from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.reader import Examples
 
 _SMALL_DATASET = 20_000
+_PRESET_OF = {"pixels": "pixels", "open-vocab": "grounded"}  # by detector
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def train(
     """
     load_settings(model, preset or "paper", changes or {})  # wrong usage comes first
     manifest = read_manifest(Folder(folder))
-    preset = preset or ("pixels" if detector_of(manifest) == "pixels" else "paper")
+    preset = preset or _PRESET_OF.get(detector_of(manifest) or "", "paper")
     settings = load_settings(model, preset, changes or {})
     device = choose_device(settings.device)
     choose_precision(settings.precision, device)
