@@ -3,6 +3,8 @@
 import csv
 import importlib.util
 import itertools
+import logging
+import shlex
 import shutil
 import time
 from collections import Counter
@@ -13,8 +15,10 @@ from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_result, printable
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
+from vqa_prep.core.logs import at_level, log
 
-CONFIDENT = 0.7
+CONFIDENT = 0.2  # OWL-ViT is seldom surer than 0.5
+ASKED = ("astronaut.png", "IS(helmet) AND NOT(IS(giraffe))")  # no question has these words
 QUESTIONS = [
     ("chelsea.png", "What animal is this?", "cat"),
     ("chelsea.png", "What color are the cat's eyes?", "green"),
@@ -28,7 +32,7 @@ QUESTIONS = [
 
 
 def demo(output: options.Output = "demo-output") -> None:
-    """Run all four stages on a few real photographs, and write the report."""
+    """Run all four stages on a few real photographs, write the report, and answer a query."""
     from vqa_prep.report.page import write_report
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.publishing import check_output
@@ -38,7 +42,7 @@ def demo(output: options.Output = "demo-output") -> None:
         raise UsageError("The demo writes to a local folder. Give -o a path.")
     check_output(folder)
     questions, photos = _write_input(Path(folder.location("demo-input")))
-    settings = {"regions.detector": "detr", "tokens.glove": "none"}
+    settings = {"regions.detector": "open-vocab", "tokens.glove": "none"}
     result = api.prepare(questions, output, images=photos, settings=settings, workers=1)
 
     examples = api.load(output, "train")
@@ -57,7 +61,21 @@ def demo(output: options.Output = "demo-output") -> None:
     print_result(result, output, time.monotonic() - started)
     report = Path(output, "report.html")
     write_report(folder, report)
-    print(f"Open {report} in a browser to see the boxes, tokens and layouts.")
+    print(f"Open {report} in a browser to see the boxes, tokens and layouts.\n", flush=True)
+    _answer(Path(output), photos)
+
+
+def _answer(output: Path, photos: Path) -> None:
+    from vqa_prep.models.ask import ask
+    from vqa_prep.models.training import train
+
+    (name, query), picture, run = ASKED, output / "answer.png", output / "demo-run"
+    shutil.rmtree(run, ignore_errors=True)  # the questions may have been edited
+    with at_level(log.name, logging.WARNING):
+        train("nmn", output, run, {"epochs": 1})
+        answer, chance = ask(run, str(photos / name), None, query=query, picture=picture).answers[0]
+    print(f"$ {shlex.join(['vqa-prep', 'ask', str(run), str(photos / name), '--query', query])}")
+    print(f"{printable(answer)} ({chance:.0%}). {picture} shows where each module looked.")
 
 
 def _write_input(inputs: Path) -> tuple[Path, Path]:
