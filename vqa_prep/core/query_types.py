@@ -9,6 +9,8 @@ Roots = Literal["typed", "classify"]
 MEASURES = ("is", "count")
 _CONNECTIVES = ("and", "or", "not")
 _COMPARISON_NAMES = frozenset(COMPARISONS.values())
+_EQUALITIES = ("eq", "ne")
+_YES_NO_NAMES = frozenset(["is", *_CONNECTIVES, *_COMPARISON_NAMES])
 _TOO_DEEP = f"This nests more than {MAX_DEPTH} deep (each argument after the first adds a level)."
 
 _ATTENTION, _YES_NO, _COUNT, _NUMBER = "an attention", "a yes/no answer", "a count", "a number"
@@ -20,7 +22,7 @@ _INPUTS = {
     "measure": (_ATTENTION,),
     "classify": (_ATTENTION,),
     "logic": (_YES_NO, _YES_NO),
-    "compare": (_COUNT, _NUMBER),
+    "compare": (_COUNT, _NUMBER),  # or as `_inputs` allows
     "number": (),
 }
 
@@ -58,7 +60,7 @@ def _answer(query: Query, roots: Roots, depth: int) -> Layout:
         attention = _fold("combine", "and", [_attention(a, depth) for a in arguments])
         return Layout(kind, name, (attention,))
     for argument in arguments:
-        if argument.name not in ("is", *_CONNECTIVES, *_COMPARISON_NAMES):
+        if argument.name not in _YES_NO_NAMES:
             raise QueryError(
                 f"Outside is(...), {name} takes yes/no questions, but {argument.name} is not one.",
                 argument.column,
@@ -68,19 +70,40 @@ def _answer(query: Query, roots: Roots, depth: int) -> Layout:
 
 
 def _comparison(query: Query, roots: Roots, depth: int) -> Layout:
+    """A count against a number or another count, or two attributes: `color(car) == color(bus)`."""
     if len(query.arguments) != 2:
-        raise QueryError(f"{query.name} takes a count and a number.", query.column)
-    count, number = query.arguments
-    if count.name != "count":
+        raise QueryError(f"{query.name} takes two sides to compare.", query.column)
+    first, second = query.arguments
+    if not first.arguments:
         raise QueryError(
-            f"Only count(...) can be compared with a number. {count.name} cannot be counted in "
-            "the image; filter on dates and other metadata before asking.",
-            count.column,
+            f"{first.name} is not in the image, so it cannot be compared. Start with count(...) "
+            "or the like of color(...); filter on dates and other metadata before asking.",
+            first.column,
         )
-    if number.arguments or not _is_number(number.name):
-        raise QueryError("A count can only be compared with a whole number.", number.column)
-    children = (_answer(count, roots, depth + 1), Layout("number", str(int(number.name))))
-    return Layout("compare", query.name, children)
+    if first.name == "count":
+        if second.name != "count" and (second.arguments or not _is_number(second.name)):
+            raise QueryError(
+                "A count can only be compared with a whole number or another count.", second.column
+            )
+    elif first.name in _YES_NO_NAMES:
+        raise QueryError("Yes/no answers are not compared. Use and, or and not.", first.column)
+    elif query.name not in _EQUALITIES:
+        raise QueryError(
+            f"Only counts have an order. Compare {first.name}(...) with == or !=.", first.column
+        )
+    elif not second.arguments or second.name in ("count", *_YES_NO_NAMES):
+        raise QueryError(
+            f"{first.name}(...) can only be compared with another attribute. To test for one "
+            "value, write the like of is(car, red).",
+            second.column,
+        )
+    sides = [
+        Layout("number", str(int(side.name)))
+        if _is_number(side.name) and not side.arguments
+        else _answer(side, roots, depth + 1)
+        for side in query.arguments
+    ]
+    return Layout("compare", query.name, tuple(sides))
 
 
 def _attention(query: Query, depth: int) -> Layout:
@@ -131,14 +154,15 @@ def _output(layout: Layout) -> str:
         or (kind == "number" and not _is_number(name))
     ):
         raise QueryError(f"There is no {layout.instance}.", layout.column)
-    inputs = (_YES_NO,) if (kind, name) == ("logic", "not") else _INPUTS[kind]
+    outputs = [_output(child) for child in layout.children]
+    inputs = _inputs(layout, outputs)
     if len(layout.children) != len(inputs):
         raise QueryError(
             f"{layout.instance} takes {len(inputs)} input(s), but has {len(layout.children)}.",
             layout.column,
         )
-    for child, wanted in zip(layout.children, inputs, strict=True):
-        if (found := _output(child)) != wanted:
+    for child, found, wanted in zip(layout.children, outputs, inputs, strict=True):
+        if found != wanted:
             raise QueryError(
                 f"{layout.instance} needs {wanted}, but {child.instance} gives {found}.",
                 child.column,
@@ -146,3 +170,12 @@ def _output(layout: Layout) -> str:
     if kind in ("measure", "classify"):
         return {"is": _YES_NO, "count": _COUNT}.get(name, _ANSWER)
     return {"logic": _YES_NO, "compare": _YES_NO, "number": _NUMBER}.get(kind, _ATTENTION)
+
+
+def _inputs(layout: Layout, given: list[str]) -> tuple[str, ...]:
+    """Return the types that a node takes. A comparison has several forms, so `given` picks one."""
+    if layout.type == "compare" and given[:1] == [_ANSWER] and layout.name in _EQUALITIES:
+        return (_ANSWER, _ANSWER)
+    if layout.type == "compare" and given[1:] == [_COUNT]:
+        return (_COUNT, _COUNT)
+    return (_YES_NO,) if (layout.type, layout.name) == ("logic", "not") else _INPUTS[layout.type]

@@ -1,4 +1,4 @@
-"""What a layout does above its roots, to answers: not, and, or, and comparing a count."""
+"""What a layout does above its roots, to answers: not, and, or, and comparisons."""
 
 import operator
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.query import Layout
+from vqa_prep.models.programs import compares_counts
 
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _NUMBERS = {word: value for value, word in enumerate((*_NUMBER_WORDS, "ten"))}
@@ -15,7 +16,7 @@ _NEVER = -100.0  # a log-probability that rounds to zero, yet stays finite
 
 
 class AnswerLogic:
-    """Maps logits [n, A] to logits. Two yes/no questions are taken to be independent."""
+    """Maps logits [n, A] to logits. The answers of two roots are taken to be independent."""
 
     def __init__(self, answers: Sequence[str]) -> None:
         labels = {answer.lower(): label for label, answer in reversed(list(enumerate(answers)))}
@@ -24,7 +25,7 @@ class AnswerLogic:
         self._counts = {
             label: int(answer) if answer.isdecimal() else _NUMBERS[answer]
             for answer, label in labels.items()
-            if answer.isdecimal() or answer in _NUMBERS
+            if (answer.isdecimal() and len(answer) < 19) or answer in _NUMBERS  # fits an int64
         }
 
     def __call__(self, node: Layout, *inputs: Tensor) -> Tensor:
@@ -33,31 +34,42 @@ class AnswerLogic:
             swapped = first.clone()
             swapped[:, self.yes_no] = first[:, self.yes_no[::-1]]
             return swapped
+        if compares_counts(node):
+            return self._logits(self._chance_of_counts(node, *inputs), first)
         if node.type == "compare":
-            return self._logits(self._chance_of_count(node, first), first)
+            same = (first.softmax(1) * inputs[1].softmax(1)).sum(1)
+            return self._logits(same if node.name == "eq" else 1 - same, first)
         p, q = (self._chance_of_yes(logits) for logits in inputs)
         return self._logits(p * q if node.name == "and" else p + q - p * q, first)
 
     def only_yes_or_no(self, logits: Tensor) -> Tensor:
+        if not self.yes_no:
+            raise UsageError("This run's answers lack yes and no, so it cannot answer that query.")
         return self._logits(self._chance_of_yes(logits), logits)
 
     def _chance_of_yes(self, logits: Tensor) -> Tensor:
-        return logits[:, self._required_yes_no()].softmax(1)[:, 0]
+        return logits[:, self.yes_no].softmax(1)[:, :1].sum(1)
 
-    def _chance_of_count(self, node: Layout, logits: Tensor) -> Tensor:
-        if not self._counts:
+    def _chance_of_counts(
+        self, node: Layout, first: Tensor, second: Tensor | None = None
+    ) -> Tensor:
+        """Sum the chances of the counts, or pairs of counts, for which the comparison holds."""
+        if second is None and not self._counts:
             raise UsageError("No answer of this run is a number, so it cannot compare a count.")
-        counts = torch.tensor(list(self._counts.values()), device=logits.device)
-        holds = getattr(operator, node.name)(counts, int(node.children[1].name))
-        return (logits[:, list(self._counts)].softmax(1) * holds).sum(1)
+        # Where no answer is a number, comparisons alone train `count`, so any outputs can serve.
+        counts = self._counts or {n: n for n in range(min(first.shape[1], len(_NUMBERS)))}
+        labels, holds = list(counts), getattr(operator, node.name)
+        values = torch.tensor(list(counts.values()), device=first.device)
+        p = first[:, labels].softmax(1)  # [n, C]
+        if second is None:
+            return (p * holds(values, int(node.children[1].name))).sum(1)
+        pairs = holds(values[:, None], values).to(p.dtype)  # [C, C]
+        return (p @ pairs * second[:, labels].softmax(1)).sum(1)
 
     def _logits(self, chance: Tensor, like: Tensor) -> Tensor:
+        if not self.yes_no:  # one odd question must not stop a run, so favour no answer
+            return like * 0
         logits = torch.full_like(like, _NEVER)
         both = torch.stack([chance, 1 - chance], 1)
-        logits[:, self._required_yes_no()] = both.clamp(min=1e-12).log()
+        logits[:, self.yes_no] = both.clamp(min=1e-12).log()
         return logits
-
-    def _required_yes_no(self) -> list[int]:
-        if not self.yes_no:
-            raise UsageError("This run's answers lack yes and no, so it cannot answer that query.")
-        return self.yes_no

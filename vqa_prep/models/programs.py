@@ -8,9 +8,13 @@ from vqa_prep.core.query import Layout, parse_layout
 
 class Step(NamedTuple):
     node: Layout
-    instance: str  # "attend[truck]"; a comparison has its number too, as in "compare[eq]3"
+    instance: str  # "attend[truck]"; or with what is compared: "compare[eq]3", "compare[eq]count"
     height: int  # 0 for a leaf; a step needs only lower ones
     inputs: tuple[int, ...]  # positions of earlier steps
+
+
+def compares_counts(node: Layout) -> bool:
+    return node.type == "compare" and node.children[0].name == "count"
 
 
 @lru_cache(maxsize=1 << 17)
@@ -19,10 +23,10 @@ def program_of(layout: str) -> tuple[Step, ...]:
     steps: list[Step] = []
 
     def add(node: Layout) -> int:
-        numbers = "".join(child.name for child in node.children if child.type == "number")
+        compared = node.children[1].name if compares_counts(node) else ""
         inputs = tuple(add(child) for child in node.children if child.type != "number")
         height = max((steps[position].height + 1 for position in inputs), default=0)
-        steps.append(Step(node, node.instance + numbers, height, inputs))
+        steps.append(Step(node, node.instance + compared, height, inputs))
         return len(steps) - 1
 
     add(parse_layout(layout))
