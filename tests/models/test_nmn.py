@@ -142,5 +142,6 @@ def test_not_swaps_true_and_false_too():
     ("query", "reason"), [("is(a) or is(b)", "lack yes and no"), ("count(a) > 1", "is a number")]
 )
 def test_logic_that_the_answers_cannot_express_is_refused(query, reason):
+    logic, node = AnswerLogic(["red", "blue"]), to_layout(parse_query(query))
     with pytest.raises(UsageError, match=reason):
-        AnswerLogic(["red", "blue"])(to_layout(parse_query(query)), *torch.zeros(2, 1, 2))
+        logic.only_yes_or_no(logic(node, *torch.zeros(1 + (node.type == "logic"), 1, 2)))
