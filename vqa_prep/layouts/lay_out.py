@@ -21,7 +21,7 @@ from vqa_prep.layouts.shapes import shapes_query
 from vqa_prep.layouts.tree import Parse
 from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
 
-VERSION = 2  # raise it whenever the rules give another query for some question
+VERSION = 3  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
 _BATCH = 4096  # questions whose trees are in memory at once

@@ -23,6 +23,7 @@ class Concept:
     links: list[Concept] = field(default_factory=list)  # bus "on the road"
     negated: bool = False
     bound: bool = False  # a modifier that its noun cannot do without
+    plural: bool = False
 
     def walk(self) -> Iterator[Concept]:
         yield self
@@ -104,7 +105,7 @@ def _action(verb: Word, dependents: list[tuple[Word, list[Concept]]]) -> Concept
 
 def _phrase(word: Word) -> list[Concept]:
     """Nouns with their compounds and possessors, adjectives, and prepositions."""
-    concept = Concept(_name(word), _kind(word))
+    concept = Concept(_name(word), _kind(word), plural=word.tag == "NNS")
     empty = names_nothing(word)
     concept.negated = word.text in lexicon.NEGATIVE_PRONOUNS
     has_object = False

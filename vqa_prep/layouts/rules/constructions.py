@@ -1,16 +1,14 @@
 """The kinds of question. Each finds the root of the query and the concepts below it."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 
-from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.rules import attributes, lexicon
 from vqa_prep.layouts.rules.concepts import Clause, Concept, describe, is_clause, read_clause
 from vqa_prep.layouts.rules.filler import SUBJECTS, is_the_picture
 from vqa_prep.layouts.rules.opening import Opening
 from vqa_prep.layouts.tree import Word
 
 _DETERMINING = ("det", "poss", "amod", "nummod", "advmod", "compound", "nmod", "predet")
-_ALSO_THINGS = ("shape", "model")
 
 
 @dataclass(slots=True)
@@ -82,15 +80,15 @@ def _wh_root(wh: Word, following: list[Word]) -> tuple[str, bool]:
         following[0].spent = True
         return "count" if following[0].text == "many" else "why", False
     if wh.text in ("what", "which") and following:
-        attribute = _attribute_after(following) or _attribute_as_subject(wh)
+        if attributes.spend_number_of(following):
+            return "count", False
+        attribute = attributes.after_wh(wh, following) or attributes.as_subject(wh)
         is_bare = following[0].text in lexicon.BE or following[0].text in lexicon.AUXILIARIES
-        is_made_of = bool(attribute or is_bare) and _spend_made_of(following)
+        is_made_of = bool(attribute or is_bare) and attributes.spend_made_of(following)
         if attribute:
-            return _spend_attribute(attribute), True
+            return attributes.spend(attribute), True
         if is_made_of:
             return "material", True
-        if _spend_number_of(following):
-            return "count", False
     return "who" if wh.text == "whom" else wh.text, False
 
 
@@ -115,63 +113,6 @@ def _lift_out(phrase: Word) -> None:
     if above and above.dep == "prep" and above.text in lexicon.WEAK_PREPOSITIONS:
         is_stranded = above.index > phrase.index and above.head and above.head.lemma == "be"
         above.spent = not is_stranded  # but "what is the cat on" asks with it
-
-
-def _attribute_after(following: list[Word]) -> Word | None:
-    """ "What color is", "what two colors are", "what kind of"."""
-    for word in following[:3]:
-        if _is_attribute(word):  # but "which red shape" asks for a thing
-            return word if word is following[0] or word.lemma not in _ALSO_THINGS else None
-        if word.tag not in ("CD", "JJ"):
-            break
-    return None
-
-
-def _attribute_as_subject(wh: Word) -> Word | None:
-    """ "What is the color of X", "what is X's color"."""
-    if wh.head and wh.head.lemma == "be":
-        for noun in wh.head.children:
-            if noun.dep in ("nsubj", "attr") and _is_attribute(noun):
-                has_bearer = any(c.text == "of" or c.dep == "poss" for c in noun.children)
-                # "The red shape" is a thing; "the shape of the table" is an attribute.
-                return noun if has_bearer or noun.lemma not in _ALSO_THINGS else None
-    return None
-
-
-def _is_attribute(word: Word) -> bool:
-    name = lexicon.SPELLINGS.get(word.lemma, word.lemma)
-    return name in lexicon.ATTRIBUTES and not word.tag.startswith("VB")
-
-
-def _spend_attribute(noun: Word) -> str:
-    """Return the root that an attribute noun gives; "make and model" gives one for both."""
-    nouns = [noun, *(c for c in noun.children if c.dep == "conj" and _is_attribute(c))]
-    for word in nouns:
-        word.spent = True
-    names = [lexicon.SPELLINGS.get(word.lemma, word.lemma) for word in nouns]
-    return "-and-".join(dict.fromkeys(names))
-
-
-def _spend_number_of(following: list[Word]) -> bool:
-    """ "What (is the) number of dogs" counts them; "the number of the bus" does not."""
-    words = [word for word in following[:7] if word.text not in ("is", "'s", "the", "total")]
-    if [word.text for word in words[:2]] != ["number", "of"]:
-        return False
-    counted = words[1].child("pobj")
-    if not counted or counted.tag != "NNS" or counted.child("det"):
-        return False
-    words[0].spent = True
-    return True
-
-
-def _spend_made_of(following: list[Word]) -> bool:
-    """ "What (material) is X made (out) of"."""
-    for verb, preposition in pairwise(following):
-        if verb.text == "made" and preposition.text in ("of", "from", "out-of"):
-            is_stranded = all(child.index < verb.index for child in preposition.children)
-            verb.spent = preposition.spent = is_stranded
-            return is_stranded
-    return False
 
 
 def _has_pointer(head: Word) -> bool:
@@ -243,16 +184,15 @@ def _fragment_attribute(words: list[Word], head: Word) -> Word | None:
         nouns += head.children
     if len(words) > 1 and words[1].text == "of":
         nouns.append(words[0])
-    return next((noun for noun in nouns if _is_attribute(noun) and not noun.spent), None)
+    return next((noun for noun in nouns if attributes.names_answer(noun) and not noun.spent), None)
 
 
 def _fragment(words: list[Word], position: int, head: Word) -> Reading:
     """ "Color of the cat's eyes?", "number of dogs?", "tell me the brand", "name this animal"."""
-    attribute = _fragment_attribute(words, head)
-    root = _spend_attribute(attribute) if attribute else "what"
-    is_number_of = [word.text for word in words[:2]] == ["number", "of"]
-    if is_number_of or words[position].text == "count":
-        root, words[0].spent = "count", True
+    counts = attributes.spend_number_of(words) or words[position].text == "count"
+    words[position].spent |= counts
+    attribute = None if counts else _fragment_attribute(words, head)
+    root = attributes.spend(attribute) if attribute else "count" if counts else "what"
     reading = _reading(root, head, [])
     reading.is_attribute = attribute is not None
     return reading

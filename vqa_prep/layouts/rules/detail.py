@@ -156,7 +156,8 @@ def _stand_in(concept: Concept) -> Concept | None:
     if name in lexicon.PARTS or name in lexicon.VAGUE_NOUNS:
         for link in concept.links:
             if link.name == "of" and link.target and name != "shape":
-                return link.target[0]
+                is_label = name == "number" and not link.target[0].plural  # that of the bus
+                return None if is_label else link.target[0]
     if name in lexicon.VAGUE_NOUNS:
         telling = concept.modifiers[::-1] + concept.links
         return next((c for c in telling if not _is_weak(c) and c.kind != "number"), None)

@@ -32,11 +32,7 @@ def is_the_picture(word: Word) -> bool:
         return False
     if word.head and word.head.text == "of" and not word.children:  # "what kind of photo"
         return word.head.head is None or word.head.head.lemma not in lexicon.ATTRIBUTES
-    return not any(
-        child.text in ("a", "an", "any", "which", "what", "on", "above", "behind")
-        or child.dep == "poss"
-        for child in word.children
-    )
+    return not any(c.text in lexicon.OF_A_HUNG_PICTURE or c.dep == "poss" for c in word.children)
 
 
 def _is_auxiliary(verb: Word) -> bool:

@@ -38,6 +38,9 @@ FILLER = _words(
 )
 # Filler in "in the picture" and "does this image show"; content in "a picture on the wall".
 PICTURES = _words("picture photo photograph image pic scene shot snapshot")
+OF_A_HUNG_PICTURE = _words(
+    "a an any which what on above behind near beside next-to left-of right-of framed"
+)
 # As participles these only say that something is in the picture.
 SHOWING = _words("show picture see depict display feature locate represent situate call portray")
 # With the picture as their subject these do the same.
@@ -50,6 +53,21 @@ SEEMING = _words("seem appear look")
 ATTRIBUTES = _words(
     "color type kind sort material brand shape size breed species pattern style flavor gender "
     "make model name texture shade age height sex"
+)
+# These name the kind of answer only where they have a bearer: "the man's job", "the same length".
+# "What time is it" and "what number is on the bus" look for the noun itself.
+PROPERTIES = ATTRIBUTES | _words(
+    "price cost value number amount quantity length width depth weight thickness diameter volume "
+    "capacity speed temperature distance direction orientation position location pose posture "
+    "hue tone finish design fabric variety genre theme title purpose function use job occupation "
+    "profession role race ethnicity nationality religion language origin destination address "
+    "condition state status mood emotion expression score rank time date year manufacturer "
+    "hairstyle"
+)
+# "The number of sheep" is a count, though the noun looks singular.
+NO_PLURAL = _words(
+    "sheep fish deer cattle bison buffalo moose elk shrimp aircraft livestock fruit food luggage "
+    "baggage furniture equipment silverware broccoli"
 )
 SPELLINGS = {
     "colour": "color",
@@ -64,7 +82,8 @@ VAGUE_NOUNS = _words("thing object item shape one stuff something anything side"
 # These give way to the noun after "of": "a slice of pizza" is `pizza`.
 PARTS = PICTURES | _words(
     "type kind sort piece slice pair group bunch lot set part side bit couple number amount most "
-    "many few several majority rest half pile stack row herd flock portion front top bottom"
+    "many few several majority rest half pile stack row herd flock portion front top bottom "
+    "description"
 )
 # These give way to the verb that they introduce: "trying to catch" is `catch`.
 INTRODUCING = _words("try want attempt begin start get have need able prepare")

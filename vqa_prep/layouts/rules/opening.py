@@ -11,16 +11,26 @@ from vqa_prep.layouts.rules.filler import SUBJECTS
 from vqa_prep.layouts.tree import Word
 
 _CAN_YOU = r"(?:(?:can|could|would|will) (?:you|someone|somebody|anyone|anybody) |are you able to )"
+_POLITELY = r"(?:(?:please|kindly|just|briefly|possibly|try to|help me|help me to) )*"
+_TELLING = r"(?:describe|name|identify|count|list|explain|estimate|guess)"
 _REQUEST = re.compile(
     rf"{_CAN_YOU}?(?:please )?(?:tell me|let me know)(?: please)?\b"
     rf"|(?:{_CAN_YOU}(?:please )?(?:tell|see|read|say|guess|identify|describe)|do you know"
     r"|i (?:would |'d )?(?:just )?(?:want|wanted|need|like) to know"
     r"|i (?:am |'m |was )?(?:just )?wonder(?:ing)?)"
     r"(?= (?:what|which|who|where|when|why|how|if|whether)\b)"
-    r"|(?:please )?(?:name|identify|describe|find|count)"
-    r"(?= (?:the|this|that|these|those|all|an?|one|two|three)\b)"
+    # "Would you describe this as a beach" does want a yes or a no, as does "can you read it".
+    rf"|{_CAN_YOU}{_POLITELY}(?:{_TELLING}|(?:give|show|read) me)(?: (?:to|for) me)?\b"
+    r"(?!.* as\b)"
+    rf"|{_CAN_YOU}{_POLITELY}read(?= .* (?:to|for) me\b)"
+    r"|(?:would|do) you mind (?:describing|naming|identifying|listing|explaining|telling me)\b"
+    rf"|i (?:would |'d )?(?:want|need|like) you to (?:{_TELLING}|tell me)\b"
+    rf"|(?:please )?(?:{_TELLING}|find|give me)"
+    r"(?= (?:the|this|that|these|those|all|an?|one|two|three|his|her|its|their|my|what|how)\b)"
 )
-_SUBJECT_PRONOUNS = frozenset(["i", "you", "he", "she", "it", "we", "they", "there"])
+_SUBJECT_PRONOUNS = frozenset(
+    ["i", "you", "he", "she", "it", "its", "we", "they", "their", "there"]
+)
 _LEAD_INS = frozenset(["and", "but", "so", "now", "also", "then", "please"])
 
 
@@ -92,6 +102,8 @@ def _request(words: list[Word], start: int, position: int) -> Opening | None:
         return Opening("wh", start, end)
     if following in ("if", "whether") or following in lexicon.AUXILIARIES:
         return Opening("yes/no", start, end)
+    if following == "about":  # "tell me about the tie"
+        words[end].spent = True
     return Opening("request", start, end - 1)
 
 

@@ -94,7 +94,7 @@ def _drop_punctuation(words: list[Word]) -> list[Word]:
 def _spend_courtesy(words: list[Word]) -> None:
     text = " ".join([f", {w.text}" if w.opens_clause else w.text for w in words])[2:]
     for match in _COURTESY.finditer(text):
-        start, end = (len(text[:edge].replace(", ", " ").split()) for edge in match.span())
+        start, end = (sum(w != "," for w in text[:edge].split()) for edge in match.span())
         for word in words[start:end]:
             word.spent = True
 

@@ -1,9 +1,11 @@
 """From a parsed question to its query."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from vqa_prep.core.query import Query
 from vqa_prep.layouts import universal
+from vqa_prep.layouts.rules.comparisons import Comparison, read_comparison
 from vqa_prep.layouts.rules.concepts import describe
 from vqa_prep.layouts.rules.constructions import Reading, read_question
 from vqa_prep.layouts.rules.detail import full_arguments, paper_arguments
@@ -19,6 +21,8 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     """Return the query, and whether the question gave it any word to attend to."""
     reading = _read(parse)
     cut = paper_arguments if detail == "paper" else full_arguments
+    if isinstance(reading, Comparison):
+        return _compare(reading, cut), True
     queries, has_content = [], False
     for part in _separate_denials(reading):
         arguments = cut(part)
@@ -28,7 +32,15 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     return queries[0] if len(queries) == 1 else Query("and", tuple(queries)), has_content
 
 
-def _read(parse: Parse) -> Reading:
+def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Query:
+    first, second = (Query(side.root, tuple(cut(side))) for side in comparison.sides)
+    if first == second and cut is not full_arguments:  # "the red cube" and "the blue cube"
+        return _compare(comparison, full_arguments)
+    query = Query(comparison.operator, (first, second))
+    return Query("not", (query,)) if comparison.negated else query
+
+
+def _read(parse: Parse) -> Reading | Comparison:
     """Read the first sentence that asks something; the others are its context."""
     sentences = build_sentences(parse)
     if not universal.LABELS.isdisjoint(parse.deps):
@@ -39,7 +51,10 @@ def _read(parse: Parse) -> Reading:
         return Reading("what", [], [], [])
     openings = [find_opening(words) for words in sentences]
     asking = next((i for i, o in enumerate(openings) if o.form != "statement"), 0)
-    reading = read_question(sentences.pop(asking), openings[asking])
+    question, before = sentences.pop(asking), sentences[asking - 1] if asking else []
+    if comparison := read_comparison(question, openings[asking], before):
+        return comparison
+    reading = read_question(question, openings[asking])
     reading.context += [concept for words in sentences for concept in describe(words[0].root())]
     return reading
 

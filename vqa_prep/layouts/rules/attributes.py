@@ -1,0 +1,115 @@
+"""Find the noun that names the kind of answer, and so the root: color(truck), price(pizza)."""
+
+from itertools import pairwise
+
+from vqa_prep.layouts.rules import lexicon
+from vqa_prep.layouts.rules.concepts import describe
+from vqa_prep.layouts.rules.sides import first_run
+from vqa_prep.layouts.tree import Word
+
+_ALSO_THINGS = ("shape", "model")
+_ARTICLES = ("the", "a", "an", "this", "that")
+_BEFORE_NUMBER = lexicon.BE | {"the", "total", "exact", "approximate", "maximum", "minimum"}
+# Nouns that cannot be a root: "the top of the cake" is a place to look, and the rest are syntax.
+_NEVER = (lexicon.PARTS | lexicon.PLACES | lexicon.VAGUE_NOUNS) - lexicon.PROPERTIES | frozenset(
+    ["is", "and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "left", "right"]
+)
+
+
+def after_wh(wh: Word, following: list[Word]) -> Word | None:
+    """ "What color is", "what two colors are", "what kind of", "what price is the pizza"."""
+    for word in following[:3]:
+        if _is_in(word, lexicon.ATTRIBUTES):  # but "which red shape" asks for a thing
+            return word if word is following[0] or word.lemma not in _ALSO_THINGS else None
+        if word.tag not in ("CD", "JJ"):
+            break
+    noun = following[0]
+    if wh.head is noun and _is_in(noun, lexicon.PROPERTIES) and noun.head and len(following) > 3:
+        is_linked = following[1].text in lexicon.BE and following[2].text in _ARTICLES
+        has_bearer = any(describe(word) for word in noun.head.children if word is not noun)
+        return noun if is_linked and has_bearer and _only_links(noun.head) else None
+    return None
+
+
+def as_subject(wh: Word) -> Word | None:
+    """ "What is the color of X", "what is X's color", "what is the anything of the X"."""
+    if not wh.head or wh.head.lemma != "be":
+        return None
+    nouns = [noun for noun in wh.head.children if noun.dep in ("nsubj", "attr")]
+    for noun in nouns:
+        if _is_in(noun, lexicon.ATTRIBUTES):
+            # "The red shape" is a thing; "the shape of the table" is an attribute.
+            return noun if _bearers(noun) or noun.lemma not in _ALSO_THINGS else None
+    if wh.text != "what" or not _only_links(wh.head):
+        return None
+    return next((noun for noun in nouns if names_answer(noun) or _is_of_something(noun)), None)
+
+
+def names_answer(noun: Word) -> bool:
+    is_property = _is_in(noun, lexicon.PROPERTIES) and any(map(describe, _bearers(noun)))
+    return is_property or _is_in(noun, lexicon.ATTRIBUTES)
+
+
+def spend(noun: Word) -> str:
+    """Return the root that an attribute noun gives; "make and model" gives one for both."""
+    conjuncts = [c for c in noun.children if c.dep == "conj" and _is_in(c, lexicon.PROPERTIES)]
+    for word in (noun, *conjuncts):
+        word.spent = True
+    names = [lexicon.SPELLINGS.get(word.lemma, word.lemma) for word in (noun, *conjuncts)]
+    return "-and-".join(dict.fromkeys(names))
+
+
+def spend_number_of(following: list[Word]) -> bool:
+    """ "What (is the) number of dogs" counts them; "the number of the bus" does not."""
+    for position, word in enumerate(following[:-2]):
+        if word.text == "number" and following[position + 1].text == "of":
+            word.spent = is_counted(following[position + 2 :])
+            return word.spent
+        if not word.spent and word.text not in _BEFORE_NUMBER:
+            break
+    return False
+
+
+def is_counted(words: list[Word]) -> bool:
+    """Whether "the number of" these words is how many they are, and not a number that one bears."""
+    noun = first_run(words)[-1]
+    is_bare = words[0].tag not in ("DT", "PRP$")
+    return noun.tag in ("NNS", "NNPS") or (is_bare and noun.text in lexicon.NO_PLURAL)
+
+
+def spend_made_of(following: list[Word]) -> bool:
+    """ "What (material) is X made (out) of"."""
+    for verb, preposition in pairwise(following):
+        if verb.text == "made" and preposition.text in ("of", "from", "out-of"):
+            is_stranded = all(child.index < verb.index for child in preposition.children)
+            verb.spent = preposition.spent = is_stranded
+            return is_stranded
+    return False
+
+
+def _is_in(word: Word, nouns: frozenset[str]) -> bool:
+    return lexicon.SPELLINGS.get(word.lemma, word.lemma) in nouns and not word.tag.startswith("VB")
+
+
+def _bearers(noun: Word) -> list[Word]:
+    return [child for child in noun.children if child.text == "of" or child.dep == "poss"]
+
+
+def _is_of_something(noun: Word) -> bool:
+    """ "The X of the Y" asks for X, whatever it is. "The bowl of fruit" is one thing."""
+    if not noun.tag.startswith("NN") or noun.lemma in _NEVER:
+        return False
+    owners = [o for c in noun.children if c.text == "of" for o in c.children if o.dep == "pobj"]
+    is_definite = any(child.text == "the" for child in noun.children)
+    return is_definite and any(o.child("det", "poss") and describe(o) for o in owners)
+
+
+def _only_links(verb: Word) -> bool:
+    """Whether a verb is a copula between two nouns, unlike that of "what is the cat on"."""
+    return verb.lemma == "be" and not any(
+        word.dep in ("acomp", "advmod", "expl") or _is_stranded(word) for word in verb.children
+    )
+
+
+def _is_stranded(word: Word) -> bool:
+    return not word.children if word.dep == "prep" else any(map(_is_stranded, word.children))
