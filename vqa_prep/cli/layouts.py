@@ -254,6 +254,6 @@ def _print_statistics(layouts: list[str], has_content: list[bool], as_json: bool
 def _report_foreign(rows: Rows) -> None:
     from vqa_prep.layouts.lay_out import count_foreign
 
-    if count := count_foreign((row[1] for row in rows), (row[2].has_content for row in rows)):
+    if count := count_foreign(text for _, text, result in rows if not result.has_content):
         sys.stdout.flush()
         log.info(f"Not English, so laid out without content: {counted(count, 'questions')}.")

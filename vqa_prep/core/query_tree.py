@@ -76,9 +76,17 @@ class Layout:
         return f"{self.type}[{escape(self.name)}]"
 
     @property
+    def modules(self) -> list[str]:
+        """The instance of each node that has weights, parents first."""
+        found = [self.instance] if self.type in MODULE_TYPES else []
+        for child in self.children:
+            found += child.modules
+        return found
+
+    @property
     def size(self) -> int:
         """The number of modules."""
-        return (self.type in MODULE_TYPES) + sum(child.size for child in self.children)
+        return len(self.modules)
 
     @property
     def depth(self) -> int:

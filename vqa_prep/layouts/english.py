@@ -30,6 +30,8 @@ _WORD = re.compile(r"[^\W\d_]{2,}|[^\W\d_α-ω]")  # a lone Greek letter is a sy
 
 def is_english(question: str) -> bool:
     only_english, openers, foreign = _SETS
+    if not only_english.isdisjoint(question.lower().split()):  # settles most, and costs little
+        return True
     words = _WORD.findall(unicodedata.normalize("NFKC", question).casefold())
     if not words or not only_english.isdisjoint(words):
         return True

@@ -1,9 +1,11 @@
 """Question -> dependency tree -> query -> module layout."""
 
+import gc
 import importlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from types import ModuleType
@@ -13,7 +15,7 @@ from vqa_prep.core.devices import usable_cores
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.processes import process_map
 from vqa_prep.core.progress import progress
-from vqa_prep.core.query import MODULE_TYPES, Query, QueryError, parse_layout, to_layout
+from vqa_prep.core.query import Query, QueryError, parse_layout, to_layout
 from vqa_prep.layouts.english import is_english
 from vqa_prep.layouts.rules.question import ANYTHING, to_query
 from vqa_prep.layouts.settings import LayoutSettings
@@ -24,7 +26,7 @@ from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
 VERSION = 3  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
-_BATCH = 4096  # questions whose trees are in memory at once
+BATCH = 5_000  # questions whose trees are in memory at once
 _MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
 
 
@@ -37,6 +39,7 @@ class QuestionLayout:
     has_content: bool  # False: nothing in the question says where to look
     parse: Parse | None = None
     refused: str | None = None  # why the question is past a limit; it then has no content
+    modules: tuple[str, ...] = field(default=(), repr=False)  # the layout's module instances
 
 
 def identify(settings: LayoutSettings) -> dict[str, Any]:
@@ -57,9 +60,10 @@ def lay_out(
         return _lay_out_all(questions, settings, with_parse)
     distinct = list(dict.fromkeys(questions))
     results: dict[str, QuestionLayout] = {}
-    for start in range(0, len(distinct), _BATCH):
-        batch = distinct[start : start + _BATCH]
-        results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
+    for start in range(0, len(distinct), BATCH):
+        batch = distinct[start : start + BATCH]
+        with _collector_paused():
+            results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
     return [results[question] for question in questions]
 
 
@@ -73,7 +77,7 @@ def lay_out_in_parallel(
     """The same as `lay_out`, with progress and worker processes if there are many questions."""
     if with_parse and settings.parser == "shapes":
         raise UsageError("The SHAPES grammar makes no tree for --with-parse. Add --parser builtin.")
-    size = shard_size or _BATCH
+    size = shard_size or BATCH
     if settings.parser in ("shapes", "conllu") or len(questions) <= size:
         return lay_out(questions, settings, with_parse)
     # Questions of like length share a shard, which gives the parser fuller batches.
@@ -104,25 +108,35 @@ def refusal(question: str) -> str | None:
     return None
 
 
-def count_foreign(questions: Iterable[str], has_content: Iterable[bool]) -> int:
+def count_foreign(without_content: Iterable[str]) -> int:
     """Count the questions that have no content because they are not English."""
-    pairs = zip(questions, has_content, strict=True)
-    return sum(not content and not is_english(question) for question, content in pairs)
+    return sum(uses for text, uses in Counter(without_content).items() if not is_english(text))
 
 
 def count_modules(layouts: Iterable[str]) -> Counter[str]:
-    """Count each use of each module instance, such as `attend[truck]`."""
+    """Count each use of each module instance, such as `attend[truck]`, in stored layouts."""
     counts: Counter[str] = Counter()
     for layout, uses in Counter(layouts).items():
-        for node in parse_layout(layout).walk():
-            if node.type in MODULE_TYPES:
-                counts[node.instance] += uses
+        for instance in parse_layout(layout).modules:
+            counts[instance] += uses
     return counts
 
 
 def modules_json(counts: Counter[str]) -> dict[str, int]:
     """Return the content of vocab/modules.json: the commonest instance first."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Trees are many small objects, which the garbage collector would visit again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _back_end(settings: LayoutSettings) -> ModuleType:
@@ -160,10 +174,10 @@ def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> Que
 def _result(
     query: Query, has_content: bool, parse: Parse | None, settings: LayoutSettings
 ) -> QuestionLayout:
-    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), has_content, parse)
+    layout = to_layout(query, settings.roots)
+    return QuestionLayout(str(query), str(layout), has_content, parse, None, tuple(layout.modules))
 
 
 def _empty(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
     """A layout without content, for a question that is refused for `reason` or is not English."""
-    query = Query("what", (ANYTHING,))
-    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), False, refused=reason)
+    return replace(_result(Query("what", (ANYTHING,)), False, None, settings), refused=reason)

@@ -20,7 +20,9 @@ from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MODULES
 
-PARSES_PER_SHARD = 5_000
+PARSES_PER_SHARD = lay_out.BATCH
+# Each layout's modules travel beside it until they are counted. The examples leave them out.
+_MODULES = "layouts.modules"
 _checked: set[str] = set()  # so that a worker hashes a large parser once, not for every shard
 
 
@@ -57,6 +59,7 @@ class LayoutStage(TextStage[LayoutSettings]):
             questions = shard.folder.read_json(shard.input)
             found = lay_out.lay_out(questions, self.settings)
             columns = {name: [getattr(each, name) for each in found] for name in self.columns}
+            columns[_MODULES] = pa.array([each.modules for each in found], pa.list_(pa.string()))
             shard.deliver(partial(write_table, pa.table({"question": questions, **columns})))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
@@ -71,11 +74,11 @@ class LayoutStage(TextStage[LayoutSettings]):
         return paths
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
-        has_content = rows["has_content"].to_pylist()
-        foreign = lay_out.count_foreign(rows["question"].to_pylist(), has_content)
+        empty = rows["question"].filter(pc.invert(rows["has_content"])).to_pylist()
+        uses = pc.value_counts(pc.list_flatten(rows[_MODULES])).flatten()
         return {}, {
-            self.name: {"no_content": has_content.count(False), "not_english": foreign},
-            "modules": lay_out.count_modules(rows["layout"].to_pylist()),
+            self.name: {"no_content": len(empty), "not_english": lay_out.count_foreign(empty)},
+            "modules": dict(zip(*(column.to_pylist() for column in uses), strict=True)),
         }
 
     def final_file(self, totals: Mapping[str, Counter[str]]) -> tuple[VocabularyFile, int]:

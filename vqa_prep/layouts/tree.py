@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import count
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +65,8 @@ class Word:
 
 def build_sentences(parse: Parse) -> list[list[Word]]:
     """Return the words of each tree, in order."""
-    rows = zip(parse.words, parse.lemmas, parse.tags, parse.deps, strict=True)
-    words = [
-        Word(index, text.casefold(), lemma.casefold(), tag, dep)
-        for index, (text, lemma, tag, dep) in enumerate(rows)
-    ]
+    texts, lemmas = map(str.casefold, parse.words), map(str.casefold, parse.lemmas)
+    words = list(map(Word, count(), texts, lemmas, parse.tags, parse.deps))
     for word, head in zip(words, parse.heads, strict=True):
         if head:
             word.head = words[head - 1]

@@ -5,6 +5,7 @@ No decision here depends on letter case, the amount of space or the style of quo
 
 import re
 import unicodedata
+from functools import lru_cache
 
 MAX_WORDS = 100  # punctuation included; real questions stay under 70
 MAX_CHARACTERS = 2000
@@ -37,7 +38,13 @@ def tidy(question: str) -> str:
 
 
 def split_words(question: str) -> list[str]:
-    return _WORD.findall(tidy(question))
+    return [word for run in tidy(question).split() for word in _split_run(run)]
+
+
+@lru_cache(maxsize=1 << 16)
+def _split_run(run: str) -> list[str]:
+    """No word holds a space, and the same runs between spaces come again and again."""
+    return _WORD.findall(run)
 
 
 def is_stop(word: str) -> bool:
@@ -46,6 +53,8 @@ def is_stop(word: str) -> bool:
 
 def split_sentences(words: list[str]) -> list[list[str]]:
     """Divide words at full stops and question marks, unless those are being quoted."""
+    if "".join(words[:-1]).isalnum():  # the usual question has no mark before its last word
+        return [words]
     sentences: list[list[str]] = [[]]
     quoting = ended = False
     for word in words:
@@ -65,4 +74,4 @@ def body(sentence: list[str]) -> tuple[str, ...]:
     end = len(sentence)
     while end > 1 and is_stop(sentence[end - 1]):
         end -= 1
-    return tuple([word.casefold() for word in sentence[:end]])
+    return tuple(map(str.casefold, sentence[:end]))

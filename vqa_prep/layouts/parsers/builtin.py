@@ -1,11 +1,11 @@
 """The parser that ships with the package. It needs only numpy."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from vqa_prep.core.files import hash_files
-from vqa_prep.layouts.parsers.network import Network
+from vqa_prep.layouts.parsers.network import Analysis, Network, Sentence
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.tree import Parse
 from vqa_prep.layouts.words import body, split_sentences, split_words
@@ -30,23 +30,37 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
     divided = [split_sentences(split_words(question)) for question in questions]
     bodies = [[body(sentence) for sentence in sentences] for sentences in divided]
     analyses = _network().analyse([words for question in bodies for words in question])
-    parses = []
-    for sentences, lowered in zip(divided, bodies, strict=True):
-        parse = Parse([], [], [], [], [])
-        for sentence, words in zip(sentences, lowered, strict=True):
-            tags, heads, deps = analyses[words]
-            offset, marks = len(parse.words), sentence[len(words) :]
-            # The network never sees the closing marks, so leaving them out changes nothing.
-            heads = heads + [heads.index(0) + 1] * len(marks)
-            parse.words.extend(sentence)
-            parse.lemmas.extend([*map(lemmatize, words, tags), *marks])
-            parse.tags.extend(tags + ["."] * len(marks))
-            parse.heads.extend([head and head + offset for head in heads])
-            parse.deps.extend(deps + ["punct"] * len(marks))
-        parses.append(parse)
-    return parses
+    return [
+        _join([_parse(*each, analyses[each[1]]) for each in zip(sentences, lowered, strict=True)])
+        for sentences, lowered in zip(divided, bodies, strict=True)
+    ]
 
 
+def _parse(sentence: list[str], words: Sentence, analysis: Analysis) -> Parse:
+    """Put back the closing marks. The network never sees them, so they change nothing."""
+    tags, heads, deps = analysis
+    marks = sentence[len(words) :]
+    return Parse(
+        sentence,
+        [*map(lemmatize, words, tags), *marks],
+        tags + ["."] * len(marks),
+        heads + [heads.index(0) + 1] * len(marks),
+        deps + ["punct"] * len(marks),
+    )
+
+
+def _join(sentences: list[Parse]) -> Parse:
+    first, *others = sentences or [Parse([], [], [], [], [])]
+    for other in others:
+        first.heads.extend([head and head + len(first.words) for head in other.heads])
+        first.words.extend(other.words)
+        first.lemmas.extend(other.lemmas)
+        first.tags.extend(other.tags)
+        first.deps.extend(other.deps)
+    return first
+
+
+@lru_cache(maxsize=1 << 16)
 def lemmatize(word: str, tag: str) -> str:
     """Return the lemma of a lower-case word with a Penn tag."""
     kind = _INFLECTED.get(tag)

@@ -10,6 +10,8 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,12 @@ Sentence = tuple[str, ...]
 Analysis = tuple[list[str], list[int], list[str]]  # tags, heads (from 1; 0 is the root), labels
 
 
-def spelling_rows(word: str) -> list[int]:
+@lru_cache(maxsize=1 << 16)
+def spelling_rows(word: str) -> tuple[int, ...]:
     """Rows of the table that describes a word by its ends, which is all an unknown word has."""
     shape = "letters" if word.isalpha() else "number" if word[0].isdigit() else "other"
     parts = (f"1{word[-1:]}", f"2{word[-2:]}", f"3{word[-3:]}", f"<{word[:2]}", shape)
-    return [zlib.crc32(part.encode(errors="replace")) % SPELLING_ROWS for part in parts]
+    return tuple(zlib.crc32(part.encode(errors="replace")) % SPELLING_ROWS for part in parts)
 
 
 def read_names(folder: Path) -> dict[str, Any]:
@@ -58,7 +61,7 @@ class Network:
         by_length = defaultdict(list)
         for sentence in dict.fromkeys(sentences):
             by_length[len(sentence)].append(sentence)
-        words = dict.fromkeys([ROOT, *(word for sentence in sentences for word in sentence)])
+        words = dict.fromkeys([ROOT, *chain.from_iterable(sentences)])
         rows = {word: row for row, word in enumerate(words)}
         gates = self._word_gates(list(words))
         found: dict[Sentence, Analysis] = {}
@@ -67,8 +70,9 @@ class Network:
             size = _BATCH_WORDS // (length + 1) + 1
             for start in range(0, len(group), size):
                 batch = group[start : start + size]
-                ids = np.array([[0, *[rows[word] for word in sentence]] for sentence in batch])
-                found.update(zip(batch, self._run(gates[ids.T]), strict=True))
+                ids = [[rows[word] for word in column] for column in zip(*batch, strict=True)]
+                roots = [0] * len(batch)
+                found.update(zip(batch, self._run(gates[np.array([roots, *ids])]), strict=True))
         return found
 
     def _word_gates(self, words: list[str]) -> np.ndarray:
@@ -79,7 +83,10 @@ class Network:
         vectors += weights["spelling"][[spelling_rows(word) for word in words]].sum(axis=1)
         peak = np.abs(vectors).max(axis=1, keepdims=True)
         gates = np.rint(vectors * (LEVELS / peak)) @ weights["input0"]
-        return gates * peak * weights["input0.scale"] + weights["input0.bias"]
+        gates *= peak
+        gates *= weights["input0.scale"]
+        gates += weights["input0.bias"]
+        return gates
 
     def _run(self, gates: np.ndarray) -> Iterator[Analysis]:
         states = self._lstm(gates, "recurrent0")  # [T, B, 2H]; position 0 is the root
@@ -115,22 +122,34 @@ class Network:
         steps, batch = gates.shape[:2]
         matrices, scales = self._weights[name], self._weights[f"{name}.scale"]
         width = matrices.shape[2]  # they are [direction, gate, H, H]
-        gates = gates.reshape(steps, batch, 2, 4, width)
+        gates = gates.reshape(steps, batch, 2, 4, width).transpose(0, 2, 3, 1, 4)
         states = np.empty((steps, batch, 2, width), np.float32)
-        for direction, order in enumerate((range(steps), range(steps)[::-1])):
-            state = cell = np.zeros((batch, width), np.float32)
-            for step in order:
+        for direction, (first, *rest) in enumerate((range(steps), range(steps)[::-1])):
+            # The state starts at zero, so the first step needs no product.
+            state, cell = _lstm_step(gates[first, direction].copy(), np.zeros(1, np.float32))
+            states[first, :, direction] = state
+            for step in rest:
                 values = state @ matrices[direction]  # [gate, B, H]
                 values *= scales[direction]
-                values += gates[step, :, direction].transpose(1, 0, 2)
-                # sigmoid(x) = (tanh(x / 2) + 1) / 2, and the stored weights hold the inner half.
-                np.tanh(values, out=values)
-                values[:3] += 1
-                enter, keep, show, candidate = values
-                cell = (keep * cell + enter * candidate) * 0.5
-                state = np.rint(show * np.tanh(cell) * (LEVELS / 2))
+                values += gates[step, direction]
+                state, cell = _lstm_step(values, cell)
                 states[step, :, direction] = state
         return states.reshape(steps, batch, -1)
+
+
+def _lstm_step(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the new state and cell, [B, H] each, in the memory of `gates` [4, B, H]."""
+    # sigmoid(x) = (tanh(x / 2) + 1) / 2, and the stored weights hold the inner half.
+    np.tanh(gates, out=gates)
+    gates[:3] += 1
+    enter, keep, show, candidate = gates
+    keep *= cell
+    enter *= candidate
+    cell = np.add(keep, enter, out=keep)
+    cell *= 0.5
+    show *= np.tanh(cell, out=candidate)
+    show *= LEVELS / 2
+    return np.rint(show, out=show), cell
 
 
 def _project(values: np.ndarray, matrix: np.ndarray, bias: np.ndarray) -> np.ndarray:
