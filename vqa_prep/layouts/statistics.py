@@ -21,10 +21,10 @@ def summarize(layouts: Sequence[str], has_content: Sequence[bool]) -> Statistics
     distinct = set(layouts)
     instances, depth, size = set(), 0, 0
     for layout in map(parse_layout, distinct):
-        modules = [(node.type, node.name) for node in layout.walk() if node.type in MODULE_TYPES]
+        modules = layout.modules
         instances.update(modules)
         depth, size = max(depth, layout.depth), max(size, len(modules))
-    used = {kind for kind, _ in instances}
+    used = {instance.partition("[")[0] for instance in instances}
     return Statistics(
         questions=len(layouts),
         module_types=[kind for kind in MODULE_TYPES if kind in used],

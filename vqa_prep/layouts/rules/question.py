@@ -11,7 +11,7 @@ from vqa_prep.layouts.rules.constructions import Reading, read_question
 from vqa_prep.layouts.rules.detail import full_arguments, paper_arguments
 from vqa_prep.layouts.rules.opening import find_opening
 from vqa_prep.layouts.rules.phrases import tidy_sentence
-from vqa_prep.layouts.tree import Parse, build_sentences
+from vqa_prep.layouts.tree import Parse, Word, build_sentences
 
 # A root needs something to attend to, even in "what is this?".
 ANYTHING = Query("thing")
@@ -19,7 +19,11 @@ ANYTHING = Query("thing")
 
 def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     """Return the query, and whether the question gave it any word to attend to."""
-    reading = _read(parse)
+    sentences = build_sentences(parse)
+    words = [word for sentence in sentences for word in sentence]
+    reading = _read(sentences, is_universal=not universal.LABELS.isdisjoint(parse.deps))
+    for word in words:  # without cycles the tree is freed at once, not by the garbage collector
+        word.head = None
     cut = paper_arguments if detail == "paper" else full_arguments
     if isinstance(reading, Comparison):
         return _compare(reading, cut), True
@@ -40,10 +44,9 @@ def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Q
     return Query("not", (query,)) if comparison.negated else query
 
 
-def _read(parse: Parse) -> Reading | Comparison:
+def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparison:
     """Read the first sentence that asks something; the others are its context."""
-    sentences = build_sentences(parse)
-    if not universal.LABELS.isdisjoint(parse.deps):
+    if is_universal:
         for words in sentences:
             universal.convert(words)
     sentences = [words for words in map(tidy_sentence, sentences) if words]
