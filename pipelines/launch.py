@@ -14,7 +14,6 @@ from vqa_prep.store.folder import Folder
 
 
 def launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
-
     folder, size = Folder(output), options.shard_size
     request = replace(
         request,
@@ -26,6 +25,9 @@ def launch(request: Request, output: Location, options: RunOptions) -> PrepareRe
     if options.dry_run and not options.slurm:
         return PrepareResult(folder.root, changed=False, estimate=estimate(request, folder))
     result = (run_on_slurm if options.slurm else run_job)(request, folder, options)
+    if result.manifest and "regions" in request.given.keys() - result.manifest.stages.keys():
+        result.without_regions = True
+        log.warning("Regions were left out: there are no images.", extra=IN_SUMMARY)
     for finding in cached_findings(folder, result.manifest) if result.manifest else ():
         result.findings.append(f"{finding.title}. {finding.advice}")
         log.warning(result.findings[-1], extra=IN_SUMMARY)

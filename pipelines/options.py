@@ -71,4 +71,5 @@ class PrepareResult:
     manifest: "Manifest | None" = field(default=None, repr=False)
     estimate: "Estimate | None" = field(default=None, repr=False)  # of a dry run
     submitted: str = field(default="", repr=False)  # Slurm's jobs or, in a dry run, its scripts
+    without_regions: bool = field(default=False, repr=False)  # wanted, but there was no image
     shards_left: int = field(default=0, repr=False)

@@ -84,7 +84,7 @@ class ScoreAnswers(beam.PTransform):
         format = "vqa" if shapes and all(is_vqa for is_vqa, _, _ in shapes) else "json"
         settings = self.settings.resolved(**FORMATS[format].defaults("answers"))
         lists = kind_of_lists({count for _, count, _ in shapes}, any(r for _, _, r in shapes))
-        metric = settings.metric or default_metric(format, decide_lists([lists]))
+        metric = settings.metric or default_metric(format, decide_lists([lists]), ())
         votes = [(key[1], key[2], count) for key, count in tally.items() if key[0] == "vote"]
         splits = counted_splits(settings.splits, sorted({split for split, _, _ in votes}))
         if votes and not splits:

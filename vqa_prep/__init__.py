@@ -20,13 +20,15 @@ from vqa_prep.text.tokens import tokenize
 if TYPE_CHECKING:
     from vqa_prep.regions.detectors import load_detector
     from vqa_prep.store.batching import Collate, ShardSampler
+    from vqa_prep.store.hub_rows import AddRegions
 
 __all__ = [
-    "Collate", "ImageInput", "RegionSettings", "Regions", "ShardSampler", "VqaPrepError",
-    "__version__", "evaluate", "extract", "lay_out", "load", "load_detector", "parse_query",
-    "prepare", "tokenize",
+    "AddRegions", "Collate", "ImageInput", "RegionSettings", "Regions", "ShardSampler",
+    "VqaPrepError", "__version__", "evaluate", "extract", "lay_out", "load", "load_detector",
+    "parse_query", "prepare", "tokenize",
 ]  # fmt: skip
 _LATE = {
+    "AddRegions": "store.hub_rows",
     "Collate": "store.batching",
     "ShardSampler": "store.batching",
     "load_detector": "regions.detectors",

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from vqa_prep.core import urls
+from vqa_prep.core import files, parts, urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explained
 from vqa_prep.core.files import Location
 from vqa_prep.core.records import Regions
 from vqa_prep.core.settings import as_names, build, reject_unknown, without_none
+from vqa_prep.core.split_names import choose_split
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
 
 if TYPE_CHECKING:
@@ -23,12 +25,13 @@ _READING = {
     "input_format": "input.format",
     **{f"{role}_column": f"input.{role}_column" for role in ("image", "question", "answer", "id")},
     **{name: f"input.{name}" for name in ("split_column", "encoding", "val_fraction", "split_by")},
+    **{name: f"input.{name}" for name in ("where", "keep", "limit")},
 }
 _SHORTHANDS = _READING | {"device": "regions.device", "metric": "answers.metric"}
 
 
 def prepare(
-    source: Location,
+    source: Any,
     output: Location,
     *,
     images: Location | None = None,
@@ -36,6 +39,7 @@ def prepare(
     split: str | None = None,
     data: Location | None = None,
     splits: str | Sequence[str] | None = None,
+    subset: str | None = None,
     stages: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
@@ -44,26 +48,36 @@ def prepare(
 
         result = prepare("qa.csv", "out", images="photos", settings={"regions.detector": "detr"})
 
-    `source` is a file of questions, a TOML config, or a shipped config such as "vqa2". `settings`
+    `source` is a file of questions, a glob or a list of files; a Hugging Face dataset's folder, a
+    Dataset or a DataFrame; or a config: a TOML file, or a shipped one such as "vqa2". `settings`
     are those of `--set`. Every other option is a keyword too, such as `val_fraction=0.2`,
-    `answer_column="label"`, `device="cpu"`, `workers=4` or `overwrite=True`.
+    `where={"q_lang": "en"}`, `device="cpu"`, `workers=4` or `overwrite=True`.
 
     Bad records are listed in `result.set_aside`. Anything else that is wrong raises VqaPrepError.
     """
+    from vqa_prep.datasets.in_memory import is_table, named_tables
     from vqa_prep.jobs.config import prepare_request
-    from vqa_prep.jobs.job import load_job
+    from vqa_prep.jobs.job import load_job, store_table
     from vqa_prep.pipelines.launch import launch
     from vqa_prep.store.folder import Folder
 
     changes, running = sort_options(settings, options)
-    with explained():
-        stored = None if running.overwrite else load_job(Folder(output)).stages.get("regions")
+    with explained(), tempfile.TemporaryDirectory() as nowhere:
+        folder = Folder(output)
+        stored = None if running.overwrite else load_job(folder).stages.get("regions")
+        targets: Sequence[str] | Mapping[str, str]
+        if is_table(source):
+            home = Folder(nowhere) if running.dry_run else folder
+            targets = {n: store_table(home, n, t) for n, t in named_tables(source, split).items()}
+        else:
+            targets = _locations(source)
         request = prepare_request(
-            _location(source),
+            targets,
             data=_location(data) if data else None,
             paths={"images": images, "annotations": annotations},
             split=split,
             splits=as_names(splits),
+            subset=subset,
             stages=as_names(stages),
             changes=changes,
             borrowing=bool(stored and stored.settings.get("from")),
@@ -72,14 +86,19 @@ def prepare(
 
 
 def prepare_stage(
-    source: str, output: str, stage: str, split: str | None, **options: Any
+    source: Sequence[str],
+    output: str,
+    stage: str,
+    split: str | None,
+    subset: str | None,
+    **options: Any,
 ) -> PrepareResult:
     """The same for one stage's own command, whose own options are that stage's settings."""
     from vqa_prep.jobs.config import stage_request
     from vqa_prep.pipelines.launch import launch
 
     changes, running = sort_options(options.pop("settings"), options, stage)
-    return launch(stage_request(stage, _location(source), split, changes), output, running)
+    return launch(stage_request(stage, _locations(source), split, subset, changes), output, running)
 
 
 def load(folder: Location, split: str, *, regions: bool = True) -> Examples:
@@ -148,9 +167,11 @@ def extract(images: Iterable[Any], **settings: Any) -> Iterator[Regions]:
 
 def evaluate(
     predictions: Location | Iterable[Mapping[str, Any]] | Mapping[Any, str],
-    annotations: Location,
+    annotations: Any,
     *,
     split: str | None = None,
+    subset: str | None = None,
+    by: str | Sequence[str] | None = None,
     metric: str | None = None,
     normalize: str | None = None,
     prediction_column: str | None = None,
@@ -163,25 +184,45 @@ def evaluate(
         evaluate({7: "red", 8: "yes"}, "out", split="val")
 
     `predictions` is a file, a list of records as such a file has, or a dict from question id to
-    answer. `annotations` is a file with answers, or a prepared folder.
+    answer. `annotations` is a prepared folder, or anything with answers that `prepare` reads.
+    `by` names more columns to score by.
     """
     from vqa_prep.answers.settings import AnswerSettings
+    from vqa_prep.datasets.in_memory import is_table, named_tables
+    from vqa_prep.datasets.selection import where_texts
     from vqa_prep.datasets.settings import InputSettings
+    from vqa_prep.jobs.job import store_table
     from vqa_prep.models.evaluate import evaluate as score
+    from vqa_prep.store.folder import Folder
 
     reject_unknown(options, _READING)
     reading = {k.removeprefix("input."): v for k, v in sort_options(settings, options)[0].items()}
     chosen = build(AnswerSettings, {"normalize": normalize, "metric": metric})
-    with explained():
+    if "where" in reading:
+        reading["where"] = where_texts(reading["where"])
+    if hasattr(predictions, "to_dict") and hasattr(predictions, "iloc"):
+        predictions = predictions.to_dict("records")
+    with explained(), tempfile.TemporaryDirectory() as scratch:
+        if is_table(annotations):
+            tables = named_tables(annotations, None if isinstance(annotations, Mapping) else split)
+            name = choose_split(tables, split, "The dataset")
+            annotations = store_table(Folder(scratch), name, tables[name])
+        places = _locations(annotations)
         return score(
             _location(predictions) if isinstance(predictions, str | os.PathLike) else predictions,
-            _location(annotations),
+            parts.join([*map(files.absolute, places)]) if len(places) > 1 else places[0],
             build(InputSettings, reading, "input"),
             split,
             chosen.normalize,
             chosen.metric,
             prediction_column,
+            as_names(by),
+            subset,
         )
+
+
+def _locations(source: Any) -> list[str]:
+    return [*map(_location, source if isinstance(source, list | tuple) and source else [source])]
 
 
 def _location(location: Location) -> str:

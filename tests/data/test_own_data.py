@@ -130,7 +130,10 @@ def test_several_answers_in_one_cell(write, cell, separator, expected):
         ('image,question\na.png,"Why?\nb.png,Is it 5"\n', "line 2: a quoted cell runs over"),
         ("image,question\n", "holds no questions"),
         ("question" + ",x" * 20_000, "limit of 20,000 columns"),
-        (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "is a workbook"),
+        (
+            zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}),
+            "cannot be read as a workbook",
+        ),
     ],
     ids=range(8),
 )

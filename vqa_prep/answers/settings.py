@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vqa_prep.answers.metrics import NORMALIZING
+from vqa_prep.answers.metrics import default_rule
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import PATH
+
+Metric = Literal[
+    "vqa", "textvqa", "aokvqa", "exact", "consensus", "any", "anls", "relaxed", "choice", "given"
+]
 
 
 @dataclass(frozen=True)
@@ -14,8 +18,8 @@ class AnswerSettings:
     top: int | None = None  # or this many of the commonest,
     vocab: str | None = field(default=None, metadata=PATH)  # or exactly those of a file
     normalize: Literal["vqa", "plain"] | None = None  # None: the input format's rule
-    # None: the input format's. It decides the targets' scores, and not the vocabulary.
-    metric: Literal["vqa", "textvqa", "aokvqa", "exact", "consensus", "any"] | None = None
+    # None: the input format's. It decides the targets. Only `choice` changes the vocabulary.
+    metric: Metric | None = None
     splits: tuple[str, ...] = ()  # that build the vocabulary; empty: train, or else all
 
     def __post_init__(self) -> None:
@@ -37,8 +41,9 @@ class AnswerSettings:
     def resolved(self, normalize: Literal["vqa", "plain"], min_count: int) -> "AnswerSettings":
         """Fill what was left open with an input format's defaults."""
         chosen = self.min_count or self.top or self.vocab
+        min_count = 1 if self.metric == "choice" else min_count  # there are no votes
         return replace(
             self,
-            normalize=self.normalize or ("vqa" if self.metric in NORMALIZING else normalize),
+            normalize=self.normalize or default_rule(self.metric, normalize),
             min_count=self.min_count if chosen else min_count,
         )

@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
@@ -59,6 +59,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
             "top": settings.top,
             "vocab": fingerprint(read_vocabulary(settings.vocab)) if settings.vocab else None,
             "splits": list(settings.splits),
+            **({"counted": "right choices"} if settings.metric == "choice" else {}),
         }
 
     def result_path(self, chunk: str) -> str:
@@ -68,7 +69,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         for shard in shards:
             rows = read_table(shard.folder, shard.input)
             main = rows["main_answer"].to_pylist() if "main_answer" in rows.column_names else []
-            counts = count_answers(rows["answers"].to_pylist(), main, self.settings)
+            counts = count_answers(_answers(rows, self.settings.metric), main, self.settings)
             shard.deliver(partial(Path.write_text, data=json.dumps(counts)))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
@@ -92,8 +93,8 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
     def check_vocabulary(self, folder: Folder, entries: list[str], splits: Sequence[Split]) -> None:
         settings, index, example = self.settings, answer_index(entries, self.settings), None
         train = next((s for s in self.usable(splits) if usual_name(s.name) == "train"), None)
-        for table in train.tables(folder, ["answers"]) if train else ():
-            for example in pc.list_flatten(table["answers"]).unique().to_pylist():
+        for table in train.tables(folder, ["answers", "right_choice"]) if train else ():
+            for example in (a for row in _answers(table, settings.metric) for a in row or ()):
                 if normalize(example, settings.rule) in index:
                     return
         if train is None or example is None:
@@ -110,9 +111,10 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
         index = answer_index(vocabulary, self.settings)
+        given = rows["answer_scores"].to_pylist() if metric == "given" else repeat(None)
         targets = [
-            soft_scores(answers, index, self.settings, metric) if answers else (None, None)
-            for answers in rows["answers"].to_pylist()
+            soft_scores(answers, index, self.settings, metric, own) if answers else (None, None)
+            for answers, own in zip(_answers(rows, metric), given, strict=False)
         ]
         scores = [scores for _, scores in targets]
         figures = {
@@ -135,3 +137,10 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         if entry.get("kept_out"):
             origin += f"; answers.top keeps {entry['kept_out']:,} more out"
         return f"{counted(entry['answers'], 'answers')} from {origin}"
+
+
+def _answers(rows: pa.Table, metric: str | None) -> list[list[str] | None]:
+    """A question that has direct answers beside its choices is scored by one or the other."""
+    if metric == "choice" and "right_choice" in rows.column_names:
+        return [None if text is None else [text] for text in rows["right_choice"].to_pylist()]
+    return rows["answers"].to_pylist()

@@ -77,14 +77,19 @@ def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> 
 
 
 def soft_scores(
-    answers: Sequence[str], index: Mapping[str, int], settings: AnswerSettings, metric: str
+    answers: Sequence[str],
+    index: Mapping[str, int],
+    settings: AnswerSettings,
+    metric: str,
+    given: Sequence[float] | None = None,
 ) -> tuple[list[int], list[float]]:
-    """Return rising labels and their scores. Both are empty if no answer is in the vocabulary."""
-    rule = settings.rule
-    votes: dict[int, int] = {}
-    for answer in answers:
-        label = index.get(normalize(answer, rule))
-        if label is not None:
-            votes[label] = votes.get(label, 0) + 1
-    labels = sorted(votes)
-    return labels, [credit(votes[label], len(answers), metric) for label in labels]
+    """Return rising labels and their scores. Both are empty if no answer is in the vocabulary.
+
+    `given` are the answers' scores, where the file has its own.
+    """
+    found = [index.get(normalize(answer, settings.rule)) for answer in answers]
+    labels = sorted({label for label in found if label is not None})
+    if given:
+        best = dict(sorted(zip(found, given, strict=True), key=lambda pair: pair[1]))
+        return labels, [best[label] for label in labels]
+    return labels, [credit(found.count(label), len(answers), metric) for label in labels]

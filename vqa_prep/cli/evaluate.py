@@ -29,12 +29,17 @@ def evaluate(
         str | None,
         Option(metavar="NAME", help="The column of PREDICTIONS with the model's answers."),
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Also score by this column; may be repeated."),
+    ] = None,
     changes: options.Set = None,
 ) -> None:
     """Score predictions by the dataset's own metric, overall and by type."""
     result = api.evaluate(
         predictions,
         annotations,
+        by=",".join(by or []),
         metric=metric,
         normalize=normalize,
         prediction_column=prediction_column,
@@ -55,7 +60,7 @@ def _describe(result: dict[str, Any]) -> str:
         lines.append(f"Set aside as bad records, and counted as wrong: {result['set_aside']:,}.")
     shown = []
     for key, scores in result.items():
-        if key.startswith("per_") and scores and scores not in shown:
+        if key.startswith("per_") and scores and (scores not in shown or not key.endswith("_type")):
             shown.append(scores)
             width, title = max(map(len, scores)), f"By {key[4:].replace('_', ' ')}"
             lines += ["", title, *(f"  {k:<{width}}  {v:6.2f}" for k, v in scores.items())]

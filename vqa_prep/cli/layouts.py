@@ -186,7 +186,10 @@ def _sections(
     """Return the InputSettings, and the layouts' settings that were given."""
     from vqa_prep.datasets.settings import InputSettings
 
-    typed, options = parse_assignments(running.set or []), vars(replace(reading, split=None))
+    typed, options = (
+        parse_assignments(running.set or []),
+        vars(replace(reading, split=None, subset=None)),
+    )
     given: dict[str, dict[str, Any]] = {"input": {}, "layouts": {}}
     for key, value in api.sort_options(typed, options | settings, "layouts")[0].items():
         if (section := key.partition(".")[0]) not in given:

@@ -14,5 +14,8 @@ Set = Annotated[
 Device = Annotated[str | None, Option(metavar="D", help="auto (the default), cpu, cuda or cuda:N.")]
 Metric = Annotated[
     str | None,
-    Option(metavar="NAME", help="vqa, exact, consensus or any; by default, the dataset's own."),
+    Option(
+        metavar="NAME",
+        help="vqa, exact, consensus, any, anls, relaxed or choice; by default, the dataset's own.",
+    ),
 ]

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,12 @@ class Reading:
     """How to read a file of questions or answers."""
 
     split: Annotated[Text, _input("The split that the questions belong to.")] = None
+    subset: Annotated[Text, _input("One of a Hugging Face dataset's several subsets.")] = None
+    where: Annotated[
+        list[str] | None, _input("Keep only these rows; may be repeated.", "COLUMN=A,B")
+    ] = None
+    keep: Annotated[Text, _input("Copy these columns into the examples.", "A,B")] = None
+    limit: Annotated[Text, _input("Only the first N questions of each split.", "N")] = None
     input_format: Annotated[Text, _input("The dataset format, if not recognised.")] = None
     image_column: Annotated[Text, _input("The column of image files.")] = None
     question_column: Annotated[Text, _input("The column of questions.")] = None
@@ -48,7 +55,8 @@ class Running:
     """The options of every command that writes a prepared folder."""
 
     beam: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- BEAM_OPTIONS]", help="Passed on to Beam.")
+        list[str] | None,
+        typer.Argument(metavar="[...] [-- BEAM_OPTIONS]", help="More files; and options for Beam."),
     ] = None
     set: options.Set = None
     workers: Annotated[Number, _running("Processes; by default, what suits.", metavar="N")] = None
@@ -106,7 +114,9 @@ def run(
     """Call the API's `prepare` or `prepare_stage` with a command's options, and print."""
     started, options = time.monotonic(), options | vars(running) | vars(reading or Reading())
     settings = parse_assignments(options.pop("set") or [])
-    result = function(source, output, settings=settings, command=sys.argv[1:], **options)
+    more = list(takewhile(lambda word: not word.startswith("--"), running.beam or []))
+    options |= {"beam": (running.beam or [])[len(more) :], "where": options["where"] or None}
+    result = function([source, *more], output, settings=settings, command=sys.argv[1:], **options)
     print_result(result, output, time.monotonic() - started)
     if result.set_aside:
         raise typer.Exit(1)

@@ -15,21 +15,24 @@ def prepare(
     source: Annotated[
         str,
         Argument(
-            metavar="CONFIG|QUESTIONS",
-            help="A shipped config such as vqa2, a TOML file, or a file of questions.",
+            metavar="SOURCE",
+            help="A file or glob of questions, a Hugging Face dataset's folder, a TOML config, or "
+            "a shipped config such as vqa2.",
         ),
     ],
     output: options.Output,
     reading: Reading,
     running: Running,
     data: Annotated[Text, Option(metavar="ROOT", help="Where a config's paths start.")] = None,
-    splits: Annotated[Text, Option(metavar="A,B", help="Only these of a config's splits.")] = None,
+    splits: Annotated[
+        Text, Option(metavar="A,B", help="Only these splits of a config or dataset.")
+    ] = None,
     images: Annotated[
         Text,
-        Option("--images", metavar="IMAGES", help="The folder or zip that QUESTIONS refers to."),
+        Option("--images", metavar="IMAGES", help="The folder or zip that SOURCE refers to."),
     ] = None,
     annotations: Annotated[
-        Text, Option(metavar="FILE", help="The answers to QUESTIONS, if they lie apart.")
+        Text, Option(metavar="FILE", help="The answers to SOURCE, if they lie apart.")
     ] = None,
     stages: Annotated[
         Text, Option(metavar="A,B", help="Only these of regions, tokens, layouts, answers.")

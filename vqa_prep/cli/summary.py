@@ -62,7 +62,9 @@ def print_result(result: PrepareResult, output: str, seconds: float) -> None:
         print(f"\n{output} ({size}) is up to date; nothing to do.")
     splits = result.manifest.splits
     apart = [name for name, split in splits.items() if "images" not in split]
-    if apart and "regions" in result.manifest.stages:
+    if result.without_regions:
+        print("Regions were left out: there are no images. Give them with --images.")
+    elif apart and "regions" in result.manifest.stages:
         print(f"Without regions: {', '.join(apart)}. `prepare QUESTIONS --images` joins them.")
     print_set_aside(result.set_aside)
 
@@ -107,6 +109,7 @@ def print_manifest(manifest: Manifest) -> None:
         _print_inputs(manifest)
         print_table([["split", *shown], *zip(manifest.splits, *shown.values(), strict=True)])
         print()
+    _print_left_out(manifest)
     print_table([[name, _describe(name, stage)] for name, stage in manifest.stages.items()], left=2)
     runs = manifest.stages.get("regions", {}).get("ran", [])
     if places := dict.fromkeys(f"{r.get('gpu', r['device'])} in {r['precision']}" for r in runs):
@@ -114,6 +117,21 @@ def print_manifest(manifest: Manifest) -> None:
         print(printable(f"Extracted on {', '.join(places)}."))
     for failure in dict.fromkeys(each for ran in runs for each in ran.get("failed_paths", [])):
         print(printable(f"A faster path failed, and was not used. {failure}."))
+
+
+def _print_left_out(manifest: Manifest) -> None:
+    lines = []
+    for name, split in manifest.splits.items():
+        settings = split.get("input", {})
+        where = " ".join(settings.get("where", ()))
+        reasons = [
+            f"{count:,} {reason} {where if reason.endswith('--where') else ''}".strip()
+            for reason, count in split.get("left_out", {}).items()
+        ]
+        if limit := settings.get("limit"):
+            reasons.append(f"all after the first {limit}, by --limit")
+        lines += [printable(f"Left out of {name}: {'; '.join(reasons)}.")] if reasons else []
+    print(*lines, sep="\n", end="\n\n" if lines else "")
 
 
 def _share(part: int, whole: int) -> str:

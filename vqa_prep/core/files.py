@@ -103,6 +103,10 @@ def stamp_of(info: dict[str, Any]) -> str:
 
 
 def sha256(location: Location) -> str:
+    if os.fspath(location).startswith("hf://"):  # the hub knows a large file's hash
+        with reaching(location) as (fs, path):
+            if stored := fs.info(path).get("lfs"):
+                return stored["sha256"]
     with open_binary(location) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 

@@ -1,4 +1,4 @@
-"""Where images come from: a folder, a zip, or an array of small ones (SHAPES)."""
+"""Where images come from: a folder, a zip, a table, or an array of small ones (SHAPES)."""
 
 import errno
 import os
@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from vqa_prep.core import files
+from vqa_prep.core import files, parts
 from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.streams import Source
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
@@ -31,9 +32,15 @@ class ImageSource(Protocol):
 def open_images(location: str) -> ImageSource:
     if files.is_dir(location):
         return _FolderImages(location)
-    if not files.exists(location):
+    if not files.exists(first := parts.expand(location)[0]):
         raise VqaPrepError(f"{location} does not exist. Give the folder or zip of the images.")
-    return _ArrayImages(location) if location.lower().endswith(".npy") else _ZipImages(location)
+    if location.lower().endswith(".npy"):
+        return _ArrayImages(location)
+    from vqa_prep.core.table_images import TableImages
+    from vqa_prep.core.tables import table_kind
+
+    is_table = not first.lower().endswith(".zip") and table_kind(Source(first))
+    return TableImages(location) if is_table else _ZipImages(location)
 
 
 def is_image_name(name: str) -> bool:

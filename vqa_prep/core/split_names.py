@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
+from vqa_prep.core.errors import UsageError
+
 _ENDING = "(?:_?(?:set|split|data))?"
 _SPELLINGS = {
     "train": f"train(?:ing)?{_ENDING}",
@@ -53,6 +55,16 @@ def find_split(name: str, splits: Collection[str]) -> str:
         return name
     clean = clean_name(name) or name
     return next((each for each in (clean, usual_name(clean)) if each in splits), name)
+
+
+def choose_split(splits: Collection[str], wanted: str | None, location: str) -> str:
+    """Return the one of an input's splits that `wanted` means however spelt, or the only one."""
+    if wanted is None and len(splits) == 1:
+        return next(iter(splits))
+    spellings = {usual_name(clean_name(s) or s): s for s in splits} | {s: s for s in splits}
+    if wanted is None or (wanted := find_split(wanted, spellings)) not in spellings:
+        raise UsageError(f"{location} has the splits {', '.join(splits)}. Name one with --split.")
+    return spellings[wanted]
 
 
 def counted_splits(named: Sequence[str], present: list[str], fall_back: bool = True) -> list[str]:

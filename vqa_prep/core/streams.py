@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import IO, Any
 
-from vqa_prep.core import files
+from vqa_prep.core import files, parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
 
 MAX_LINE = 10_000_000  # characters
@@ -31,6 +31,7 @@ class Source:
     location: str
     encoding: str | None = None  # None: UTF-8, or what a byte-order mark says
     prefer: str | None = None  # a regular expression that picks among a zip's members
+    errors: str = "strict"  # what becomes of bytes that do not decode, as for `open`
 
     @property
     def name(self) -> str:
@@ -42,7 +43,7 @@ class Source:
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(_open(outer_file(self.location)))
-                if _starts_with(stream, _ZIP_MAGIC):
+                if _starts_with(stream, _ZIP_MAGIC) and not _is_document(stream):
                     archive = stack.enter_context(zipfile.ZipFile(stream))
                     stream = stack.enter_context(archive.open(self._member(archive)))
                 if _starts_with(stream, _GZIP_MAGIC):
@@ -63,7 +64,7 @@ class Source:
         with self.binary() as stream:
             try:
                 yield from webencodings.iter_decode(
-                    iter(lambda: stream.read(_BLOCK), b""), encoding, "strict"
+                    iter(lambda: stream.read(_BLOCK), b""), encoding, self.errors
                 )[0]
             except UnicodeError as error:
                 at = getattr(error, "start", 0)
@@ -72,6 +73,11 @@ class Source:
                     f"{self.location} is not {codec.name.upper()} text, near "
                     f"{near.decode('ascii', 'backslashreplace')!r}. Save it as UTF-8."
                 ) from None
+
+    def magic(self) -> bytes:
+        """Return the first bytes, which tell a binary format."""
+        with self.binary() as stream:
+            return stream.read(8)
 
     def head(self, characters: int) -> str:
         """Return the start of the text, with each line ending as a line feed."""
@@ -114,8 +120,6 @@ class Source:
 
     def _member(self, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
         outer = outer_file(self.location)
-        if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
-            raise VqaPrepError(f'{outer} is a workbook or document. Save it as "CSV UTF-8".')
         names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
         if wanted := self.location[len(outer) + 1 :]:
             chosen = [name for name in names if f"/{name}".endswith(f"/{wanted}")]
@@ -147,7 +151,7 @@ def outer_file(location: str) -> str:
 
 
 def input_exists(location: str) -> bool:
-    return files.exists(outer_file(location))
+    return all(files.exists(outer_file(path)) for path in parts.expand(location))
 
 
 def _open(location: str) -> IO[bytes]:
@@ -171,6 +175,14 @@ def _drain(location: str) -> bytes:
         return sys.stdin.buffer.read()
     with open(location, "rb") as stream:
         return stream.read()
+
+
+def _is_document(stream: IO[bytes]) -> bool:
+    """A workbook is a zip too, but one to read whole."""
+    with zipfile.ZipFile(stream) as archive:
+        names = archive.namelist()
+    stream.seek(0)
+    return "[Content_Types].xml" in names or "mimetype" in names
 
 
 def _starts_with(stream: IO[bytes], magic: bytes) -> bool:

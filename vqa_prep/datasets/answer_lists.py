@@ -1,6 +1,6 @@
 """Are a question's several answers annotators' votes, or alternatives that are all right?"""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,5 +37,7 @@ def is_own(format: str) -> bool:
     return FORMATS[format].reader == "own"
 
 
-def default_metric(format: str, lists: str | None) -> str:
+def default_metric(format: str, lists: str | None, columns: Collection[str]) -> str:
+    if is_own(format) and lists is None and "choices" in columns:
+        return "choice"
     return "any" if is_own(format) and lists == "alternatives" else FORMATS[format].metric

@@ -1,8 +1,8 @@
 """Gather a stream of rows into an Arrow table, setting aside those that cannot be used."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -13,17 +13,28 @@ from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import Id, SetAside
 from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import Source
+from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
+from vqa_prep.datasets.embedded import Embedded
+from vqa_prep.datasets.paths import ABSENT, value_at
 from vqa_prep.datasets.rows import Row, as_id, check
+from vqa_prep.datasets.selection import Filter
+from vqa_prep.datasets.settings import InputSettings
 
 BATCH_ROWS = 512  # more would keep Python's garbage collector busy
+NOT_CHOSEN = "by --where"
 
 ID_COLUMNS = ("question_id", "image_id")
 _TYPES = {
     "image_name": pa.string(),
+    "image_sha256": pa.string(),  # of an embedded picture,
+    "image_place": pa.string(),  # and where it lies
+    "image_count": pa.int32(),  # only if it is not 1
     "question": pa.string(),
     "answers": pa.list_(pa.string()),
-    "choices": pa.list_(pa.string()),  # only until the answers are resolved
+    "answer_scores": pa.list_(pa.float32()),  # where the file scores each answer itself
+    "choices": pa.list_(pa.string()),
+    "right_choice": pa.string(),  # only beside direct answers
     "main_answer": pa.string(),
     "question_type": pa.string(),
     "answer_type": pa.string(),
@@ -36,42 +47,114 @@ COLUMNS = (*ID_COLUMNS, *_TYPES)
 
 @dataclass(frozen=True)
 class QuestionTable:
-    table: pa.Table  # in input order, with those of COLUMNS that the input has
+    table: pa.Table  # in input order, with those of COLUMNS that the input has, and kept ones
     set_aside: list[SetAside]
     format: str
     unread: str | None = None  # a column that may hold answers, in a table read without any
+    not_chosen: Counter[str | None] = field(default_factory=Counter)  # by --where, for each split
+    header: tuple[str, ...] = ()  # the file's own columns, for messages
 
 
-def collect(rows: Iterable[Row], source: Source, format: str, max_length: int) -> QuestionTable:
-    set_aside: list[SetAside] = []
-    usable = _usable(rows, source, max_length, set_aside)
-    chunks: dict[str, list[pa.Array]] = defaultdict(list)
-    unread = None
-    while batch := list(islice(usable, BATCH_ROWS)):
-        unread = batch[0].get("unread")
-        for name in COLUMNS:
-            chunks[name].append(_array(name, [row.get(name) for row in batch]))
-    if not chunks:
-        why = f" All {len(set_aside):,} are malformed; {set_aside[0].reason}." if set_aside else ""
-        raise VqaPrepError(f"{source.location}, read as {format}, holds no questions.{why}")
-    columns = {name: _join_chunks(name, arrays) for name, arrays in chunks.items()}
-    table = pa.table({name: c for name, c in columns.items() if c.null_count < len(c)})
-    _reject_duplicates(table["question_id"], set_aside, source, format)
-    return QuestionTable(table, set_aside, format, unread)
+class Collector:
+    """Takes the rows of one file, or of several that are one source."""
+
+    def __init__(self, settings: InputSettings, enough: int | None = None) -> None:
+        """It may stop after `enough` questions, unless a column divides them into splits."""
+        self.seen = 0  # rows, usable or not
+        self._settings, self._enough = settings, enough
+        self._filter = Filter(settings.where)
+        self._batches: list[dict[str, pa.Array]] = []
+        self._set_aside: list[SetAside] = []
+        self._not_chosen: Counter[str | None] = Counter()
+        self._asked: Counter[Any] = Counter()  # questions under each id that several share
+        self._first: Row = {}
+        self._good = 0  # usable questions that have their one image, or need none
+
+    @property
+    def has_enough(self) -> bool:
+        return (
+            self._enough is not None and self._good >= self._enough and "split" not in self._first
+        )
+
+    def add(self, rows: Iterable[Row], source: Source) -> None:
+        usable = self._usable(rows, source)
+        while not self.has_enough and (batch := list(islice(usable, BATCH_ROWS))):
+            names = set().union(*batch)
+            columns = {n: _array(n, [row.get(n) for row in batch]) for n in COLUMNS if n in names}
+            for name in self._settings.keep:
+                cells = [_cell(row, name, source) for row in batch]
+                if any(cell is not ABSENT for cell in cells):
+                    values = [None if cell is ABSENT else cell for cell in cells]
+                    columns[kept.PREFIX + name] = kept.kept_array(values)
+            self._batches.append(columns)
+
+    def _usable(self, rows: Iterable[Row], source: Source) -> Iterator[Row]:
+        for number, row in enumerate(rows, 1):
+            self.seen += 1
+            self._first = self._first or row
+            if row.get("shares_id"):
+                self._number_turn(row)
+            if self._filter.wanted and isinstance(row.get("record", row), dict):
+                cells = {column: _cell(row, column, source) for column in self._filter.wanted}
+                if not self._filter.accepts(cells):
+                    self._not_chosen[clean_name(row.get("split"))] += 1
+                    continue
+            try:
+                check(row, self._settings.max_question_length)
+            except BadRecord as error:
+                reason = f"record {row.get('number', number)}: {error}"
+                split = clean_name(row.get("split"))
+                if self._enough is None or split or self._good < (self._settings.limit or 0):
+                    bad = SetAside("question", _id_if_any(row), reason, source.name, split)
+                    self._set_aside.append(bad)
+            else:
+                self._good += "image_count" not in row
+                yield row
+
+    def _number_turn(self, row: Row) -> None:
+        """The questions of the record `7` get the ids `7`, `7#2`, `7#3` and so on."""
+        if (shared := _id_if_any(row)) is not None:
+            self._asked[shared] += 1
+            if self._asked[shared] > 1:
+                row["question_id"] = f"{shared}#{self._asked[shared]}"
+
+    def result(self, location: str, format: str) -> QuestionTable:
+        record, bad = self._first.get("record", self._first), self._set_aside
+        header = tuple(record) if isinstance(record, dict) else ()
+        if self.seen:
+            self._filter.check(len(self._batches) + len(bad), location, header)
+        if not self._batches:
+            why = f" All {len(bad):,} are malformed; {bad[0].reason}." if bad else ""
+            raise VqaPrepError(f"{location}, read as {format}, holds no questions.{why}")
+        names = [*COLUMNS, *(kept.PREFIX + name for name in self._settings.keep)]
+        present = set().union(*self._batches)
+        columns = {name: self._column(name) for name in names if name in present}
+        table = pa.table(
+            {n: c for n, c in columns.items() if c.null_count < len(c) or n not in COLUMNS}
+        )
+        _reject_duplicates(table["question_id"], bad, location, format)
+        unread = self._first.get("unread")
+        return QuestionTable(table, bad, format, unread, self._not_chosen, header)
+
+    def _column(self, name: str) -> pa.ChunkedArray:
+        """A column has one type, so ids become text if any of them is."""
+        kind = kept.common_type({batch[name].type for batch in self._batches if name in batch})
+        convert = pc.cast if name in COLUMNS else kept.as_type
+        return pa.chunked_array(
+            convert(batch[name], kind)
+            if name in batch
+            else pa.nulls(len(batch["question_id"]), kind)
+            for batch in self._batches
+        )
 
 
-def _usable(
-    rows: Iterable[Row], source: Source, max_length: int, set_aside: list[SetAside]
-) -> Iterator[Row]:
-    for number, row in enumerate(rows, 1):
-        try:
-            check(row, max_length)
-        except BadRecord as error:
-            reason = f"record {number}: {error}"
-            split = clean_name(row.get("split"))
-            set_aside.append(SetAside("question", _id_if_any(row), reason, source.name, split))
-        else:
-            yield row
+def _cell(row: Row, name: str, source: Source) -> Any:
+    """Look in the file's own record, and then among the columns that we make of it."""
+    value = value_at(row.get("record"), name)
+    if value is ABSENT:
+        ours = {key: row[key] for key in COLUMNS if key in row} | {"source_file": source.name}
+        return value_at(ours, name)
+    return value.path if isinstance(value, Embedded) else value
 
 
 def _id_if_any(row: Row) -> Id | None:
@@ -89,14 +172,8 @@ def _array(name: str, values: list[Any]) -> pa.Array:
     return pa.array(values, pa.int64())
 
 
-def _join_chunks(name: str, arrays: list[pa.Array]) -> pa.ChunkedArray:
-    if name in ID_COLUMNS and any(array.type == pa.string() for array in arrays):
-        arrays = [array.cast(pa.string()) for array in arrays]  # a column has one type
-    return pa.chunked_array(arrays)
-
-
 def _reject_duplicates(
-    ids: pa.ChunkedArray, set_aside: list[SetAside], source: Source, format: str
+    ids: pa.ChunkedArray, set_aside: list[SetAside], location: str, format: str
 ) -> None:
     others = [str(record.id) for record in set_aside if record.id is not None]
     if others:
@@ -108,6 +185,6 @@ def _reject_duplicates(
         more = f", and {len(repeated) - 1:,} other ids repeat" if len(repeated) > 1 else ""
         fix = "number the rows with --id-column ''" if is_own(format) else "give each its own id"
         raise VqaPrepError(
-            f"{source.location}: the question id {first['values']} occurs {first['counts']} times"
+            f"{location}: the question id {first['values']} occurs {first['counts']} times"
             f"{more}. Remove the duplicates, or {fix}."
         )

@@ -1,11 +1,10 @@
 """Find the columns of a user's table, whatever their letter case and spacing."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.settings import InputSettings
 
 # For each role, the names that it goes by, best first.
@@ -13,7 +12,7 @@ USUAL_NAMES = {
     "question": ("question",),
     "image": (
         *("image", "image_name", "image_path", "image_file", "image_filename"),
-        *("file_name", "img", "img_name", "img_path"),
+        *("file_name", "img", "img_name", "img_path", "images"),
     ),
     "image_id": ("image_id", "img_id"),
     "answers": ("answers",),
@@ -22,6 +21,11 @@ USUAL_NAMES = {
     "split": ("split",),
     "question_type": ("question_type",),
     "answer_type": ("answer_type",),
+    # Only beside choices: the right one, as an index or a letter.
+    "right_choice": (
+        *("correct_choice_idx", "correct_choice", "correct_option", "correct_index"),
+        *("answer_idx", "answer_index", "answer_key"),
+    ),
 }
 _ANSWER_LIKE = re.compile(
     "(answer|label|target|response|truth|correct)(?!.*(ids?|type|able|choices)$)|^(ans|gt)$"
@@ -31,12 +35,6 @@ _CHOICE_LIST = re.compile(
     "|answer(texts|set)"
 )
 _ONE_CHOICE = re.compile("(option|choice)[a-h0-9]|[a-h]")
-
-
-@lru_cache(maxsize=1024)
-def fold(name: str) -> str:
-    """`Question ID`, `question_id` and `questionId` are one name."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def named_columns(settings: InputSettings) -> dict[str, str]:
@@ -62,6 +60,8 @@ def find_columns(header: Sequence[str], settings: InputSettings, where: str) -> 
     found = {}
     for role in (*USUAL_NAMES, "group"):
         usual = [name for name in USUAL_NAMES.get(role, ()) if fold(name) not in taken]
+        if role == "right_choice" and not choice_columns(header):
+            continue
         for name in filter(None, [named[role]] if role in named else usual):
             matches = [column for column in header if fold(column) == fold(name)]
             if role in named and matches.count(name) == 1:
@@ -93,7 +93,7 @@ def require_columns(header: Sequence[str], settings: InputSettings, where: str) 
 def unread_answers(header: Sequence[str], settings: InputSettings, where: str) -> str | None:
     """Return a column that looks like answers, if the table would be read without any."""
     found = find_columns(header, settings, where)
-    if settings.answer_column is not None or found.keys() & {"answer", "answers"}:
+    if settings.answer_column is not None or found.keys() & {"answer", "answers", "right_choice"}:
         return None
     unused = (name for name in header if name not in found.values())
     return next((name for name in unused if _ANSWER_LIKE.search(fold(name))), None)

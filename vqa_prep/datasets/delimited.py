@@ -9,7 +9,8 @@ from itertools import islice
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
-from vqa_prep.datasets.columns import USUAL_NAMES, fold, named_columns
+from vqa_prep.datasets.columns import USUAL_NAMES, named_columns
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.rows import Unreadable
 from vqa_prep.datasets.settings import InputSettings
 
@@ -33,9 +34,9 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
 
     The header decides the delimiter, since questions hold commas and semicolons themselves.
     """
-    known = {fold(name) for names in USUAL_NAMES.values() for name in names}
-    known |= {fold(name) for name in named_columns(settings).values() if name}
-    best = None
+    if settings.columns:
+        return _given_header(source, list(settings.columns))
+    known, best = known_names(settings), None
     for number, line in enumerate(islice(source.lines(), SEARCH_LINES), 1):
         for delimiter in _DELIMITERS:
             try:
@@ -52,6 +53,28 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
             if names and (best is None or _rank(header) > _rank(best)):
                 best = header
     return best
+
+
+def known_names(settings: InputSettings) -> set[str]:
+    usual = (name for names in USUAL_NAMES.values() for name in names)
+    return {fold(name) for name in (*usual, *named_columns(settings).values()) if name}
+
+
+def _given_header(source: Source, names: list[str]) -> Header:
+    """For a file with no header, the delimiter is the one that gives most lines the right width."""
+    lines = [line for line in islice(source.lines(), SEARCH_LINES) if line.strip()]
+
+    def fitting(delimiter: str) -> int:
+        unquoted = (re.sub(r'"[^"]*"', "", line).rstrip(f"{delimiter}\n ") for line in lines)
+        return sum(line.count(delimiter) == len(names) - 1 for line in unquoted)
+
+    delimiter = max("|\t;,", key=fitting)
+    if 2 * fitting(delimiter) < len(lines):
+        raise VqaPrepError(
+            f"{source.location}: most of its lines do not have the {len(names)} cells that "
+            f"input.columns names ({', '.join(names)}). Name each of its columns, in order."
+        )
+    return Header(0, delimiter, names, len(names))
 
 
 def _rank(header: Header) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,20 +10,35 @@ import pyarrow as pa
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
-from vqa_prep.datasets import delimited
-from vqa_prep.datasets.columns import choice_columns, find_columns, require_columns
+from vqa_prep.core.tables import holds_pictures, open_table, table_kind
+from vqa_prep.datasets import delimited, embedded, workbooks
+from vqa_prep.datasets.columns import choice_columns, find_columns, named_columns
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_formats import read_json
+from vqa_prep.datasets.known_tables import known_table
 from vqa_prep.datasets.overlooked import doubtful_columns
+from vqa_prep.datasets.paths import first_steps, fold
 from vqa_prep.datasets.readers import cocoqa, conllu, own, shapes, text
 from vqa_prep.datasets.rows import Row
+from vqa_prep.datasets.selection import parse_where
 from vqa_prep.datasets.settings import InputSettings
 
 _HEAD = 1 << 16  # characters
 
 
-def open_rows(source: Source, settings: InputSettings) -> tuple[str, Iterator[Row]]:
-    """Return the name of the format, and the rows."""
+def open_rows(
+    source: Source, settings: InputSettings, first: int = 0, file: int | None = None
+) -> tuple[str, Iterator[Row]]:
+    """Return the name of the format, and the rows. Rows without an id are numbered from `first`.
+
+    Embedded pictures are hashed only if `file` gives this file's number among its source's.
+    """
+    kind = _binary_kind(source)
+    if kind == "excel":
+        header, records = workbooks.read_sheet(source, settings)
+        return own.read_table(records, header, settings, source.location, kind, first)
+    if kind:
+        return _table_rows(source, settings, kind, first, file)
     name = settings.format or _recognise(source, settings)
     reader = FORMATS[name].reader
     if reader == "cocoqa":
@@ -33,14 +49,20 @@ def open_rows(source: Source, settings: InputSettings) -> tuple[str, Iterator[Ro
     if reader == "text":
         if settings.format is None:
             text.require_questions(source)
-        return name, text.rows(source)
+        return name, text.rows(source, first)
     if reader == "conllu":
         return name, conllu.rows(source)
-    if name == "parquet":
-        return name, _parquet_rows(source, settings)
+    if name in ("parquet", "arrow", "excel"):
+        raise VqaPrepError(f"{source.location} is no {name} file. Leave out --input-format.")
     if name in ("csv", "tsv"):
-        return name, _delimited_rows(source, settings)
-    return read_json(source, settings)
+        return _delimited_rows(source, settings, name, first)
+    return read_json(source, settings, first)
+
+
+def _binary_kind(source: Source) -> str | None:
+    if files.is_dir(source.location):
+        return None
+    return "excel" if source.magic().startswith(workbooks.MAGIC) else table_kind(source)
 
 
 def _recognise(source: Source, settings: InputSettings) -> str:
@@ -49,24 +71,25 @@ def _recognise(source: Source, settings: InputSettings) -> str:
         return "cocoqa"
     if shapes.find_files(location):
         return "shapes"
-    with source.binary() as stream:
-        magic = stream.read(4)
-    if magic == b"PAR1":
-        return "parquet"
-    if magic == b"\xd0\xcf\x11\xe0":
-        raise VqaPrepError(f'{location} is an Excel workbook. Save it as "CSV UTF-8".')
     head = source.head(_HEAD)
+    if head.startswith("version https://git-lfs"):
+        raise VqaPrepError(f"{location} is only Git LFS's pointer to a file. Run `git lfs pull`.")
     if not head.strip() and len(head) < _HEAD:
         raise VqaPrepError(f"{location} is empty.")
     if "\0" in head:
-        raise VqaPrepError(f"{location} holds NUL bytes. Give text (JSON, CSV, TSV) or Parquet.")
+        raise VqaPrepError(f"{location} holds NUL bytes. Give JSON, CSV, Excel or Parquet.")
     suffix = source.name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix == "conllu" or conllu.recognises(head):
         return "conllu"
     if re.match(r'\s*(\[\s*[\[{\]"]|\{\s*["}])', head):
         return "json"
     header = delimited.find_header(source, settings)
-    if header and (header.known > 1 or suffix in ("csv", "tsv") or _is_table(header, settings)):
+    if header and (
+        header.known > 1
+        or header.line == 0
+        or suffix in ("csv", "tsv")
+        or _is_table(header, settings)
+    ):
         return "tsv" if header.delimiter == "\t" else "csv"
     return "json" if suffix in ("json", "jsonl", "ndjson") else "text"
 
@@ -83,39 +106,54 @@ def _cocoqa_files(location: str) -> dict[str, str]:
     if paths := cocoqa.find_files(location):
         return paths
     raise VqaPrepError(
-        f"{location} is not a question file, nor a COCO-QA folder, which holds questions.txt and "
-        "img_ids.txt. Name the file or folder of one split."
+        f"{location} is not a question file, a Hugging Face dataset, or a COCO-QA folder, which "
+        "holds questions.txt and img_ids.txt. Name the file or folder of one split."
     )
 
 
-def _delimited_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
+def _delimited_rows(
+    source: Source, settings: InputSettings, kind: str, first: int
+) -> tuple[str, Iterator[Row]]:
     header = delimited.find_header(source, settings)
     if header is None:
-        return iter(())
+        return kind, iter(())
     records = delimited.records(source, header)
-    return own.rows(records, header.names, settings, source.location, has_lists=False)
+    return own.read_table(records, header.names, settings, source.location, kind, first)
 
 
-def _parquet_rows(source: Source, settings: InputSettings) -> Iterator[Row]:
-    import pyarrow.parquet as pq
+def _table_rows(
+    source: Source, settings: InputSettings, kind: str, first: int, file: int | None
+) -> tuple[str, Iterator[Row]]:
+    with open_table(source) as table:
+        schema = table.schema
+    pictures = embedded.picture_column(schema, settings, source.location)
+    names = find_columns(schema.names, settings, source.location).get("image")
+    columns = _worth_reading(schema, settings)
 
-    with source.binary() as stream:
-        try:
-            file = pq.ParquetFile(stream)
-            schema = file.schema_arrow
-            require_columns(schema.names, settings, source.location)
-            found = find_columns(schema.names, settings, "").values()
-            doubtful = doubtful_columns(schema.names, settings, "")
-            texts = [name for name in doubtful if "string" in str(schema.field(name).type)]
-            names = list(dict.fromkeys([*found, *choice_columns(schema.names), *texts]))
-            # Of a column of embedded images, only the names are read.
-            paths = [f"{n}.path" if _has_path(schema.field(n).type) else n for n in names]
-            batches = file.iter_batches(batch_size=4096, columns=paths)
-            records = (record for batch in batches for record in batch.to_pylist())
-            yield from own.rows(records, schema.names, settings, source.location, has_lists=True)
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise VqaPrepError(f"{source.location} cannot be read as Parquet: {error}") from None
+    def records() -> Iterator[dict[str, Any]]:
+        with open_table(source) as table:
+            for record in embedded.records(table, columns, pictures, file):
+                if pictures and names and names != pictures:  # their names are a column apart
+                    record[pictures] = replace(record[pictures], path=record[names])
+                yield record
+
+    settings = replace(settings, image_column=pictures or settings.image_column)
+    return own.read_table(records(), schema.names, settings, source.location, kind, first)
 
 
-def _has_path(kind: Any) -> bool:
-    return pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
+def _worth_reading(schema: pa.Schema, settings: InputSettings) -> list[str]:
+    """A table may have wide columns that we do not use, such as OCR or a second picture."""
+    known = known_table(schema.names, settings)
+    settings = known.applied_to(settings) if known else settings
+    found = find_columns(schema.names, settings, "The table")
+    doubtful = doubtful_columns(schema.names, settings, "")
+    named = [*named_columns(settings).values(), *parse_where(settings.where), *settings.keep]
+    wanted = {fold(name) for name in (*found.values(), *choice_columns(schema.names))}
+    wanted.update(*map(first_steps, [*named, *(known.extras.values() if known else ())]))
+    return [
+        field.name
+        for field in schema
+        if fold(field.name) in wanted
+        or (field.name in doubtful and "string" in str(field.type))
+        or ("question" not in found and not holds_pictures(field.type))  # they may be nested
+    ]

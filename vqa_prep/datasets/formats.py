@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Format:
-    reader: str  # the module of datasets/readers
+    reader: str  # the module of datasets/readers; a "table" is read like an "own" one
     metric: str  # a key of answers.metrics.TITLES
     normalize: Literal["vqa", "plain"]
     min_count: int  # for the vocabulary, unless the settings choose another rule
@@ -39,11 +39,17 @@ FORMATS = {
     "clevr": Format("clevr", "exact", "plain", 1),
     "genome": Format("genome", "exact", "vqa", 1),
     "easyvqa": Format("easyvqa", "exact", "plain", 1),
+    "docvqa": Format("table", "anls", "plain", 1),
+    "infographicvqa": Format("table", "anls", "plain", 1),
+    "chartqa": Format("table", "relaxed", "plain", 1),
+    "lxmert": Format("table", "given", "plain", 1),
     "csv": _OWN,
     "tsv": _OWN,
     "json": _OWN,
     "jsonl": _OWN,
     "parquet": _OWN,
+    "arrow": _OWN,
+    "excel": _OWN,
     "text": Format("text", "exact", "plain", 1),
     "conllu": Format("conllu", "exact", "plain", 1),
 }

@@ -7,7 +7,15 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import SetAside
 from vqa_prep.datasets.collect import COLUMNS, QuestionTable
 
-_ANSWER_COLUMNS = ("answers", "main_answer", "question_type", "answer_type", "unscored")
+_ANSWER_COLUMNS = (
+    "answers",
+    "main_answer",
+    "question_type",
+    "answer_type",
+    "unscored",
+    "answer_scores",
+    "right_choice",
+)
 
 
 def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) -> QuestionTable:
@@ -32,8 +40,9 @@ def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) 
     for name in questions.column_names:
         if name not in columns or name not in _ANSWER_COLUMNS:
             columns[name] = questions[name]
-    table = pa.table({name: columns[name] for name in COLUMNS if name in columns})
-    return QuestionTable(table, asked.set_aside + reasons, answered.format)
+    table = pa.table({name: columns[name] for name in (*COLUMNS, *columns) if name in columns})
+    header = tuple(dict.fromkeys(asked.header + answered.header))
+    return QuestionTable(table, asked.set_aside + reasons, answered.format, header=header)
 
 
 def _explain(ids: pa.ChunkedArray, other: QuestionTable, problem: str) -> list[SetAside]:

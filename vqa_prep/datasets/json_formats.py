@@ -7,14 +7,13 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import json_stream
-from vqa_prep.datasets.columns import USUAL_NAMES, fold
+from vqa_prep.datasets.columns import USUAL_NAMES
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_stream import Shape
+from vqa_prep.datasets.paths import first_steps, fold
 from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, own, textvqa, vizwiz, vqa
-from vqa_prep.datasets.rows import Row, as_object
+from vqa_prep.datasets.rows import SAMPLE_RECORDS, Row, as_object
 from vqa_prep.datasets.settings import InputSettings
-
-SAMPLE_RECORDS = 100  # so that a malformed first record does not hide the format
 
 _DATASETS: dict[str, Any] = {
     "clevr": clevr,
@@ -28,7 +27,7 @@ _DATASETS: dict[str, Any] = {
 _OWN_COLUMNS = {fold(name) for role in ("image", "answer", "answers") for name in USUAL_NAMES[role]}
 
 
-def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Row]]:
+def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str, Iterator[Row]]:
     """Return the format's name and its rows."""
     shape = _find_shape(source, settings)
     records = json_stream.records(source, shape)
@@ -37,21 +36,24 @@ def read_json(source: Source, settings: InputSettings) -> tuple[str, Iterator[Ro
     objects = [record for record in sample if isinstance(record, dict)]
     name = settings.format or _recognise(sample, shape, settings)
     reader = FORMATS[name].reader
-    if reader == "own":
+    if reader in ("own", "table"):
         json_stream.reject_other_lists(source, shape, _field_test(settings))
-        header = list({fold(key): key for record in objects for key in record}.values())
-        rows = own.rows(records, header, settings, source.location, has_lists=True)
+        name, rows = own.read_table(
+            records, own.header_of(sample), settings, source.location, name, first
+        )
         return name, rows if sample else iter(())
     if reader == "easyvqa":
-        return name, (easyvqa.to_row(record, i) for i, record in enumerate(records))
+        return name, (easyvqa.to_row(record, i) for i, record in enumerate(records, first))
     if reader == "genome":
         records = map(_lower_keys, genome.questions(map(_lower_keys, records)))
     elif any(not key.islower() for record in objects for key in record):
         records = map(_lower_keys, records)
     if reader == "vqa":
         has_questions = any("question" in _lower_keys(record) for record in objects)
-        return name, _rows(records, vqa.question_row if has_questions else vqa.annotation_row)
-    return name, _rows(records, _DATASETS[reader].to_row)
+        return name, _rows(
+            records, vqa.question_row if has_questions else vqa.annotation_row, first
+        )
+    return name, _rows(records, _DATASETS[reader].to_row, first)
 
 
 def _find_shape(source: Source, settings: InputSettings) -> Shape:
@@ -66,7 +68,8 @@ def _find_shape(source: Source, settings: InputSettings) -> Shape:
 def _field_test(settings: InputSettings) -> Callable[[str], bool]:
     """Return a test for the keys that mark an object as a record."""
     named = filter(None, (settings.question_column, settings.answer_column))
-    fields = {"question", "questionid", "answer", "answers", *map(fold, named)}
+    fields = {"question", "questionid", "answer", "answers", "imgname"}  # the last: ChartQA
+    fields.update(*map(first_steps, named))
     return lambda key: fold(key) in fields
 
 
@@ -88,14 +91,17 @@ def _fits(reader: Any, record: dict[str, Any], key: str | None) -> bool:
     return reader.recognises(record, key) and others.isdisjoint(map(fold, record))
 
 
-def _rows(records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row]) -> Iterator[Row]:
-    for position, record in enumerate(records):
+def _rows(
+    records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row], first: int
+) -> Iterator[Row]:
+    for position, record in enumerate(records, first):
         try:
             row = to_row(as_object(record), position)
             if "split" in record:
                 row["split"] = record["split"]
         except BadRecord as error:
             row = {**to_row({}, position), "problem": str(error)}
+        row["record"] = record
         yield row
 
 

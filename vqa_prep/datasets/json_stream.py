@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
+from vqa_prep.datasets.nested import holds_questions, is_turn
 from vqa_prep.datasets.rows import Unreadable
 
 MAX_DEPTH = 64  # the published datasets need fewer than 10 levels
@@ -40,7 +41,9 @@ def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
         )
     if shape.kind != "objects":
         return shape
-    if all(isinstance(value, list | dict) for value in _Cursor(source).value().values()):
+    values = _Cursor(source).value().values()
+    is_chat = any(isinstance(value, list) and any(map(is_turn, value[:1])) for value in values)
+    if not is_chat and all(isinstance(value, list | dict) for value in values):
         return Shape("columns")
     line = next(line for line in source.lines() if line.strip())
     return Shape("lines") if isinstance(_parse_line(line, source), dict) else shape
@@ -62,6 +65,11 @@ def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
     def is_record(value: Any) -> bool:
         return isinstance(value, dict) and any(map(is_field, value))
 
+    def shape_of_list(key: str, item: Any) -> Shape | None:
+        if is_turn(item):  # so the object round it is a record
+            return Shape("objects")
+        return Shape("list", key) if holds_questions([item], is_field) else None
+
     cursor = _Cursor(source)
     if cursor.peek() == "[":
         yield Shape("list")
@@ -70,7 +78,7 @@ def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
             if is_field(key):
                 yield Shape("objects")
             if cursor.peek() == "[":
-                yield from (Shape("list", key) for item in cursor.items() if is_record(item))
+                yield from filter(None, (shape_of_list(key, item) for item in cursor.items()))
             elif is_record(cursor.value()):
                 yield Shape("keyed")
 

@@ -9,7 +9,8 @@ from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import ImageFinder
 from vqa_prep.core.images import is_image_name
 from vqa_prep.core.split_names import USUAL_SPLITS, clean_name, usual_name
-from vqa_prep.datasets.columns import find_columns, fold
+from vqa_prep.datasets.columns import find_columns
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.settings import InputSettings
 
 _SPLIT_LIKE = re.compile(r".*(split|set|partition)(name|type)?|phase|mode|usage|fold|stage")

@@ -10,8 +10,9 @@ from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets import delimited, json_stream
-from vqa_prep.datasets.columns import USUAL_NAMES, fold
+from vqa_prep.datasets.columns import USUAL_NAMES
 from vqa_prep.datasets.json_stream import Shape
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.rows import as_id, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 

@@ -1,21 +1,30 @@
 """Read any supported question or annotation file into one kind of table."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vqa_prep.core import parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import NotText, Source, outer_file
+from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.choices import resolve_choices
-from vqa_prep.datasets.collect import ID_COLUMNS, QuestionTable, collect
+from vqa_prep.datasets.collect import ID_COLUMNS, Collector, QuestionTable
 from vqa_prep.datasets.detect import open_rows
+from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.join import join
+from vqa_prep.datasets.paths import ABSENT
 from vqa_prep.datasets.readers import cocoqa, shapes
+from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 3
+VERSION = 4
+# Under --limit, at least this many rows are read, since they tell how answers point at choices.
+_TRIAL_ROWS = 1000
 
 # VQA v1's zips also hold multiple-choice questions, and the test zips test-dev, a part of test.
 _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
@@ -23,27 +32,53 @@ _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
 
 def input_files(location: str) -> list[str]:
     """Return the files whose content decides what `location` reads as."""
-    several = cocoqa.find_files(location) or shapes.find_files(location)
-    return list(several.values()) or [outer_file(location)]
+    found = []
+    for path in parts.expand(location):
+        several = cocoqa.find_files(path) or shapes.find_files(path)
+        found += list(several.values()) or [outer_file(path)]
+    return found
 
 
 def read_questions(
-    questions: str | None, annotations: str | None, settings: InputSettings
+    questions: str | None, annotations: str | None, settings: InputSettings, pictures: bool = False
 ) -> QuestionTable:
-    """Read questions, annotations or both. A file that holds both need only be given once."""
+    """Read questions, annotations or both. A file that holds both need only be given once.
+
+    Embedded pictures are read and hashed only if `pictures` says so. With a limit in the settings,
+    the table may lack later rows; the caller cuts each split to it.
+    """
     location = questions or annotations
     if location is None:
         raise UsageError("Give a file of questions or of annotations.")
-    result = answered = _read(location, settings)
-    if questions:
-        _require(result, "question", questions)
     if questions and annotations and not _same_input(questions, annotations):
-        answered = _read(annotations, settings)
-        _require(answered, "answers", annotations)
-        return join(result, answered, (questions, annotations))
-    if annotations and not questions:
-        _require(answered, "answers", annotations)
+        return _read_pair(questions, annotations, settings, pictures)
+    result = _read(location, settings, pictures)
+    _require(result, "question" if questions else "answers", location)
     return result
+
+
+def _read_pair(
+    questions: str, annotations: str, settings: InputSettings, pictures: bool
+) -> QuestionTable:
+    """A column of --where may be in either file, so rows are chosen after the join."""
+    chooser = Filter(settings.where)
+    borrowed = [column for column in chooser.wanted if column not in settings.keep]
+    whole = replace(settings, where=(), limit=None, keep=(*settings.keep, *borrowed))
+    _require(asked := _read(questions, whole, pictures), "question", questions)
+    _require(answered := _read(annotations, whole, False), "answers", annotations)
+    result = join(asked, answered, (questions, annotations))
+    if not chooser.wanted:
+        return result
+    table, present = result.table, kept.kept_names(result.table.column_names)
+    cells = {
+        name: table[kept.PREFIX + name].to_pylist() if name in present else [ABSENT] * len(table)
+        for name in chooser.wanted
+    }
+    chosen = pa.array(chooser.choose(cells, f"{questions} with {annotations}", result.header))
+    others = table.filter(pc.invert(chosen))
+    splits = others["split"].to_pylist() if "split" in table.column_names else [None] * len(others)
+    table = table.filter(chosen).drop_columns([kept.PREFIX + column for column in borrowed])
+    return replace(result, table=table, not_chosen=Counter(map(clean_name, splits)))
 
 
 def without_lone_split(read: QuestionTable) -> pa.Table:
@@ -59,17 +94,45 @@ def _same_input(first: str, second: str) -> bool:
     )
 
 
-def _read(location: str, settings: InputSettings) -> QuestionTable:
-    source = Source(location, settings.encoding, prefer=_OFFICIAL_MEMBER)
+def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTable:
+    is_trial = settings.limit and settings.val_fraction is None
+    collector = Collector(settings, max(settings.limit or 0, _TRIAL_ROWS) if is_trial else None)
+    formats: dict[str, str] = {}
     try:
-        name, rows = open_rows(source, settings)
-        result = collect(rows, source, name, settings.max_question_length)
+        for number, path in enumerate(parts.expand(location)):
+            source = Source(path, settings.encoding, prefer=_OFFICIAL_MEMBER)
+            name, rows = open_rows(source, settings, collector.seen, number if pictures else None)
+            formats.setdefault(name, path)
+            if len({FORMATS[each] for each in formats}) > 1:
+                found = " and ".join(f"{path} as {name}" for name, path in formats.items())
+                raise VqaPrepError(f"One split cannot hold {found}. Give each its own --split.")
+            collector.add(rows, source)
+            if collector.has_enough:
+                break
     except NotText as error:
         raise VqaPrepError(
             f"{error} Or name its encoding: Excel's plain CSV is usually --encoding cp1252."
         ) from None
-    result = replace(result, table=resolve_choices(result.table, settings.choice_answer, location))
-    return _with_number_ids(result) if name in ("csv", "tsv") else result
+    result = collector.result(location, name)
+    reading = settings.choice_answer or ("from0" if name == "aokvqa" else None)
+    table = _with_picture_ids(resolve_choices(result.table, reading, location))
+    result = replace(result, table=table)
+    return _with_number_ids(result) if name in ("csv", "tsv", "excel") else result
+
+
+def _with_picture_ids(table: pa.Table) -> pa.Table:
+    """An embedded picture with no id, and no name that is its alone, is known by its content."""
+    if "image_sha256" not in table.column_names:
+        return table
+    ids = pc.utf8_slice_codeunits(table["image_sha256"], 0, 16)
+    if "image_id" not in table.column_names:
+        return table.add_column(1, "image_id", ids)
+    own = table["image_id"]
+    if "image_name" not in table.column_names or not own.equals(table["image_name"]):
+        return table
+    pairs = table.group_by(["image_id", "image_sha256"]).aggregate([]).drop_null()
+    is_unique = len(pairs) == len(pairs["image_id"].unique())
+    return table.set_column(1, "image_id", pc.coalesce(*((own, ids) if is_unique else (ids, own))))
 
 
 def _with_number_ids(result: QuestionTable) -> QuestionTable:

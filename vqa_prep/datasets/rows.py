@@ -9,9 +9,12 @@ from vqa_prep.core.records import Id
 
 # Column name to value, as the file has it. A row that cannot be used has a "problem" instead.
 # A column that the row names must be filled, apart from `answers` and those in _OPTIONAL.
+# "record" is what the row was made from, for --where and --keep.
 Row = dict[str, Any]
 
-_OPTIONAL = ("main_answer", "question_type", "answer_type")
+SAMPLE_RECORDS = 100  # to recognise a file by, so that a malformed first record does not hide it
+
+_OPTIONAL = ("main_answer", "right_choice", "question_type", "answer_type")
 _FILLED = ("image_name", "split", "group")
 _NAMES = {"image_name": "image", "group": "value to split by"}
 
@@ -47,6 +50,8 @@ def check(row: Row, max_question_length: int) -> None:
     for key in _OPTIONAL:
         if row.get(key) is not None:
             row[key] = as_text(row[key], key)
+    if row.get("choices") is not None:
+        row["choices"] = answer_texts(row["choices"])
     if row.get("answers") is not None:
         row["answers"] = answer_texts(row["answers"]) or None
 
@@ -109,7 +114,8 @@ def answer_texts(answers: Any) -> list[str]:
 
 def _unwrap(answer: Any) -> Any:
     if isinstance(answer, dict):
-        return next((value for key, value in answer.items() if key.lower() == "answer"), None)
+        fields = {key.lower(): value for key, value in answer.items()}
+        return fields.get("answer", fields.get("text"))  # the second is SQuAD's
     return answer
 
 

@@ -6,6 +6,14 @@ from typing import Literal
 
 from vqa_prep.core.errors import UsageError
 from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.selection import parse_where
+
+# What the stages and the readers add to an example.
+_COMPUTED = (
+    *("tokens", "token_ids", "query", "layout", "has_content", "labels", "scores", "targets"),
+    *("region_file", "region_row", "features", "boxes", "image_size", "object_ids"),
+    *("object_scores", "attribute_ids", "attribute_scores", "region_mask", "question_mask"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,11 @@ class InputSettings:
     answer_column: str | None = None
     id_column: str | None = None
     split_column: str | None = None
+    columns: tuple[str, ...] = ()  # the names of the cells, in a file with no header
+    sheet: str | None = None  # of a workbook; None: the one that has questions
+    where: tuple[str, ...] = ()  # COLUMN=VALUE,VALUE; a row must meet each
+    keep: tuple[str, ...] = ()  # columns to copy into the examples
+    limit: int | None = None  # questions of each split, for a trial
     answer_separator: str | None = None  # between several answers in a cell; "list"; or "none"
     # How an answer points at one of its question's choices. None: the one way that fits the file.
     choice_answer: Literal["text", "letter", "from0", "from1"] | None = None
@@ -37,6 +50,14 @@ class InputSettings:
             raise UsageError("--split-by says how to divide for --val-fraction. Give both.")
         if self.max_question_length < 1:
             raise UsageError("input.max_question_length must be at least 1.")
+        if self.limit is not None and self.limit < 1:
+            raise UsageError(f"--limit is {self.limit}, but must be at least 1.")
+        parse_where(self.where)
+        for name in (name for name in self.keep if name in _COMPUTED):
+            raise UsageError(
+                f"--keep {name}: the examples have a {name!r} of their own. To copy yours, spell "
+                f"it otherwise, as in --keep {name.title()}."
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:

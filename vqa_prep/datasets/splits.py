@@ -10,12 +10,16 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import FORM, clean_name, name_splits, usual_name
-from vqa_prep.datasets.columns import fold
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.settings import InputSettings
 
 MAX_SPLITS = 100
 # What tells a row of an earlier division again, from the surest sign to the weakest.
 _SIGNS = (("question_id", "image_id", "question"), ("image_id", "question"), ("image_id",))
+_GROUPING = (
+    *("question_id", "image_id", "image_name", "question", "main_answer"),
+    *("question_type", "answer_type", "split", "group"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,15 @@ def divide(
     return {name: part.drop_columns(extras) for name, part in parts.items()}
 
 
+def without_imageless(table: pa.Table) -> tuple[pa.Table, dict[str, int]]:
+    """Leave out the rows that have no image by design, or several. Also return their counts."""
+    if "image_count" not in table.column_names:
+        return table, {}
+    counts = table["image_count"].drop_null().to_pylist()
+    reasons = Counter("with several images" if count else "with no image" for count in counts)
+    return table.filter(table["image_count"].is_null()).drop_columns("image_count"), reasons
+
+
 def _by_column(table: pa.Table, known: Known) -> dict[str, pa.Table]:
     spellings: dict[str, list[str]] = {}
     for value in table["split"].unique().to_pylist():
@@ -79,7 +92,10 @@ def _by_column(table: pa.Table, known: Known) -> dict[str, pa.Table]:
 
 def _hold_out(table: pa.Table, fraction: float, settings: InputSettings, known: Known) -> pa.Array:
     """Return which rows go to val. A new division depends on the seed, and not on row order."""
-    column = pc.utf8_lower(table[_group_column(table, settings)].cast(pa.string()).fill_null(""))
+    column = table[_group_column(table, settings)].cast(pa.string())
+    if column.null_count:  # a question without an image is a group by itself
+        column = pc.coalesce(column, table["question_id"].cast(pa.string()))
+    column = pc.utf8_lower(column)
     groups = column.to_pylist()
     ranked = sorted(
         set(groups), key=lambda group: hashlib.sha256(f"{settings.seed}:{group}".encode()).digest()
@@ -140,9 +156,10 @@ def _keys(table: pa.Table | None, names: list[str]) -> Iterator[tuple[str, ...]]
 
 
 def _group_column(table: pa.Table, settings: InputSettings) -> str:
-    names = [name for name in table.column_names if name not in ("answers", "unscored")]
+    names = [name for name in table.column_names if name in _GROUPING]
     if settings.split_by is None or fold(settings.split_by) == "image":
-        return next(name for name in ("image_name", "image_id", "question_id") if name in names)
+        best_first = ("image_sha256", "image_name", "image_id", "question_id")
+        return next(name for name in best_first if name in table.column_names)
     for name in names:
         if name == "group" or fold(name) == fold(settings.split_by):
             return name

@@ -28,6 +28,11 @@ class SplitSource:
     def location(self) -> str:
         return self.questions or self.annotations or ""
 
+    @property
+    def embeds(self) -> bool:
+        """Whether its images are the pictures inside its own table."""
+        return self.images is not None and self.images == self.questions
+
     def files(self) -> list[tuple[str, str | None]]:
         """Return the location and the hash of its questions and its annotations."""
         roles = {"questions": self.questions, "annotations": self.annotations}
@@ -47,6 +52,8 @@ class Split:
     reader: int = 1  # the VERSION that read it
     answer_lists: str | None = None  # what `describe_lists` made of its whole file
     unread: str | None = None  # a column that may hold answers, if it has none
+    left_out: dict[str, int] = field(default_factory=dict)  # rows that are not at fault, by reason
+    header: list[str] = field(default_factory=list)  # its file's own columns, for messages
     # Each command fills these in, after reading.
     metric: str = ""
     source: SplitSource = field(default_factory=SplitSource)

@@ -1,18 +1,26 @@
 """Turn a config and typed options into a checked Request, before any work starts."""
 
 import dataclasses
-import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from vqa_prep.core import files
+from vqa_prep.core import files, parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
-from vqa_prep.core.settings import PATH, build, key_of, reject_unknown
-from vqa_prep.core.split_names import FORM, clean_name, find_split, guess_split, usual_name
+from vqa_prep.core.setting_paths import check_files, locate
+from vqa_prep.core.settings import as_names, build, key_of, reject_unknown
+from vqa_prep.core.split_names import (
+    FORM,
+    choose_split,
+    clean_name,
+    find_split,
+    usual_name,
+)
 from vqa_prep.core.streams import Source, input_exists
+from vqa_prep.datasets.hub import find_splits, has_splits, is_dataset_folder
+from vqa_prep.datasets.selection import where_texts
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.jobs.request import Request
@@ -20,9 +28,9 @@ from vqa_prep.jobs.stages import STAGES, stage_names, stage_type
 
 MAX_CONFIG = 1_000_000  # characters
 _ROLES = ("questions", "annotations", "images")
-_SPLIT_KEYS = (*_ROLES, "format", "optional")
+_INPUT_KEYS = [field.name for field in dataclasses.fields(InputSettings)]
+_SPLIT_KEYS = (*_ROLES, "optional", *_INPUT_KEYS)
 _DIVIDING = ("val_fraction", "split_by")  # of several splits, these divide only train
-_LOOKS_LIKE_A_FILE = re.compile(r"[./~].*|.*\.(txt|gz|zip|pth?|pkl|bin|safetensors)")
 
 Config = dict[str, dict[str, Any]]
 
@@ -33,43 +41,48 @@ def shipped_configs() -> list[str]:
 
 
 def prepare_request(
-    target: str,
+    targets: Sequence[str] | Mapping[str, str],
     *,
     data: str | None = None,
     paths: Mapping[str, files.Location | None],
     split: str | None = None,
     splits: Sequence[str] = (),
+    subset: str | None = None,
     stages: Sequence[str] = (),
     changes: Mapping[str, Any],
     borrowing: bool = False,
 ) -> Request:
-    """`target` is a config's name or file, or a questions file. `paths` are the typed ones.
+    """`targets` are a config's name or file, a dataset's folder, files, or each split's file.
 
-    A folder that is `borrowing` its regions needs no images.
+    `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
+    target = next(iter(targets)) if len(targets) == 1 and isinstance(targets, Sequence) else ""
     is_shipped = target in shipped_configs() and not (typed and files.exists(target))
-    is_config = is_shipped or target.lower().endswith(".toml")
-    if is_config:
-        if typed or split:
-            option = next(iter(typed), "split")
+    if is_shipped and not data and is_dataset_folder(target) and has_splits(files.absolute(target)):
+        is_shipped = False  # a download from the hub, in a folder with a config's name
+    if is_shipped or target.lower().endswith(".toml"):
+        if typed or split or subset:
+            option = next(iter(typed), "split" if split else "subset")
             raise UsageError(
                 f"--{option} goes with a questions file, and {target} is a config. Choose splits "
                 "with --splits, and paths with --data or --set splits.NAME.images=PATH."
             )
-        config, home = _read_config(target, is_shipped)
-    elif not input_exists(files.absolute(target)):
+        (config, home), are_named = _read_config(target, is_shipped), True
+    elif target and not input_exists(files.absolute(target)):
         raise UsageError(
             f"{target} is neither a file nor a shipped config ({', '.join(shipped_configs())})."
         )
-    elif data or splits:
-        raise UsageError(
-            f"--data and --splits go with a config, and {target} is a questions file. "
-            "Give its images with --images and its name with --split."
-        )
     else:
-        entry = {"questions": files.absolute(target), **typed}
-        config, home = {"splits": {split or guess_split(target): entry}}, "."
+        entries, are_named = _entries(targets, split, subset)
+        if data or (splits and len(entries) == 1 and not are_named):
+            raise UsageError(
+                f"--data and --splits go with a config, and {target or 'the input'} is a "
+                "questions file. Give its images with --images and its name with --split."
+            )
+        if "annotations" in typed and len(splits or entries) > 1:
+            raise UsageError("--annotations goes with one split. Prepare each split by itself.")
+        config, home = {"splits": {name: each | typed for name, each in entries.items()}}, "."
     root = files.absolute(data or home)
     if not files.is_dir(root):
         raise UsageError(f"--data {data}: there is no such folder.")
@@ -78,29 +91,49 @@ def prepare_request(
     mentioned = {*STAGES, *config, *_nest(changes)}
     stages = stages or [name for name in stage_names() if name in mentioned]
     request = _build_request(config, root, changes, splits, stages, borrowing)
-    return dataclasses.replace(
-        _mark_given_names(request, is_config or bool(split)), suggested=suggested
-    )
+    return dataclasses.replace(_mark_given_names(request, are_named), suggested=suggested)
 
 
 def stage_request(
-    stage: str, location: str, split: str | None, changes: Mapping[str, Any]
+    stage: str,
+    locations: Sequence[str],
+    split: str | None,
+    subset: str | None,
+    changes: Mapping[str, Any],
 ) -> Request:
     """The request of `regions`, `tokens`, `layouts` or `answers`."""
-    where = files.absolute(location)
-    if location == "-":
-        raise UsageError("A folder cannot be made from standard input. Save it to a file first.")
-    if not input_exists(where):
-        raise UsageError(f"{location} does not exist. Check the path.")
-    role = "annotations" if stage == "answers" else "questions"
-    config: Config = {"splits": {}}
-    if stage != "regions":
-        config["splits"][split or guess_split(where)] = {role: where}
+    for location in locations:
+        if location == "-":
+            raise UsageError(
+                "A folder cannot be made from standard input. Save it to a file first."
+            )
+        if not input_exists(files.absolute(location)):
+            raise UsageError(f"{location} does not exist. Check the path.")
+    if stage == "regions":
+        if len(locations) > 1:
+            raise UsageError(f"Unexpected argument {locations[1]}. Give one folder or zip.")
+        request = _build_request({"splits": {}}, ".", changes, (), [stage])
+        return dataclasses.replace(request, one_stage=True, gallery=files.absolute(locations[0]))
+    entries, are_named = _entries(locations, split, subset)
+    role = "annotations" if stage == "answers" and len(entries) == 1 else "questions"
+    config = {"splits": {name: {role: each["questions"]} for name, each in entries.items()}}
     request = _build_request(config, ".", changes, (), [stage])
-    gallery = where if stage == "regions" else None
-    return dataclasses.replace(
-        _mark_given_names(request, bool(split)), one_stage=True, gallery=gallery
-    )
+    return dataclasses.replace(_mark_given_names(request, are_named), one_stage=True)
+
+
+def _entries(
+    targets: Sequence[str] | Mapping[str, str], split: str | None, subset: str | None
+) -> tuple[dict[str, dict[str, str]], bool]:
+    """Return the splits as a config has them, and whether their names are more than a guess."""
+    if isinstance(targets, Mapping):
+        return {name: {"questions": place} for name, place in targets.items()}, True
+    places = [files.absolute(target) for target in targets]
+    entries, is_folder = find_splits(places, subset), is_dataset_folder(places[0])
+    if split and is_folder and len(entries) > 1:
+        return {split: entries[choose_split(entries, split, places[0])]}, True
+    if split and len(entries) > 1:
+        return {split: {"questions": parts.join(places)}}, True
+    return {split or name: each for name, each in entries.items()}, is_folder or bool(split)
 
 
 def _mark_given_names(request: Request, by_user: bool) -> Request:
@@ -168,15 +201,14 @@ def _build_request(
     sections = {}
     for section in dict.fromkeys(["input", *stages, *sorted({*config, *typed} - {"splits"})]):
         cls = _settings_type(section)
-        written = _locate(cls, config.get(section, {}), root)
-        given = _locate(cls, typed.get(section, {}))
-        values = (
-            written | given if section == "input" else stage_type(section).overlay(written, given)
-        )
+        written = locate(cls, config.get(section, {}), root)
+        given = locate(cls, typed.get(section, {}))
+        overlay = _overlay_input if section == "input" else stage_type(section).overlay
+        values = overlay(written, given)
         if section not in stages:  # the others are checked once the folder's settings join them
             build(cls, values, section)
         if section in ("input", *stages):
-            _check_files(cls, values, section)
+            check_files(cls, values, section)
             sections[section] = values
 
     entries = {_split_name(name): dict(entry) for name, entry in config["splits"].items()}
@@ -208,6 +240,17 @@ def _build_request(
     return Request(sources, sections, known_splits=tuple(entries))
 
 
+def _overlay_input(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Conditions on different columns add up. An empty `where` lifts them all."""
+    values = {**base, **given}
+    if "where" in values:
+        lifted = "where" in given and not where_texts(given["where"])
+        values["where"] = [] if lifted else where_texts(base.get("where"), given.get("where"))
+    if "keep" in values:
+        values["keep"] = as_names(values["keep"])
+    return values
+
+
 def _nest(changes: Mapping[str, Any]) -> Config:
     nested: Config = {}
     for key, value in changes.items():
@@ -228,34 +271,6 @@ def _split_name(name: str) -> str:
     if clean := clean_name(name):
         return clean
     raise UsageError(f"The split name {name!r} must be {FORM}.")
-
-
-def _path_fields(cls: type, values: Mapping[str, Any]) -> list[tuple[str, bool]]:
-    """Return each given key that may be a path, and whether it must be one."""
-    fields = [(key_of(f), f.metadata) for f in dataclasses.fields(cls) if "path" in f.metadata]
-    return [
-        (
-            key,
-            kind == PATH or bool(_LOOKS_LIKE_A_FILE.fullmatch(values[key]) or "://" in values[key]),
-        )
-        for key, kind in fields
-        if isinstance(values.get(key), str) and values[key]
-    ]
-
-
-def _locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, Any]:
-    located = dict(values)
-    for key, is_path in _path_fields(cls, values):
-        location = files.absolute(values[key], root)
-        if is_path or (values[key] != "none" and input_exists(location)):
-            located[key] = location
-    return located
-
-
-def _check_files(cls: type, values: Mapping[str, Any], section: str) -> None:
-    for key, is_path in _path_fields(cls, values):
-        if is_path and not input_exists(values[key]):
-            raise UsageError(f"{section}.{key}: {values[key]} does not exist. Check the path.")
 
 
 def _candidates(name: str, entry: Mapping[str, Any], role: str, root: str) -> list[str]:
@@ -284,7 +299,7 @@ def _source(
                 f"The {role} of split {name} are missing: {first} does not exist{nor}. "
                 "Check the path, or --data for a config."
             )
-    if "format" in entry:
-        reading = reading | {"format": entry["format"]}
+    if own := {key: value for key, value in entry.items() if key in _INPUT_KEYS}:
+        reading = _overlay_input(reading, own)
         build(InputSettings, reading, f"splits.{name}")
     return SplitSource(found["questions"], found["annotations"], found["images"], reading)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from vqa_prep.core.images import is_image_name
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
 from vqa_prep.jobs.inputs import read_source
@@ -55,10 +56,14 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
     where: dict[str, str] = {}
     columns: set[str] = set()
     for origin, source in request.sources.items():
-        for name, table in read_source(usual_name(origin), source)[1].items():
+        needs_image = regions is not None and bool(source.images or regions.from_)
+        for name, table in read_source(usual_name(origin), source, None, needs_image)[1].items():
             columns.update(table.column_names)
             split = result.splits[name] = SplitEstimate(len(table))
-            if extracts and source.images:
+            if extracts and source.embeds and "image_sha256" in table.column_names:
+                split.images = len(digests := table["image_sha256"].drop_null().unique())
+                images.update(("", digest) for digest in digests.to_pylist())
+            elif extracts and source.images:
                 keys = list(dict.fromkeys(image_keys(table)))
                 find = finder_for(listing(source.images), source.images)
                 lookups[name], where[name] = look_up(keys, find, name, source.images), source.images
@@ -74,6 +79,7 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
     result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
     if regions and images:
         held = {name for r in read_receipts(folder).values() for name in r.details.get("names", ())}
+        held.update([name.rpartition("/")[2] for name in held if not is_image_name(name)])
         result.images = len(images)
         result.extracted = 0 if request.overwrite else sum(name in held for _, name in images)
         each = regions.spec.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)

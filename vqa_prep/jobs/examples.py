@@ -1,6 +1,7 @@
 """The files of examples: each is one chunk of questions, with every stage's columns."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import SetAside
+from vqa_prep.datasets import kept
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import TextStage
@@ -18,13 +20,20 @@ from vqa_prep.engine.workspace import read_table, staged_path, write_table
 from vqa_prep.jobs.plan import Plan
 from vqa_prep.regions.planning.match import Row
 from vqa_prep.regions.planning.shards import Placed
-from vqa_prep.regions.planning.wanted import KEY_COLUMNS, Lookup, image_keys
+from vqa_prep.regions.planning.wanted import Lookup, image_keys
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.reader import read_list
 
 VERSION = 1
-_FROM_INPUT = {"question_id": None, "image_id": None, "question": pa.string()}  # None: any type
+_FROM_INPUT = {
+    "question_id": None,  # any type
+    "image_id": None,
+    "question": pa.string(),
+    "choices": pa.list_(pa.string()),
+    "right_choice": pa.string(),
+    "answer_scores": pa.list_(pa.float32()),
+}
 
 
 @dataclass
@@ -52,12 +61,14 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
         if taken := result.columns.keys() & stage.columns.keys():
             raise VqaPrepError(f"The {stage.name} stage adds a second column {min(taken)!r}.")
         result.columns |= stage.columns
+    own = _kept_columns(plan, result.columns)
     shared = (
         VERSION,
-        list(result.columns),
+        [*result.columns, *(f"{name}: {kind}" for name, kind in own.items())],
         [vocabulary.fingerprint for vocabulary in plan.vocabularies],
         {stage.name: stage.record.identity for stage in plan.text_stages},
     )
+    result.columns |= own
     for split in plan.splits:
         result.set_aside += split.set_aside
         files: list[ExampleFile] = []
@@ -75,21 +86,33 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
     return result
 
 
+def _kept_columns(plan: Plan, ours: Collection[str]) -> dict[str, pa.DataType]:
+    """Return the columns of --keep, each with a type that fits all splits."""
+    kinds: dict[str, set[pa.DataType]] = defaultdict(set)
+    for split in plan.splits:
+        for name in kept.kept_names(split.columns) if split.chunks else ():
+            if name not in ours:  # else it is there already
+                kinds[name].add(
+                    next(split.tables(plan.work.folder, [kept.PREFIX + name])).schema.types[0]
+                )
+    return {name: kept.common_type(each) for name, each in kinds.items()}
+
+
 def _pointers(
     folder: Folder, split: Split, chunk: str, lookup: Lookup[Row], set_aside: list[SetAside]
 ) -> tuple[pa.Table, str]:
     """Return each row's region file and row, and their fingerprint."""
-    table = read_table(
-        folder, chunk, [c for c in ["question_id", *KEY_COLUMNS] if c in split.columns]
-    )
+    columns = ["question_id", "image_id", lookup.by]
+    table = read_table(folder, chunk, [name for name in columns if name in split.columns])
+    keys = image_keys(table, lookup.by)
     file_name = split.source.location.rpartition("/")[2]
     rows: list[Row | tuple[None, None]] = []
-    for question_id, key in zip(table["question_id"].to_pylist(), image_keys(table), strict=True):
+    for question_id, key in zip(table["question_id"].to_pylist(), keys, strict=True):
         rows.append(lookup.found.get(key, (None, None)))
         if reason := lookup.missing.get(key):
             set_aside.append(SetAside("question", question_id, reason, file_name, split.name))
-    columns = [list(column) for column in zip(*rows, strict=True)]
-    return pa.table(columns, schema=pa.schema(RegionStage.columns)), fingerprint(rows)
+    pointers = [list(column) for column in zip(*rows, strict=True)]
+    return pa.table(pointers, schema=pa.schema(RegionStage.columns)), fingerprint(rows)
 
 
 def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
@@ -131,6 +154,9 @@ class ExampleWriter:
             if "region_file" in rows.column_names:  # a question without its image was set aside
                 rows = rows.filter(pc.is_valid(rows["region_file"]))
             columns = dict(zip(rows.column_names, rows.columns, strict=True))
+            for name in kept.kept_names(rows.column_names):
+                if name not in columns and (kind := self.columns.get(name)) is not None:
+                    columns[name] = kept.as_type(columns[kept.PREFIX + name], kind)
             figures: dict[str, Any] = {"examples": {"rows": len(rows)}}
             for stage in (stage for stage in self.stages if stage.reads in rows.column_names):
                 path = self.lists.get(stage.name)

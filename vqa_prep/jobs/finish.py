@@ -11,7 +11,7 @@ from vqa_prep.engine.heartbeats import HEARTBEATS
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
 from vqa_prep.jobs.examples import ExamplePlan, plan_examples
-from vqa_prep.jobs.job import describe_source, save_job
+from vqa_prep.jobs.job import TABLES, describe_source, save_job
 from vqa_prep.jobs.plan import Plan
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.shards import WORK_LISTS, Placed
@@ -22,7 +22,7 @@ from vqa_prep.store.publishing import publish, withdraw
 from vqa_prep.store.receipts import Receipt, install
 from vqa_prep.store.region_summary import summarize_regions
 
-_WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists")
+_WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists", "tables")
 
 
 @dataclass
@@ -142,6 +142,8 @@ def _add_job(plan: Plan, manifest: Manifest) -> None:
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
         manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
+        manifest.splits[split.name].pop("left_out", None)
+        manifest.splits[split.name] |= {"left_out": split.left_out} if split.left_out else {}
         manifest.splits[split.name] |= describe_source(split.origin, split.source)
     for name, stage in plan.job.stages.items():
         manifest.stages[name] |= asdict(stage)
@@ -164,6 +166,7 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     useful = set(map(listing_path, job.image_locations()))
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
     useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
+    useful.update(f"{TABLES}/{s.location.rpartition('/')[2]}" for s in job.sources.values())
     useful.update(shard.path for shard in plan.text_shards)
     useful.update(path for each in plan.vocabularies for path in each.sums)
     for path in [path for path in work.receipts if path.startswith(WORK) and path not in useful]:

@@ -1,6 +1,7 @@
 """Read each source once, into chunks of rows in .work/ that are named by their content."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import input_exists
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
+from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.read import (
     VERSION,
     QuestionTable,
@@ -25,7 +27,7 @@ from vqa_prep.datasets.read import (
     without_lone_split,
 )
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.datasets.splits import Known, divide
+from vqa_prep.datasets.splits import Known, divide, without_imageless
 from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.workspace import Workspace, read_table, write_table
 from vqa_prep.jobs.job import Job
@@ -37,18 +39,40 @@ from vqa_prep.store.receipts import record
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
 _HASHES = f"{WORK}/input-hashes.json"
+_LATER_SETTINGS = ("choice_answer", "columns", "sheet", "where", "keep", "limit")
 _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
 
 def read_source(
-    name: str, source: SplitSource, known: Known | None = None
-) -> tuple[QuestionTable, dict[str, pa.Table]]:
-    """`name` is the split for rows that name none."""
+    name: str, source: SplitSource, known: Known | None = None, needs_image: bool = False
+) -> tuple[QuestionTable, dict[str, pa.Table], dict[str, dict[str, int]]]:
+    """Return what was read, each split's rows, and why others were left out of it.
+
+    `name` is the split for rows that name none.
+    """
     settings, known = build(InputSettings, source.input, "input"), known or Known()
-    read = read_questions(source.questions, source.annotations, settings)
+    read = read_questions(source.questions, source.annotations, settings, pictures=True)
     is_told = source.given_name or name != "train" or name in known.stored or settings.val_fraction
-    table = without_lone_split(read) if is_told else read.table
-    return read, divide(table, settings, name, known)
+    tables = divide(without_lone_split(read) if is_told else read.table, settings, name, known)
+    left_out: dict[str, Counter[str]] = {split: Counter() for split in tables}
+    for split, count in read.not_chosen.items():
+        left_out[_owner(split or name, tables)][NOT_CHOSEN] += count
+    for split, table in tables.items():
+        if needs_image:
+            table, reasons = without_imageless(table)
+            left_out[split].update(reasons)
+        tables[split] = table.slice(0, settings.limit)
+    if not any(map(len, tables.values())):
+        raise VqaPrepError(
+            f"No question of {source.location} has exactly one image. Name the column of images "
+            "with --image-column or, for the text alone, add --stages tokens,layouts,answers."
+        )
+    return read, tables, {split: dict(counts) for split, counts in left_out.items()}
+
+
+def _owner(split: str, splits: Collection[str]) -> str:
+    """A row that was not used may not show its split, or be of one that has no other rows."""
+    return found if (found := find_split(split, splits)) in splits else next(iter(splits))
 
 
 @dataclass
@@ -59,6 +83,7 @@ class Inputs:
     earlier: Job
     parsed: bool  # if so, questions past the parser's limits are set aside too
     overwrite: bool  # if so, stored names and divisions do not count
+    needs_image: Callable[[SplitSource], bool]  # if so, rows without exactly one are left out
     twin_finder: Callable[[SplitSource], Any]  # gives `Known.find_twins`
     _checked: set[str] = field(default_factory=set, init=False)  # the files hashed by this command
 
@@ -103,7 +128,7 @@ class Inputs:
         source = self.hashed(source)
         gone = [place for place, _ in source.files() if not input_exists(place)]
         splits = self._stored(origin, source, self.parsed)
-        if splits and (gone or (splits[0].reader == VERSION and not self.overwrite)):
+        if splits and (gone or self._are_current(source, splits)):
             return source, splits
         if gone:
             raise VqaPrepError(
@@ -115,9 +140,18 @@ class Inputs:
     def as_held(self, origin: str) -> tuple[SplitSource, list[Split]]:
         """The same for a source that this command does not name: as it was last read."""
         source = self.earlier.sources[origin]
-        if splits := self._stored(origin, source, self.parsed):
+        splits = self._stored(origin, source, self.parsed)
+        if splits and not self._hold_imageless(source, splits):
             return source, splits
         return replace(self, overwrite=False).read(origin, source)
+
+    def _are_current(self, source: SplitSource, splits: list[Split]) -> bool:
+        is_stale = self.overwrite or splits[0].reader != VERSION
+        return not is_stale and not self._hold_imageless(source, splits)
+
+    def _hold_imageless(self, source: SplitSource, splits: list[Split]) -> bool:
+        """They were read before the folder had regions."""
+        return self.needs_image(source) and any("image_count" in s.columns for s in splits)
 
     def held_names(self) -> dict[str, str]:
         """Return the folder's splits, each with the file that it came from."""
@@ -181,7 +215,8 @@ class Inputs:
         names = [place.rpartition("/")[2] for place, _ in source.files()]
         log.info(f"Reading {' and '.join(names)}")
         default, note = source.default_split or origin, _note(origin, source, self.parsed)
-        read, tables = read_source(default, source, self._known(origin, source))
+        known, needs_image = self._known(origin, source), self.needs_image(source)
+        read, tables, left_out = read_source(default, source, known, needs_image)
         lists = describe_lists(read.table) if is_own(read.format) else None
         splits = {}
         for name, table in tables.items():
@@ -194,12 +229,10 @@ class Inputs:
             chunks, rows = [_write_chunk(self.work, part) for part in parts], [*map(len, parts)]
             splits[name] = Split(
                 name, origin, read.format, table.column_names, chunks, rows, [], note,
-                VERSION, lists, read.unread,
+                VERSION, lists, read.unread, left_out[name], list(read.header[:50]),
             )  # fmt: skip
-        for bad in read.set_aside:  # a row that could not be read may not show its split
-            owner = splits.get(find_split(bad.split or default, splits)) or next(
-                iter(splits.values())
-            )
+        for bad in read.set_aside:
+            owner = splits[_owner(bad.split or default, splits)]
             owner.set_aside.append(replace(bad, split=owner.name))
         entries = [{k: v for k, v in asdict(s).items() if k != "source"} for s in splits.values()]
         self.work.folder.write_json(note, entries)
@@ -207,10 +240,11 @@ class Inputs:
 
 
 def _note(origin: str, source: SplitSource, parsed: bool) -> str:
-    """Name the file that lists a source's splits. Stored folders rely on this name."""
+    """Name the file that lists a source's splits. Stored folders rely on this name, so a setting
+    that the first release lacked takes part only when it is set.
+    """
     settings = as_dict(build(InputSettings, source.input, "input"))
-    if settings["choice_answer"] is None:
-        del settings["choice_answer"]
+    settings = {k: v for k, v in settings.items() if v or k not in _LATER_SETTINGS}
     # The file's name takes part, because it can say what the file is.
     names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
     size, name = source.shard_size or QUESTIONS_PER_SHARD, source.default_split or origin

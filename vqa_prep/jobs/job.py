@@ -6,7 +6,10 @@ It is saved in .work/job.json. If that is gone, it is read from the manifest.
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from vqa_prep.core import files
+from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.urls import all_without_secrets
+from vqa_prep.datasets.in_memory import write_parquet
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.store.folder import WORK, Folder
@@ -14,6 +17,7 @@ from vqa_prep.store.manifest import Manifest, find_manifest
 from vqa_prep.store.publishing import check_output
 
 JOB = f"{WORK}/job.json"
+TABLES = f"{WORK}/tables"  # copies of the DataFrames and Datasets that were given from Python
 
 
 @dataclass
@@ -39,6 +43,16 @@ def load_job(folder: Folder) -> Job:
 def save_job(folder: Folder, job: Job) -> None:
     if folder.read_note(JOB) != asdict(job):
         folder.write_json(JOB, asdict(job))
+
+
+def store_table(folder: Folder, split: str, table: Any) -> str:
+    """Save a table that is in memory, and return where. Equal tables get one name."""
+    check_output(folder)
+    with folder.scratch() as scratch:
+        write_parquet(table, scratch)
+        name = f"{TABLES}/{clean_name(split)}-{files.sha256(scratch)[:16]}.parquet"
+        folder.publish(scratch, name, replace=False)
+    return folder.location(name)
 
 
 def describe_source(name: str, source: SplitSource) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.engine.shards import Shard
-from vqa_prep.engine.splits import Split
+from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.stage import ChunkStage, StageRecord, TextStage
 from vqa_prep.engine.vocabulary import Vocabulary, VocabularyStage, plan_vocabulary
 from vqa_prep.engine.workspace import Workspace
@@ -110,7 +110,8 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
         job.stages["regions"] = record
 
     parsed = "layouts" in {*kept.stages, *request.stages}
-    inputs = Inputs(work, kept, parsed, request.overwrite, partial(twin_finder, work, record))
+    needs_image, twins = partial(_needs_image, record), partial(twin_finder, work, record)
+    inputs = Inputs(work, kept, parsed, request.overwrite, needs_image, twins)
     splits = plan_sources(inputs, job, request)
     stages = _text_stages(kept, request, splits)
     job.stages |= {stage.name: stage.record for stage in stages}
@@ -118,7 +119,7 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
     choose_metrics(folder, job, splits)
 
-    renumbered = request.stages if request.overwrite else {}
+    renumbered = {*(request.stages if request.overwrite else ()), *_tried_on(kept, job, splits)}
     before = {name: each for name, each in earlier.stages.items() if name not in renumbered}
     vocabularies = [
         plan_vocabulary(work, stage, splits, before.get(stage.name))
@@ -131,6 +132,20 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
     if record:
         _plan_regions(plan, request, record, is_requested=regions is not None)
     return plan
+
+
+def _needs_image(regions: StageRecord | None, source: SplitSource) -> bool:
+    return regions is not None and (bool(source.images) or is_borrowed(regions))
+
+
+def _tried_on(earlier: Job, job: Job, splits: list[Split]) -> list[str]:
+    """Name the stages whose vocabulary was counted under a --limit that no longer holds."""
+    limits = {origin: source.input.get("limit") for origin, source in earlier.sources.items()}
+    grown = {
+        s.name for s in splits if limits.get(s.origin) not in (None, s.source.input.get("limit"))
+    }
+    steps = {name: stage.vocabulary_steps for name, stage in job.stages.items()}
+    return [name for name in steps if any(map(grown.intersection, steps[name]))]
 
 
 def _text_stages(earlier: Job, request: FullRequest, splits: list[Split]) -> list[TextStage[Any]]:

@@ -4,6 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vqa_prep.core import files
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.settings import build
+from vqa_prep.datasets.embedded import images_of
+from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import Stage, StageRecord, Values
 from vqa_prep.jobs.job import Job
@@ -57,6 +61,10 @@ def complete(request: Request, earlier: Job) -> FullRequest:
     if "regions" in stages:
         reject_unused(settings["regions"].detector, request.given["regions"])
         sources = {name: _with_stored_images(each, earlier) for name, each in sources.items()}
+        is_imported = "imported" in earlier.stages.get("regions", StageRecord({})).identity
+        if not settings["regions"].from_ and not is_imported:
+            sources = {name: _with_own_images(each) for name, each in sources.items()}
+            _require_images(replace(request, sources=sources))
     unchanged = frozenset(name for name in earlier.stages if not request.given.get(name))
     return FullRequest(
         **vars(replace(request, sources=sources)), stages=stages, unchanged=unchanged
@@ -69,3 +77,20 @@ def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
         if is_same and not source.images and old.images and files.exists(old.images):
             return replace(source, images=old.images)
     return source
+
+
+def _with_own_images(source: SplitSource) -> SplitSource:
+    if source.images or not source.questions:
+        return source
+    settings = build(InputSettings, source.input, "input")
+    return replace(source, images=images_of(source.questions, settings))
+
+
+def _require_images(request: Request) -> None:
+    given = [key for key in request.given["regions"] if key != "device"]
+    if given and not request.image_locations():
+        raise UsageError(
+            f"regions.{given[0]} is set, but there are no images to read. Give their folder or zip "
+            "with --images, or a Parquet file that has them inside. For the text alone, leave the "
+            "setting out."
+        )

@@ -4,14 +4,18 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
-from vqa_prep.core import files
+from vqa_prep.answers.metrics import require_column_for
+from vqa_prep.core import files, parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists, is_own
+from vqa_prep.datasets.kept import kept_names
+from vqa_prep.datasets.selection import no_such_column
 from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.jobs.inputs import Inputs
@@ -21,7 +25,7 @@ from vqa_prep.regions.planning.wanted import real_location
 from vqa_prep.store.folder import Folder
 
 # These mean the same for every file, so a new file gets them from the folder's others.
-_FOLDER_WIDE = ("answer_separator", "max_question_length")
+_FOLDER_WIDE = ("answer_separator", "max_question_length", "keep", "where")
 _ADVICE = (
     "To add it as a new split, name that with --split NAME (and --split-column '' if it has that "
     "column). To replace what the folder holds, pass --overwrite."
@@ -31,19 +35,21 @@ _ADVICE = (
 def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
     """Put the request's sources into `job`, and return all of its splits."""
     read: dict[str, list[Split]] = {}
+    inherited = _shared_settings(job)
     for name, new in request.sources.items():
-        inherited = {k: v for s in job.sources.values() for k, v in s.input.items()}
-        inherited = {key: value for key, value in inherited.items() if key in _FOLDER_WIDE}
         new = inputs.hashed(new)
         origin = _origin_of(name, new, inputs, job, request)
         if origin in job.sources:
+            _refuse_cutting(inputs, origin, new, request.overwrite)
             origin, source, splits = _update(origin, new, inputs, job, request.overwrite)
         else:
             source, splits = inputs.read(origin, replace(new, input=inherited | new.input))
         job.sources[origin], read[origin] = source, splits
     by_name: dict[str, Split] = {}
     for origin in list(job.sources):
-        if origin not in read:  # a file that this command does not name is left as it was read
+        if origin not in read and _ends_trial(request, source := job.sources[origin]):
+            job.sources[origin], read[origin] = inputs.read(origin, _without_limit(source))
+        elif origin not in read:  # a file that this command does not name is left as it was read
             job.sources[origin], read[origin] = inputs.as_held(origin)
         for split in read[origin]:
             if other := by_name.get(split.name):
@@ -53,10 +59,50 @@ def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
                 )
             by_name[split.name] = replace(split, source=job.sources[origin])
     inputs.save_hashes()
+    _require_kept(request, list(by_name.values()))
     if "answers" in request.given:
         named = {source.location for source in request.sources.values()}
         _require_answers_read([s for s in by_name.values() if s.source.location in named])
     return list(by_name.values())
+
+
+def _shared_settings(job: Job) -> dict[str, Any]:
+    """A `where` is passed on only if it is every file's, and so does not define a split."""
+    settings = [source.input for source in job.sources.values()]
+    shared = {k: v for each in settings for k, v in each.items() if k in _FOLDER_WIDE}
+    if any(each.get("where") != shared.get("where") for each in settings):
+        del shared["where"]
+    return shared
+
+
+def _without_limit(source: SplitSource) -> SplitSource:
+    return replace(source, input={k: v for k, v in source.input.items() if k != "limit"})
+
+
+def _ends_trial(request: Request, source: SplitSource) -> bool:
+    """A limit is never remembered: a command that has none lifts it from the whole folder."""
+    limits = [each.input.get("limit") for each in request.sources.values()]
+    is_at_hand = all(input_exists(place) for place, _ in source.files())
+    return "limit" in source.input and bool(limits) and not any(limits) and is_at_hand
+
+
+def _refuse_cutting(inputs: Inputs, origin: str, new: SplitSource, overwrite: bool) -> None:
+    limit, old = new.input.get("limit"), inputs.earlier.sources.get(origin)
+    if limit and old and "limit" not in old.input and not overwrite:
+        for name, table in inputs.held_tables(origin).items():
+            if len(table) > int(limit):
+                raise UsageError(
+                    f"The folder's split {name} has {len(table):,} questions, and --limit would "
+                    f"drop all but {limit}. Use a new folder for the trial, or pass --overwrite."
+                )
+
+
+def _require_kept(request: Request, splits: list[Split]) -> None:
+    """A test split may lack a column, but some split must have it."""
+    present = {name for split in splits for name in kept_names(split.columns)}
+    for source in request.sources.values():
+        for name in (name for name in source.input.get("keep", ()) if name not in present):
+            raise no_such_column("--keep", name, splits[-1].source.location, splits[-1].header)
 
 
 def _require_answers_read(splits: list[Split]) -> None:
@@ -77,8 +123,10 @@ def choose_metrics(folder: Folder, job: Job, splits: list[Split]) -> None:
         described = [*(split.answer_lists for split in own), *map(describe_lists, undescribed)]
         record.answer_lists = decide_lists(described)
     for split in splits:
-        default = default_metric(split.format, record.answer_lists)
+        default = default_metric(split.format, record.answer_lists, split.columns)
         split.metric = record.settings.get("metric") or default
+        if "answers" in split.columns:
+            require_column_for(split.metric, split.columns, split.source.location)
 
 
 def _origin_of(name: str, new: SplitSource, inputs: Inputs, job: Job, request: Request) -> str:
@@ -144,8 +192,8 @@ def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
         old,
         questions=questions,
         annotations=annotations,
-        images=new.images or old.images,
-        input=old.input | new.input,
+        images=new.images or (questions if old.embeds else old.images),
+        input=_without_limit(old).input | new.input,
         shard_size=new.shard_size or old.shard_size,
         given_name=new.given_name or old.given_name,
     )
@@ -187,7 +235,9 @@ def _is_same(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool
 
 
 def _is_same_place(one: str, other: str) -> bool:
-    return real_location(one) == real_location(other)
+    """`other` may list more shards after those of `one`."""
+    ours, theirs = (list(map(real_location, parts.expand(place))) for place in (one, other))
+    return ours == theirs[: len(ours)]
 
 
 def _was_moved(old: str, new: str) -> bool:

@@ -2,36 +2,35 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqa_prep.answers.metrics import NORMALIZING, TITLES, accuracy, percent
+from vqa_prep.answers.metrics import (
+    TITLES,
+    accuracy,
+    default_rule,
+    given_score,
+    percent,
+    require_column_for,
+)
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.records import SetAside
-from vqa_prep.core.split_names import find_split
-from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists
-from vqa_prep.datasets.columns import fold
-from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets import kept
+from vqa_prep.datasets.choices import chosen_texts, unlettered
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.predictions import Predictions, read_predictions
-from vqa_prep.datasets.read import read_questions, without_lone_split
+from vqa_prep.datasets.selection import texts_of
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.datasets.splits import divide
-from vqa_prep.store.folder import WORK, Folder
-from vqa_prep.store.manifest import MANIFEST, read_manifest
-from vqa_prep.store.reader import read_batches
+from vqa_prep.models.references import References, from_file, from_folder, is_prepared
 
-
-@dataclass(frozen=True)
-class _References:
-    table: pa.Table
-    metric: str
-    rule: str
-    set_aside: list[SetAside]
+_NEVER_EXACT = ("anls", "relaxed", "choice", "given")  # the others are, with one answer a question
 
 
 def evaluate(
@@ -42,6 +41,8 @@ def evaluate(
     normalize: str | None = None,
     metric: str | None = None,
     prediction_column: str | None = None,
+    by: Sequence[str] = (),
+    subset: str | None = None,
 ) -> dict[str, Any]:
     """`annotations` is an annotated file or a prepared folder. Scores are percentages."""
     settings = settings or InputSettings()
@@ -53,20 +54,20 @@ def evaluate(
             f"{predictions} is given twice, so its column {predicted.column!r} would be scored "
             "against itself. Name the model's answers with --prediction-column."
         )
-    if _is_prepared(annotations):
-        references = _from_folder(annotations, split, metric)
+    by = list(dict.fromkeys(by))
+    if is_prepared(annotations):
+        references = from_folder(annotations, settings, split, metric, by)
     else:
-        references = _from_file(annotations, settings, split)
-    rule = normalize or ("vqa" if metric in NORMALIZING else references.rule)
+        references = from_file(annotations, settings, split, subset, by)
+    rule = normalize or default_rule(metric, references.rule)
     references = replace(references, rule=rule, metric=metric or references.metric)
     table = references.table
+    require_column_for(references.metric, table.column_names, annotations)
     keys = _keys(table, predicted, annotations)
     lost = [str(record.id) for record in references.set_aside]
     predicted = _respelt(predicted, [*keys, *lost])
-    scored = table["answers"].is_valid()
-    if "unscored" in table.column_names:
-        scored = pc.and_(scored, pc.invert(table["unscored"]))
-    scored_keys = [key for key, counts in zip(keys, scored.to_pylist(), strict=True) if counts]
+    scored = _scored(references, [key in predicted.answers for key in keys], settings.limit)
+    scored_keys = [key for key, counts in zip(keys, scored, strict=True) if counts]
     if not scored_keys:
         raise VqaPrepError(f"{annotations} has no answered question to score.")
     hint = " To score one split, add --split." if "split" in table.column_names else ""
@@ -74,75 +75,61 @@ def evaluate(
         hint = " A prepared folder may have divided it otherwise; give that as ANNOTATIONS."
     # Only the id of a question that was set aside is known, and sometimes not even that.
     unknown = sum(predicted.by == "image" or bad.id is None for bad in references.set_aside)
-    _check_coverage(
-        predicted, scored_keys, [*keys, *lost], unknown, (predicted.source, annotations), hint
-    )
+    spare, names = unknown + references.left_out, (predicted.source, annotations)
+    _check_coverage(predicted, scored_keys, [*keys, *lost], spare, names, hint)
 
     table = table.filter(scored)
-    answers = (row for chunk in table["answers"].chunks for row in chunk.to_pylist())
-    scores = [
-        accuracy(predicted.answers[key], given, references.metric, references.rule)
-        for key, given in zip(scored_keys, answers, strict=True)
-    ]
+    guesses = [predicted.answers[key] for key in scored_keys]
+    scores = _scores(guesses, replace(references, table=table), predicted.source)
     has_one_answer = pc.max(pc.list_value_length(table["answers"])).as_py() == 1
+    is_exact = has_one_answer and not metric and references.metric not in _NEVER_EXACT
     return {
-        "metric": TITLES["exact" if has_one_answer and not metric else references.metric],
+        "metric": TITLES["exact" if is_exact else references.metric],
         "normalize": references.rule,
         "questions": len(scores) + len(lost),
         "unscored": len(keys) - len(scores),  # without an answer, or left out by the metric
         "overall": percent(scores + [0.0] * len(lost)),
-        "per_answer_type": _by_type(table, "answer_type", scores),
-        "per_question_type": _by_type(table, "question_type", scores),
+        "per_answer_type": _by_value(table, "answer_type", scores),
+        "per_question_type": _by_value(table, "question_type", scores),
+        **{f"per_{name}": _by_value(table, kept.PREFIX + name, scores) for name in by},
         "set_aside": len(lost),  # bad records; they are among `questions`, and score 0
         "prediction_column": predicted.column,
     }
 
 
-def _is_prepared(location: str) -> bool:
-    return files.is_dir(location) and any(map(Folder(location).exists, (MANIFEST, WORK)))
+def _scored(references: References, is_predicted: list[bool], limit: int | None) -> np.ndarray:
+    """Return which questions count."""
+    table = references.table
+
+    def filled(column: str) -> np.ndarray:
+        is_there = column in table.column_names
+        return table[column].is_valid().to_numpy() if is_there else np.zeros(len(table), bool)
+
+    # `prepare` leaves out the rows that have no image or several, and so a model may too.
+    imageless = filled("image_count")
+    present = ~imageless | np.array(is_predicted, bool)[imageless].any()
+    present &= np.cumsum(present) <= (limit or len(table))
+    scored = present & (filled("answers") | filled("answer_scores"))
+    if "unscored" in table.column_names and references.metric != "choice":
+        scored &= ~table["unscored"].fill_null(False).to_numpy()
+    return scored
 
 
-def _from_file(location: str, settings: InputSettings, split: str | None) -> _References:
-    read = read_questions(None, location, settings)
-    table, set_aside = without_lone_split(read), read.set_aside
-    metric = default_metric(read.format, decide_lists([describe_lists(table)]))
-    if split is not None or settings.val_fraction is not None:
-        parts = divide(table, settings, split or "train")
-        split = _choose(list(parts), split, location)
-        if "split" in table.column_names:
-            set_aside = [bad for bad in set_aside if find_split(bad.split or split, parts) == split]
-        if settings.val_fraction is not None and split == "val":
-            set_aside = []  # as in `prepare`, they count as train's
-        table = table.filter(pc.is_in(table["question_id"], parts[split]["question_id"]))
-        table = table.select([name for name in table.column_names if name != "split"])
-    return _References(table, metric, FORMATS[read.format].normalize, set_aside)
-
-
-def _from_folder(location: str, split: str | None, chosen_metric: str | None) -> _References:
-    folder = Folder(location)
-    manifest = read_manifest(folder)
-    if "answers" not in manifest.stages:
-        raise VqaPrepError(f"{location} was prepared without answers. Give the annotations file.")
-    split = _choose(list(manifest.splits), split, location)
-    metric = chosen_metric or manifest.splits[split]["metric"]
-    if metric == "aokvqa":
-        raise UsageError(
-            "A-OKVQA's metric leaves out the questions marked as difficult, which a prepared "
-            "folder does not record. Give the dataset's own JSON file."
+def _scores(guesses: list[str], references: References, source: str) -> list[float]:
+    table, metric, rule = references.table, references.metric, references.rule
+    answers = (row or [] for chunk in table["answers"].chunks for row in chunk.to_pylist())
+    if metric == "given":
+        scores = table["answer_scores"].to_pylist()
+        return list(map(partial(given_score, rule=rule), guesses, answers, scores))
+    if metric == "choice":
+        choices = table["choices"].to_pylist()
+        guesses = chosen_texts(guesses, choices, source)
+        apart = table["right_choice"].to_pylist() if "right_choice" in table.column_names else []
+        answers = (
+            [unlettered(text, listed or []) for text in ([right] if right else given)]
+            for given, listed, right in zip_longest(answers, choices, apart)
         )
-    if not manifest.splits[split].get("answers", {}).get("answered"):
-        raise VqaPrepError(f"The split {split} of {location} has no answered question to score.")
-    table = pa.Table.from_batches(read_batches(folder, manifest, split))
-    lost = [bad for bad in manifest.set_aside if bad.kind == "question" and bad.split == split]
-    return _References(table, metric, manifest.stages["answers"]["settings"]["normalize"], lost)
-
-
-def _choose(splits: list[str], wanted: str | None, location: str) -> str:
-    if wanted is None and len(splits) == 1:
-        return splits[0]
-    if wanted is None or (wanted := find_split(wanted, splits)) not in splits:
-        raise UsageError(f"{location} has the splits {', '.join(splits)}. Name one with --split.")
-    return wanted
+    return list(map(partial(accuracy, metric=metric, rule=rule), guesses, answers))
 
 
 def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:
@@ -181,7 +168,7 @@ def _check_coverage(
     predicted: Predictions,
     needed: list[str],
     known: list[str],
-    spare: int,
+    spare: float,
     names: tuple[str, str],
     hint: str,
 ) -> None:
@@ -204,11 +191,13 @@ def _check_coverage(
         )
 
 
-def _by_type(table: pa.Table, column: str, scores: list[float]) -> dict[str, float]:
+def _by_value(table: pa.Table, column: str, scores: list[float]) -> dict[str, float]:
+    """A question with a list of values counts under each."""
     if column not in table.column_names:
         return {}
     groups: dict[str, list[float]] = defaultdict(list)
-    for kind, score in zip(table[column].to_pylist(), scores, strict=True):
-        if kind is not None:
-            groups[kind].append(score)
-    return {kind: percent(groups[kind]) for kind in sorted(groups)}
+    cells = table[column].to_pylist()
+    for cell, score in zip(cells, scores, strict=True):
+        for text in set(texts_of(cell)) - {""}:
+            groups[text].append(score)
+    return {text: percent(groups[text]) for text in sorted(groups)}

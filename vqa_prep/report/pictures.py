@@ -88,7 +88,12 @@ def add_photos(found: list[Picture], images: str | None) -> list[str]:
 
 
 def _places(manifest: Manifest, split: str | None) -> list[str]:
-    own = manifest.splits.get(split or "", {}).get("sources", {}).get("images")
+    sources = manifest.splits.get(split or "", {}).get("sources", {})
+    own = sources.get("images")
+    if own and own["location"] == sources.get("questions", {}).get("location"):
+        # A picture that several splits' tables hold is named after its place in one of them.
+        places = (each["sources"].get("images") for each in manifest.splits.values())
+        return [*dict.fromkeys(place["location"] for place in [own, *places] if place)]
     return [own["location"]] if own else manifest.image_sources[: limits.SPLITS]
 
 

@@ -29,7 +29,14 @@ def embed(words: Sequence[str], settings: TokenSettings) -> Embeddings | None:
     for number, line, width in vector_lines(source):
         if not matrix.shape[1]:
             matrix = np.zeros((len(words), width), np.float32)
-        if line[: line.find(" ")] not in wanted:
+        if (start := line[: line.find(" ")]) not in wanted:
+            if (
+                not start.isascii()
+                and start.encode(errors="surrogateescape").decode("latin-1") in wanted
+            ):
+                raise VqaPrepError(
+                    f"{source.location}, line {number}: not UTF-8 text. Save it as UTF-8."
+                )
             continue
         word, *values = line.rsplit(" ", width)  # in 840B, a word may itself hold spaces
         if word in wanted:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
@@ -13,7 +14,9 @@ def vector_lines(source: Source) -> Iterator[tuple[int, str, int]]:
     Only U+0020 parts fields and only a line feed ends a line: other white space occurs in words.
     """
     width = 0
-    for number, line in enumerate(source.lines(newline="\n"), 1):
+    # word2vec cuts long words in the middle of a character. Such a word is never one of ours.
+    lines = replace(source, errors="surrogateescape").lines(newline="\n")
+    for number, line in enumerate(lines, 1):
         line = line.rstrip(" \t\r\n")
         if not line or (number == 1 and re.fullmatch("[0-9]+ [0-9]+", line)):
             continue  # word2vec and fastText start with a count of words and their width

@@ -1,4 +1,4 @@
-"""A-OKVQA: a list of questions on COCO 2017 images. Its direct answers are read."""
+"""A-OKVQA: a list of questions on COCO 2017 images. Each has direct answers and choices."""
 
 from typing import Any
 
@@ -19,5 +19,7 @@ def to_row(record: dict[str, Any], position: int) -> Row:
         "image_id": record.get("image_id"),
         "question": record.get("question"),
         "answers": record.get("direct_answers"),
+        "choices": record.get("choices"),
+        "right_choice": record.get("correct_choice_idx"),
         "unscored": record.get("difficult_direct_answer") is True,
     }

@@ -17,8 +17,8 @@ _ASKS = re.compile(
 _ANSWER_AFTER = re.compile(r"[?？؟]\W*\w[^?？؟]{0,60}$")
 
 
-def rows(source: Source) -> Iterator[Row]:
-    for position, question in enumerate(_lines(source)):
+def rows(source: Source, first: int) -> Iterator[Row]:
+    for position, question in enumerate(_lines(source), first):
         yield {"question_id": position, "question": question}
 
 
@@ -28,7 +28,8 @@ def require_questions(source: Source) -> None:
     if problem := _table_cells(lines) or _answers_within(lines):
         raise VqaPrepError(
             f"{source.location} {problem}. Save it as a table with a header, such as "
-            "image,question,answer. If each whole line is a question, add --input-format text."
+            "image,question,answer, or name its columns with --set input.columns=A,B,C. If each "
+            "whole line is a question, add --input-format text."
         )
 
 

@@ -15,13 +15,16 @@ from vqa_prep.core.image_names import AmbiguousImage, ImageFinder, id_from_name,
 from vqa_prep.core.images import is_image_name
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import Id
+from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace, staged_path
 from vqa_prep.regions.planning.match import Row, match_images
 from vqa_prep.regions.planning.shards import Placed, region_receipts
 from vqa_prep.regions.planning.wanted import (
+    BY_CONTENT,
     ImageJob,
     ImageKey,
+    Lookup,
     check_set_up,
     distinct_keys,
     find_images,
@@ -66,8 +69,9 @@ def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
         rows = match_images(work.image_hashes, wanted, described).rows
         placed.splits = wanted.point_at(rows, {}, "no features were made from this very file")
     for split in [split for split in job.splits if split.name not in placed.splits]:
-        keys = distinct_keys(work.folder, split)
-        placed.splits[split.name] = look_up(keys, find, split.name, source.root)
+        placed.splits[split.name] = _by_content(work.folder, split, described) or look_up(
+            distinct_keys(work.folder, split), find, split.name, source.root
+        )
     check_set_up(placed.splits, dict.fromkeys(placed.splits, source.root), job.allow_missing)
 
     if source is not work.folder:
@@ -80,6 +84,20 @@ def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
                 advance(entry.bytes)
     placed.files = [with_details(work.folder, work.receipts[entry.path]) for entry in entries]
     return placed
+
+
+def _by_content(folder: Folder, split: Split, receipts: Sequence[Receipt]) -> Lookup[Row] | None:
+    """Find embedded pictures by their hashes. None if the features were made from other bytes."""
+    if BY_CONTENT not in split.columns:
+        return None
+    rows = {d: (r.path, n) for r in receipts for n, d in enumerate(r.details["sha256s"])}
+    lookup = Lookup[Row](by=BY_CONTENT)
+    for key in distinct_keys(folder, split, BY_CONTENT):
+        if key[1] in rows:
+            lookup.found[key] = rows[key[1]]
+        else:
+            lookup.missing[key] = "no features were made from this very picture"
+    return lookup if lookup.found else None
 
 
 def describe_files(folder: Folder, entries: Sequence[FileEntry]) -> list[Receipt]:

@@ -16,6 +16,7 @@ from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.regions.planning.borrow import describe_files, is_borrowed, row_finder
 from vqa_prep.regions.planning.wanted import (
+    BY_CONTENT,
     ImageKey,
     finder_for,
     image_keys,
@@ -33,6 +34,8 @@ def twin_finder(
     work: Workspace, regions: StageRecord | None, source: SplitSource
 ) -> Callable[[pa.Table], list[Hashable]] | None:
     """Return `Known.find_twins` for a source, or None if its images are not at hand."""
+    if source.embeds:
+        return lambda table: [digest for _, digest in image_keys(table, BY_CONTENT)]
     if source.images and files.exists(source.images):
         return partial(_twins, partial(_from_files, work.image_hashes, source.images))
     if regions and is_borrowed(regions):

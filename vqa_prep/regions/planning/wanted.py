@@ -9,19 +9,20 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from vqa_prep.core import files
+from vqa_prep.core import files, parts
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import ImageFinder, id_from_name, stem
 from vqa_prep.core.images import open_images
 from vqa_prep.core.records import Id
+from vqa_prep.core.streams import input_exists
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.store.folder import WORK, Folder
 
 T = TypeVar("T")
-ImageKey = tuple[Id | None, str | None]  # a question's image_id and image_name
-KEY_COLUMNS = ["image_id", "image_name"]
+ImageKey = tuple[Id | None, str | None]  # a question's image_id, and its image's name or hash
+BY_CONTENT = "image_sha256"  # the column that tells embedded pictures apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class Lookup(Generic[T]):
 
     found: dict[ImageKey, T] = field(default_factory=dict)
     missing: dict[ImageKey, str] = field(default_factory=dict)
+    by: str = "image_name"  # the column behind each key's second part
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Wanted:
         """Replace each found location by its row, or by the reason that it has none."""
         result: dict[str, Lookup[T]] = {}
         for split, lookup in self.splits.items():
-            pointed = result[split] = Lookup(missing=dict(lookup.missing))
+            pointed = result[split] = Lookup(missing=dict(lookup.missing), by=lookup.by)
             for key, location in lookup.found.items():
                 if location in rows:
                     pointed.found[key] = rows[location]
@@ -79,17 +81,17 @@ class Wanted:
         return result
 
 
-def image_keys(table: pa.Table) -> list[ImageKey]:
+def image_keys(table: pa.Table, by: str = "image_name") -> list[ImageKey]:
     columns = [
         table[name].to_pylist() if name in table.column_names else [None] * len(table)
-        for name in KEY_COLUMNS
+        for name in ("image_id", by)
     ]
     return list(zip(*columns, strict=True))
 
 
-def distinct_keys(folder: Folder, split: Split) -> list[ImageKey]:
-    tables = split.tables(folder, KEY_COLUMNS)
-    return list(dict.fromkeys(key for table in tables for key in image_keys(table)))
+def distinct_keys(folder: Folder, split: Split, by: str = "image_name") -> list[ImageKey]:
+    tables = split.tables(folder, ["image_id", by])
+    return list(dict.fromkeys(key for table in tables for key in image_keys(table, by)))
 
 
 def look_up(
@@ -174,6 +176,27 @@ def listing_path(location: str) -> str:
     return f"{WORK}/listings/{files.fingerprint(location)}.json"
 
 
+def _want_embedded(
+    work: Workspace, split: Split, wanted: Wanted, located: dict[str, str]
+) -> Lookup[str]:
+    """Reading the questions hashed the pictures, so the table is not opened again."""
+    lookup, tables = Lookup[str](by=BY_CONTENT), parts.expand(split.source.location)
+    wanted.gone.update(table for table in tables if not input_exists(table))
+    for rows in split.tables(work.folder, ["image_id", BY_CONTENT, "image_place"]):
+        places = rows["image_place"].to_pylist()
+        for (image_id, digest), place in zip(image_keys(rows, BY_CONTENT), places, strict=True):
+            if image_id is None or digest is None:
+                lookup.missing[image_id, digest] = "its table has its image's name, but no bytes"
+                continue
+            if digest not in located:
+                table = tables[min(int(place.partition("/")[0]), len(tables) - 1)]
+                image = ImageFile(table, f"{place}/{digest}", "", image_id)
+                wanted.images[image.location], located[digest] = image, image.location
+                work.image_hashes.known[image.location] = [image.stamp, digest]
+            lookup.found[image_id, digest] = located[digest]
+    return lookup
+
+
 def find_images(work: Workspace, job: ImageJob) -> Wanted:
     wanted, folder, hashes = Wanted(), work.folder, work.image_hashes
     listings: dict[str, dict[str, str]] = {}
@@ -200,7 +223,11 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
         return wanted.images.setdefault(image.location, image).location
 
     where = {split.name: split.source.images or "" for split in job.splits}
+    embedded: dict[str, str] = {}  # each picture's location, by hash, whichever split has it
     for split in (split for split in job.splits if where[split.name]):
+        if split.source.embeds and BY_CONTENT in split.columns:
+            wanted.splits[split.name] = _want_embedded(work, split, wanted, embedded)
+            continue
         location = where[split.name]
         listing, source = listing_of(location), real_location(location)
         if location not in finders:

@@ -1,0 +1,41 @@
+"""Settings that name files: make their paths absolute, and check that they exist."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from vqa_prep.core import files
+from vqa_prep.core.errors import UsageError
+from vqa_prep.core.settings import PATH, key_of
+from vqa_prep.core.streams import input_exists
+
+_LOOKS_LIKE_A_FILE = re.compile(r"[./~].*|.*\.(txt|gz|zip|pth?|pkl|bin|safetensors)")
+
+
+def _path_fields(cls: type, values: Mapping[str, Any]) -> list[tuple[str, bool]]:
+    """Return each given key that may be a path, and whether it must be one."""
+    fields = [(key_of(f), f.metadata) for f in dataclasses.fields(cls) if "path" in f.metadata]
+    return [
+        (
+            key,
+            kind == PATH or bool(_LOOKS_LIKE_A_FILE.fullmatch(values[key]) or "://" in values[key]),
+        )
+        for key, kind in fields
+        if isinstance(values.get(key), str) and values[key]
+    ]
+
+
+def locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, Any]:
+    located = dict(values)
+    for key, is_path in _path_fields(cls, values):
+        location = files.absolute(values[key], root)
+        if is_path or (values[key] != "none" and input_exists(location)):
+            located[key] = location
+    return located
+
+
+def check_files(cls: type, values: Mapping[str, Any], section: str) -> None:
+    for key, is_path in _path_fields(cls, values):
+        if is_path and not input_exists(values[key]):
+            raise UsageError(f"{section}.{key}: {values[key]} does not exist. Check the path.")

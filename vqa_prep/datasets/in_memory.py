@@ -1,0 +1,77 @@
+"""A DataFrame, an Arrow table or a `datasets` object becomes Parquet, which workers can read."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqa_prep.core.errors import UsageError
+from vqa_prep.datasets.hub import split_called
+
+_GROUP_ROWS = 100  # as on the hub, so that a worker reads few pictures that it does not need
+
+
+def is_table(source: object) -> bool:
+    if isinstance(source, Mapping):
+        return bool(source) and all(map(is_table, source.values()))
+    return isinstance(source, pa.Table) or hasattr(source, "with_format") or hasattr(source, "iloc")
+
+
+def named_tables(source: Any, split: str | None) -> dict[str, Any]:
+    """A DatasetDict has several splits, and a Dataset may know its own."""
+    if isinstance(source, Mapping):
+        if split:
+            raise UsageError("`split` names one table. To choose among several, give `splits`.")
+        return {str(name): table for name, table in source.items()}
+    own = source.split if hasattr(source, "with_format") else None
+    return {split or split_called(own): source}
+
+
+def write_parquet(table: Any, path: Path) -> None:
+    groups = _groups(table)
+    if (first := next(groups, None)) is None:
+        raise UsageError(f"The {type(table).__name__} has no rows.")
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for group in groups:
+            writer.write_table(group)
+
+
+def _groups(table: Any) -> Iterator[pa.Table]:
+    if hasattr(table, "with_format"):  # it applies any selection, and decodes no picture
+        batches = table.with_format("arrow").iter(_GROUP_ROWS)
+        metadata = table.features.arrow_schema.metadata if table.features else None
+        return (batch.replace_schema_metadata(metadata) for batch in batches)
+    if not isinstance(table, pa.Table):
+        frame = table.reset_index() if all(table.index.names) else table
+        columns = [_column(frame.iloc[:, number]) for number in range(frame.shape[1])]
+        table = pa.table(columns, [str(name) for name in frame.columns])
+    return (table.slice(start, _GROUP_ROWS) for start in range(0, len(table), _GROUP_ROWS))
+
+
+def _column(series: Any) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # pictures, paths, or answers such as "yes" and 2
+        cells = [
+            None if gap else _plain(cell) for cell, gap in zip(series, series.isna(), strict=True)
+        ]
+        return pa.array(cells)
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, list | tuple):
+        return [_plain(item) for item in cell]
+    if hasattr(cell, "getbands"):  # a PIL image
+        if os.path.isfile(name := getattr(cell, "filename", "")) and getattr(cell, "tile", None):
+            return Path(name).read_bytes()  # not yet decoded, and so not edited
+        storable = (
+            cell if cell.mode in ("1", "L", "LA", "P", "RGBA", "I;16") else cell.convert("RGB")
+        )
+        storable.save(saved := io.BytesIO(), "PNG", exif=cell.getexif(), compress_level=1)
+        return saved.getvalue()
+    return cell if cell is None or isinstance(cell, bytes) else str(cell)

@@ -1,0 +1,60 @@
+"""The columns of `--keep`. They get the type that fits all their values, or else become JSON."""
+
+import json
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+PREFIX = "kept:"  # in our tables, so that a user's `split` is not taken for ours
+_MISFITS = (pa.ArrowException, OverflowError, UnicodeError)
+
+
+def kept_names(columns: Iterable[str]) -> list[str]:
+    return [name.removeprefix(PREFIX) for name in columns if name.startswith(PREFIX)]
+
+
+def kept_array(values: list[Any]) -> pa.Array:
+    values = _with_floats(values)
+    try:
+        array = pa.array(values)
+    except _MISFITS:
+        return _as_json(values)
+    return _as_json(values) if "struct<>" in str(array.type) else array  # Parquet has no such type
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    try:
+        schemas = [pa.schema({"value": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.string()
+
+
+def as_type(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """`kind` is the `common_type` of this array's type and others."""
+    if values.type == kind:
+        return values
+    if kind == pa.string():
+        return _as_json(values.to_pylist())
+    return pa.array(values.to_pylist(), kind, safe=False)
+
+
+def _as_json(values: list[Any]) -> pa.Array:
+    def text(value: Any) -> str | None:
+        if value is None or (isinstance(value, str) and value.isascii()):
+            return value
+        written = value if isinstance(value, str) else json.dumps(value, default=str)
+        return written.encode(errors="replace").decode()
+
+    return pa.array(map(text, values), pa.string())
+
+
+def _with_floats(value: Any) -> Any:
+    """The JSON reader gives Decimals, so that an answer keeps its digits."""
+    if isinstance(value, list):
+        return [_with_floats(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    return float(value) if isinstance(value, Decimal) else value
