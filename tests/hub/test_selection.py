@@ -27,9 +27,8 @@ RECORDS = [
 
 def text(source=None, output="out", **options):
     Path("qa.json").write_text(json.dumps(RECORDS))
-    return prepare(
-        source or "qa.json", output, stages="tokens,answers", settings=TEXT_ONLY, **options
-    )
+    options = {"stages": "tokens,answers", "settings": TEXT_ONLY} | options
+    return prepare(source or "qa.json", output, **options)
 
 
 def ids(folder, split="train"):
@@ -79,6 +78,7 @@ def test_where_finds_its_column_in_either_of_vqas_files(out, tmp_path):
         annotations=annotations,
         where=["multiple_choice_answer=blue,2", "image_id=2,3,4"],
         metric="exact",
+        settings=TEXT_ONLY | {"answers.min_count": 1},
         keep="multiple_choice_answer",
     )
     assert [(r["question_id"], r["multiple_choice_answer"]) for r in rows(out)] == [

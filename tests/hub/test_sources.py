@@ -92,7 +92,7 @@ def test_splits_come_from_the_dataset_and_a_picture_is_extracted_once(out, kind)
 
 
 def test_the_command_takes_what_a_shell_expands(cli, out):
-    cli("prepare", *repository(), "-o", out, *LIGHT, "--stages", QUICK, "--", "--streaming=false")
+    cli("prepare", *repository(), "-o", out, *LIGHT, "--stages", QUICK, "--", "--job_name=trial")
     assert seen(out) == expected(TRAIN)
     assert manifest(out)["splits"]["train"]["sources"]["images"]["location"].endswith(
         "/train-*-of-00003*.parquet"
@@ -141,7 +141,7 @@ def test_an_imagefolder(out):
 def test_one_of_several_subsets_must_be_named(out):
     for name, number in (("ai2d", 1), ("tqa", 2)):
         write_shards(dataset(simple([number])), f"repo/{name}")
-    with pytest.raises(VqaPrepError, match="subsets ai2d, tqa. Name one with --subset"):
+    with pytest.raises(VqaPrepError, match=r"subsets ai2d, tqa. Name one with --subset"):
         prepare("repo")
     prepare("repo", subset="tqa")
     assert seen(out) == expected([2])
