@@ -92,7 +92,7 @@ def report_gqa(records: list[dict[str, Any]], misses: bool) -> None:
     report("hold every object of the program", every, False)
     report("hold every object that the question names as the program does", said, misses)
     report("same/different: eq or ne, the attribute, and both objects", pairs, misses)
-    report("the same, but a synonym of the program's name will do", said_pairs, False)
+    report("the same, leaving out names that are not in the question", said_pairs, False)
 
 
 def clevr_questions(folder: Path, part: int) -> Iterator[tuple[str, Query]]:
