@@ -98,6 +98,7 @@ def test_each_side_is_cut_to_the_detail():
     [
         ("Are the buses the same color?", "is"),
         ("Are there more than two cats?", "is"),
+        ("Does the man have a bigger hat than the woman?", "is"),
         ("Are there twice as many cups as plates?", "is"),
         ("Is there anything that is the same shape as the ball?", "is"),
         ("Are the cat, dog and bird the same color?", "is"),

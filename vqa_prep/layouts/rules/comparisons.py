@@ -16,7 +16,7 @@ from vqa_prep.layouts.tree import Word
 
 _RELATIONS = {
     "eq": "same equal identical alike similar match matches matching as-many",
-    "ne": "different differ differs differently unequal",
+    "ne": "different differ differs unequal",
     "gt": "more greater larger bigger higher outnumber outnumbers exceed exceeds",
     "lt": "fewer less smaller lower",
 }
@@ -24,7 +24,8 @@ _OPERATORS = {word: name for name, words in _RELATIONS.items() for word in words
 _CUES = frozenset([*_OPERATORS, *(f"{word}-than" for word in _OPERATORS), "many"])
 _SEARCHING = lexicon.INDEFINITE_PRONOUNS | {"there", "any", "you", "we", "another"}
 
-# The parts of the patterns below. Every word is followed by a space.
+# The parts of the patterns below. Every word is followed by a space, and the opening verb is gone.
+# A and B are the two sides, and KEY is the attribute.
 _PARTS = {
     "A": r"(?P<a>(?:\S+ )+?)",
     "B": r"(?P<b>(?:\S+ )+?)",
@@ -36,8 +37,8 @@ _PARTS = {
     r"|approximately|nearly|almost|(?:made|built|composed|constructed) (?:of|from|out-of|with)) )*",
     "SAME": r"(?:the |an? )?(?:exact |very )?(?P<relation>same|equal|identical|similar|matching"
     r"|different|unequal) (?:exact )?",
-    "MORE": r"(?:the |an? )?(?P<relation>more|fewer|less|greater|larger|bigger|higher|smaller"
-    r"|lower)",
+    "MORE": r"(?P<relation>more|fewer|less)",
+    "GREATER": r"(?:an? )?(?P<relation>more|fewer|less|greater|larger|bigger|higher|smaller|lower)",
     "MATCH": r"(?P<relation>match|matches|differ|differs|alike|exceed|exceeds) ",
     "AS": r"(?:as|than|from|to|with|like|compared (?:to|with)) ",
     "KEY": rf"(?P<key>{'|'.join(sorted(lexicon.PROPERTIES | set(lexicon.SPELLINGS)))})s? ",
@@ -55,14 +56,14 @@ _FORMS = [
     "there {NOT}(?:just |exactly )?(?P<bound>at least |at most )?(?P<relation>as many) {A}as "
     "(?:there are )?{B}",
     "there {NOT}{HAS}{SAME}{NUMBER}{A}(?:as |{AND})(?:there (?:are|is) )?{AGAIN}{B}",
-    "there {NOT}{MORE} {NUMBER}{A}than {AGAIN}{B}",
+    "there {NOT}{GREATER} {NUMBER}{A}than {AGAIN}{B}",
     "(?:you|we) see {MORE} {A}than {B}",
-    "the {NUMBER}{A}(?:is )?{NOT}{MORE}[ -]than (?P<bound>or equal to )?{AGAIN}{B}",
+    "the {NUMBER}{A}(?:is )?{NOT}{GREATER}[ -]than (?P<bound>or equal to )?{AGAIN}{B}",
     "{A}(?P<relation>outnumbers?) {B}",
     "{A}{NOT}(?:have|has|contain|contains) {MORE} (?P<counted>(?:\\S+ ){{1,3}}?)than {B}",
     "{A}{NOT}(?:have|has) (?P<relation>as many) (?P<counted>(?:\\S+ ){{1,3}}?)as {B}",
     # "The color of A is the same as B", "the colors of A and B match"
-    "the {KEY}of {A}{NOT}{HAS}(?:{SAME}(?:(?P=key) )?{AS}){AGAIN}{B}{AGAIN_AFTER}",
+    "the {KEY}of {A}{NOT}{HAS}{SAME}(?:(?P=key) )?{AS}{AGAIN}{B}{AGAIN_AFTER}",
     "the {KEY}of {A}{NOT}{MATCH}(?:from |with )?{AGAIN}{B}{AGAIN_AFTER}",
     "the {KEY}of {A}{AND}{AGAIN}{B}{NOT}{HAS}{SAME}",
     "the {KEY}of {A}{AND}{AGAIN}{B}{NOT}{HAS}{MATCH}",
