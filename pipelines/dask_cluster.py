@@ -16,7 +16,7 @@ import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, WorkerPlugin, wait
 
 from vqa_prep.core import urls
-from vqa_prep.core.devices import listed_gpus, usable_cores
+from vqa_prep.core.devices import given_cores, listed_gpus
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.logs import at_level, log
 from vqa_prep.core.processes import main_script_hidden
@@ -109,8 +109,7 @@ def existing(address: str) -> Iterator[Cluster]:
 @contextmanager
 def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
     """Start workers on loopback, each with one GPU, if any, and a share of the cores."""
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    threads = max((int(given) if given.isdigit() else usable_cores()) // workers, 1)
+    threads = max(given_cores() // workers, 1)
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
     settings = {
         # Dask's default makes malloc return each large buffer to the system at once.

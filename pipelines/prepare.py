@@ -5,18 +5,22 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core.devices import count_usable_gpus
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.engine.heartbeats import watching
 from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.stage import Stage, StageRecord
+from vqa_prep.engine.workspace import Workspace
 from vqa_prep.jobs.examples import example_shards
 from vqa_prep.jobs.finish import finish, manifest_if_up_to_date, plan_outputs
 from vqa_prep.jobs.plan import Plan, check_and_download, make_plan
 from vqa_prep.jobs.request import Request
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
+from vqa_prep.pipelines.stored_plan import STORED_PLAN, store_plan, stored_share
+from vqa_prep.regions.planning.shards import failures_in
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.locks import locked
 from vqa_prep.store.manifest import Manifest
@@ -28,44 +32,79 @@ if TYPE_CHECKING:
 
 def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
     """With `options.slurm` it only plans, and leaves the shards to Slurm's tasks."""
+    if options.task:
+        return _run_task(request, folder, options, *map(int, options.task.split("/")))
     regions = check_and_download(folder, request)
     with ExitStack() as stack:
-        stack.enter_context(locked(folder, shared=bool(options.task)))
-        if not options.task:
-            folder.clear_scratch()
-        with locked(folder, "plan"):
-            plan = make_plan(folder, request, regions)
-            run = _Run(plan, options, stack)
-            outputs = None if options.task or plan.region_shards else plan_outputs(plan)
-            if outputs and (manifest := manifest_if_up_to_date(plan, outputs)):
-                return run.finished(manifest, changed=False)
-            text_shards = plan.pending_text()
-            pending = text_shards + plan.region_shards
-            if pending or not options.task or request.overwrite:
-                plan.save(pending)
+        stack.enter_context(locked(folder))
+        folder.clear_scratch()
+        folder.remove(STORED_PLAN)
+        plan, run = make_plan(folder, request, regions), _Run(folder, options, stack)
+        outputs = None if plan.region_shards else plan_outputs(plan)
+        if outputs and (manifest := manifest_if_up_to_date(plan, outputs)):
+            return run.finished(manifest, changed=False)
+        text_shards = plan.pending_text()
+        pending = text_shards + plan.region_shards
+        plan.save(pending)
+        if pending and (options.slurm or options.finish):
+            store_plan(folder, request, plan.job, pending)
         if options.slurm:
             return PrepareResult(folder.root, shards_left=len(pending))
-        if options.task:
-            return run.share(pending, *map(int, options.task.split("/")))
         if options.finish and pending:
             raise VqaPrepError(_missing(folder, pending))
 
-        run.map(text_shards)
-        run.build_vocabularies()  # a bad GloVe file fails here, before the hours of extraction
-        run.map(plan.region_shards)
+        run.extracts(plan.region_shards)
+        run.map(text_shards, plan.work)
+        run.build_vocabularies(plan)  # a bad GloVe file fails here, before the hours of extraction
+        run.map(plan.region_shards, plan.work)
         outputs = outputs or plan_outputs(plan)
         if manifest := manifest_if_up_to_date(plan, outputs):  # retried images failed again
             return run.finished(manifest)
         shards = example_shards(plan, outputs.examples)
         plan.save(shards)
-        run.map(shards)
+        run.map(shards, plan.work)
         return run.finished(finish(plan, outputs))
 
 
+def _run_task(
+    request: Request, folder: Folder, options: RunOptions, task: int, tasks: int
+) -> PrepareResult:
+    """The first task plans for all. The others read their share of that plan."""
+    check = cache(partial(check_and_download, folder, request))
+    if not stored_share(folder, request, task, tasks):
+        check()  # before the folder is touched
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder, shared=True))
+        with locked(folder, "plan"):
+            if not (mine := stored_share(folder, request, task, tasks)):
+                pending = _plan_for_tasks(folder, request, check())
+                mine = [shard for shard in pending if shard.index % tasks == task]
+        run, extracted = _Run(folder, options, stack), [s for s in mine if s.step.name == "regions"]
+        run.extracts(extracted)
+        run.map(mine)
+        return PrepareResult(folder.root, computed=run.computed, set_aside=failures_in(extracted))
+
+
+def _plan_for_tasks(folder: Folder, request: Request, regions: StageRecord | None) -> list[Shard]:
+    folder.remove(STORED_PLAN)
+    plan = make_plan(folder, request, regions)
+    pending = plan.pending_text() + plan.region_shards
+    if pending or request.overwrite:
+        plan.save(pending)
+        store_plan(folder, request, plan.job, pending)
+    return pending
+
+
 class _Run:
-    def __init__(self, plan: Plan, options: RunOptions, stack: ExitStack) -> None:
-        self._plan, self._work, self._options, self._stack = plan, plan.work, options, stack
-        self._computed: Counter[str] = Counter()
+    def __init__(self, folder: Folder, options: RunOptions, stack: ExitStack) -> None:
+        self._folder, self._options, self._stack = folder, options, stack
+        self._region_settings: dict[str, Any] | None = None
+        self.computed: Counter[str] = Counter()
+
+    def extracts(self, shards: Sequence[Shard]) -> None:
+        """Tell of these before any work, since the workers start once and share out the GPUs."""
+        if shards and isinstance(stage := shards[0].step, Stage):
+            self._region_settings = stage.record.settings
 
     @cached_property
     def _runner(self) -> "Runner":
@@ -73,38 +112,33 @@ class _Run:
         from vqa_prep.pipelines.runners import Runner
 
         gpus = []
-        if self._plan.region_shards and not self._options.scheduler:
-            gpus = visible_gpus(self._plan.job.stages["regions"].settings)
+        if self._region_settings and not self._options.scheduler:
+            gpus = visible_gpus(self._region_settings)
         return Runner(self._options, gpus, self._stack)
 
-    def map(self, shards: Sequence[Shard]) -> None:
+    def map(self, shards: Sequence[Shard], work: Workspace | None = None) -> None:
+        """Do the shards. `work` then learns of their files."""
         for step in {shard.step.name: shard.step for shard in shards}.values():
             own = [shard for shard in shards if shard.step.name == step.name]
             runner, rows = self._runner, {shard.path: shard.rows for shard in own}
-            with watching(self._work.folder, step.name, step.unit, rows):
+            with watching(self._folder, step.name, step.unit, rows):
                 runner.run_shards(own)
-            self._computed[step.name] += sum(rows.values())
-        if shards:
-            self._work.refresh()
-
-    def share(self, pending: Sequence[Shard], task: int, tasks: int) -> PrepareResult:
-        self.map([shard for shard in pending if shard.index % tasks == task])
-        extracted = [shard for shard in self._plan.region_shards if shard.index % tasks == task]
-        failed = self._plan.extraction.failures_in(extracted) if self._plan.extraction else []
-        return PrepareResult(self._work.folder.root, computed=self._computed, set_aside=failed)
+            self.computed[step.name] += sum(rows.values())
+        if work:
+            work.refresh(shard.path for shard in shards)
 
     def finished(self, manifest: Manifest, changed: bool = True) -> PrepareResult:
         splits = {name: split["rows"] for name, split in manifest.splits.items()}
-        root, bad = self._work.folder.root, manifest.set_aside
-        return PrepareResult(root, splits, self._computed, bad, changed=changed, manifest=manifest)
+        root, bad = self._folder.root, manifest.set_aside
+        return PrepareResult(root, splits, self.computed, bad, changed=changed, manifest=manifest)
 
-    def build_vocabularies(self) -> None:
-        plan, work = self._plan, self._work
+    def build_vocabularies(self, plan: Plan) -> None:
+        work = plan.work
         todo = [each for each in plan.vocabularies if not each.is_built(work)]
         sums = [(each.stage, *pair) for each in todo for pair in each.sums.items()]
         if parts := [(s, path, p) for s, path, ps in sums if not work.is_done(path) for p in ps]:
             self._runner.sum_counts(work.folder.root, parts)
-            work.refresh()
+            work.refresh({path for _, path, _ in parts})
         try:
             for each in todo:
                 each.build(work)

@@ -30,7 +30,7 @@ class Runner:
         self._cluster = None
         self.workers_per_host: int | None = None
         named_runner = _check_flags(self._flags)
-        self._in_process = not named_runner
+        self._in_process, self._is_one_worker = not named_runner, options.workers == 1
         workers = options.workers or (1 if named_runner else len(gpus))
         if (options.scheduler or workers > 1) and named_runner:
             raise UsageError("--workers and --scheduler run on Dask; drop them or Beam's --runner.")
@@ -45,14 +45,14 @@ class Runner:
                 self._cluster = stack.enter_context(dask_cluster.local(workers, gpus))
 
     def deal(self, shards: Sequence[Shard]) -> list[list[Shard]]:
-        """Divide one stage's shards into lists. Extraction reads ahead within a list."""
+        """Divide one stage's shards into lists. Within a list, a stage uses all its cores."""
         count = len(shards)
         if shards[0].step.name == "regions" and self._cluster:
             if workers := self._cluster.count_gpu_workers():
                 rounds = -(-len(shards) // (workers * GPU_SHARDS_IN_A_ROW))
                 count = min(workers * rounds, len(shards))
-        elif shards[0].step.name == "regions" and self._in_process:
-            count = 1
+        elif self._in_process and not self._cluster:
+            count = 1 if shards[0].step.name == "regions" or not self._is_one_worker else count
         return [list(shards[first::count]) for first in range(count)]
 
     def run_shards(self, shards: Sequence[Shard]) -> None:

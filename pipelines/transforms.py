@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary import answer_index, build_answers, normalized_counts, soft_scores
@@ -99,10 +100,11 @@ class ScoreAnswers(beam.PTransform):
         return summed | beam.Map(self._decide)
 
     def expand(self, rows: Any) -> Any:
+        batches = rows | "To score" >> beam.BatchElements(4096, 4096)
         if self.settings.vocab and self.settings.metric and self.settings.normalize:
             rules = self._decide(Counter())  # nothing depends on the rows, so they may be a stream
-            return rows | beam.Map(lambda row: _score(row, [rules]))
-        return rows | beam.Map(_score, beam.pvalue.AsList(self._rules(rows)))
+            return batches | beam.FlatMap(lambda batch: _score(batch, [rules]))
+        return batches | beam.FlatMap(_score, beam.pvalue.AsList(self._rules(rows)))
 
 
 class AnswerVocabulary(ScoreAnswers):
@@ -143,8 +145,8 @@ def _tally(rows: list[Row]) -> Any:
     return tally
 
 
-def _score(row: Row, side_input: list[_Rules]) -> Row:
-    (rules,), labels, scores = side_input, None, None
-    if answers := _answers(row):
-        labels, scores = soft_scores(answers, rules.index, rules.settings, rules.metric)
-    return {**row, "labels": labels, "scores": scores}
+def _score(rows: list[Row], side_input: list[_Rules]) -> Iterator[Row]:
+    (rules,), answers = side_input, pa.array(map(_answers, rows), pa.list_(pa.string()))
+    columns = soft_scores(answers, rules.index, rules.settings, rules.metric)
+    for row, labels, scores in zip(rows, *(each.to_pylist() for each in columns), strict=True):
+        yield {**row, "labels": labels, "scores": scores}

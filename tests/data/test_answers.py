@@ -2,15 +2,17 @@ import json
 import pickle
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vqa_prep.answers import vocabulary as answer_vocabulary
 from vqa_prep.answers.metrics import accuracy, percent
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.stage import AnswerStage
-from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers, soft_scores
+from vqa_prep.answers.vocabulary import answer_index, build_answers, count_answers
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.settings import as_dict
 from vqa_prep.engine.stage import StageRecord
@@ -20,6 +22,13 @@ VQA = AnswerSettings(normalize="vqa")
 
 def identify(settings):
     return AnswerStage(StageRecord(as_dict(settings))).identity()
+
+
+def soft_scores(answers, *rules):
+    """Score one question, between two others that must not affect it."""
+    columns = answer_vocabulary.soft_scores(pa.array([None, answers, answers[:1]]), *rules)
+    assert [column[0].as_py() for column in columns] == [None, None]
+    return tuple(column[1].as_py() for column in columns)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,11 @@ def test_a_half_rounds_up_as_in_python_2():
 
 def test_the_main_answer_is_counted_where_there_is_one():
     answers = [["cat", "dog"], ["Two", "2", "dog"], None]
-    assert count_answers(answers, ["A cat", None, None], VQA) == {"cat": 1, "2": 2, "dog": 1}
+    assert count_answers(pa.array(answers), pa.array(["A cat", None, None]), VQA) == {
+        "cat": 1,
+        "2": 2,
+        "dog": 1,
+    }
 
 
 def test_vocabulary_rules_and_ties():

@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,10 +11,11 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.settings import as_dict
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.text import glove_files
+from vqa_prep.text.columns import encode, tokenize_all
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
 from vqa_prep.text.stage import TokenStage
-from vqa_prep.text.tokens import SPECIAL_WORDS, build_words, encode, tokenize
+from vqa_prep.text.tokens import SPECIAL_WORDS, build_words, tokenize
 
 
 def identify(settings):
@@ -47,8 +49,13 @@ def test_a_token_fits_on_a_line_and_is_never_special(text):
 
 
 def test_ids_are_cut_or_padded_on_the_right():
-    assert encode(["b", "new"], {"b": 2}, 4) == [2, 1, 0, 0]
-    assert encode(["b", "new", "b"], {"b": 2}, 2) == [2, 1]
+    tokens = pa.array([["b", "new"], [], ["b", "new", "b", "b"]])
+    assert encode(tokens, [*SPECIAL_WORDS, "b"], 3).tolist() == [[2, 1, 0], [0, 0, 0], [2, 1, 2]]
+
+
+@given(st.lists(st.text("an'st 2.5,-$\t\u00a0\u00ad\u0301\u03a3’") | st.text(), min_size=2))
+def test_a_column_gets_the_tokens_of_its_questions(questions):
+    assert tokenize_all(pa.array(questions)[1:]).to_pylist() == [*map(tokenize, questions[1:])]
 
 
 def test_words_are_ordered_by_count_and_earlier_ids_stay():

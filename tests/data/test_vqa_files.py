@@ -14,7 +14,8 @@ from tests.data.samples import annotations, questions, read, rows, zipped
 from vqa_prep.core import streams
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets import collect, json_stream
-from vqa_prep.datasets.read import input_files
+from vqa_prep.datasets.read import input_files, read_questions
+from vqa_prep.datasets.settings import InputSettings
 
 
 def test_annotations_in_another_order_reach_their_own_questions(write, monkeypatch):
@@ -207,3 +208,42 @@ def test_lines_equal_those_of_open(tmp_path_factory, text, size, encoding, newli
         path.open(encoding=encoding, newline=newline) as file,
     ):
         assert list(streams.Source(str(path)).lines(newline)) == list(file)
+
+
+ANNOTATION = {
+    "question_id": 0,
+    "image_id": 1,
+    "answers": [{"answer": "red", "answer_id": 1}],
+    "multiple_choice_answer": "red",
+    "question_type": "why",
+    "answer_type": "other",
+}
+ODD_VALUES = st.sampled_from(
+    [None, "", " ", "\u00a0x", "7", 2**70, 1.5, True, [], {}, "\ud800", [None], ["a"]]
+)
+
+
+@given(
+    st.integers(0, 5),
+    st.sampled_from([*ANNOTATION, "question", "split"]),
+    ODD_VALUES,
+    st.booleans(),
+)
+def test_the_shortcuts_give_what_row_by_row_gives(tmp_path_factory, number, key, value, asks):
+    """--limit makes each record pass `check`, and the JSON's odd first key stops runs."""
+    base = {"image_id": 1, "question": "Why [so]?"} if asks else ANNOTATION
+    records = [base | {"question_id": n} for n in range(6)]
+    records[number][key] = value
+    path = tmp_path_factory.mktemp("runs") / "a.json"
+
+    def outcome(records, **settings):
+        path.write_text(json.dumps({"questions" if asks else "annotations": records}))
+        names = (str(path), None) if asks else (None, str(path))
+        try:
+            read = read_questions(*names, InputSettings(format="vqa", **settings))
+        except VqaPrepError as error:
+            return str(error)
+        return read.table.to_pylist(), read.set_aside
+
+    unlike = [{f"first{n}": 0, **record} for n, record in enumerate(records)]
+    assert outcome(records) == outcome(unlike, limit=100)

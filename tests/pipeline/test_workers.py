@@ -14,7 +14,17 @@ import psutil
 import pytest
 
 import vqa_prep
-from tests.support import content, environment, make_data, run, start, wait_until
+from tests.support import (
+    content,
+    draw,
+    environment,
+    make_data,
+    number_of,
+    rows,
+    run,
+    start,
+    wait_until,
+)
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.engine.shards import Shard
 from vqa_prep.pipelines.options import RunOptions
@@ -150,3 +160,22 @@ def test_only_gpu_workers_get_several_region_shards_in_a_row(gpu_workers, length
     dealt = runner.deal(shards)
     assert set(map(len, dealt)) == lengths
     assert sorted(shard.index for each in dealt for shard in each) == list(range(100))
+
+
+def test_a_later_task_reads_the_stored_plan_unless_the_input_has_changed(
+    cli, tmp_path, monkeypatch
+):
+    job = [*make_data(tmp_path), "--shard-size=2", "-o", tmp_path / "out"]
+    (tmp_path / "photos/4.png").write_bytes(b"torn")
+    cli(*job, "--task=0/3")
+    with monkeypatch.context() as patched:
+        patched.delattr("vqa_prep.pipelines.prepare.make_plan")
+        patched.delattr("vqa_prep.core.images._FolderImages.stamps")
+        assert "Images set aside: 1" in cli(*job, "--task=2/3", "--device=cpu", status=1)
+    with (tmp_path / "qa.csv").open("a") as table:
+        for number in range(6, 10):
+            draw(tmp_path / f"photos/{number}.png", number)
+            table.write(f"{number}.png,Is it new?,yes\n")
+    assert "regions 4 images" in cli(*job, "--task=1/3")  # its old shard, and one of the new
+    cli(*job, status=1)
+    assert {number_of(row["features"]) for row in rows(tmp_path / "out")} == set(range(10)) - {4}

@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
 from vqa_prep.answers.normalize import normalize
@@ -24,15 +24,17 @@ from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import Figures, StageRecord, Values, VocabularyFile
 from vqa_prep.engine.vocabulary import VocabularyStage
 from vqa_prep.engine.workspace import Workspace, read_table
-from vqa_prep.store.folder import Folder
+from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import ANSWERS
 
 _VOCABULARY_RULES = {"min_count", "top", "vocab"}
+_AFTER_COUNTING = {*_VOCABULARY_RULES, "splits"}
 
 
 class AnswerStage(VocabularyStage[AnswerSettings]):
     name = reads = "answers"
     settings_type = AnswerSettings
+    suits_threads = True
     columns: ClassVar = {
         "answers": pa.list_(pa.string()),
         "labels": pa.list_(pa.int32()),
@@ -63,14 +65,16 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         }
 
     def result_path(self, chunk: str) -> str:
-        return super().result_path(chunk).removesuffix(".parquet") + ".json"
+        # The rule that chooses the vocabulary comes after counting, so it is not part of the name.
+        decides = {k: v for k, v in self.record.identity.items() if k not in _AFTER_COUNTING}
+        return f"{WORK}/answers/{fingerprint(self.name, chunk, decides)}.json"
 
-    def run(self, shards: Sequence[Shard]) -> None:
-        for shard in shards:
-            rows = read_table(shard.folder, shard.input)
-            main = rows["main_answer"].to_pylist() if "main_answer" in rows.column_names else []
-            counts = count_answers(_answers(rows, self.settings.metric), main, self.settings)
-            shard.deliver(partial(Path.write_text, data=json.dumps(counts)))
+    def run_one(self, shard: Shard) -> None:
+        rows = read_table(shard.folder, shard.input)
+        is_voted = "main_answer" in rows.column_names
+        main = rows["main_answer"].combine_chunks() if is_voted else None
+        counts = count_answers(_answers(rows, self.settings.metric), main, self.settings)
+        shard.deliver(partial(Path.write_text, data=json.dumps(counts)))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
         return {}  # its shards hold only counts
@@ -94,7 +98,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         settings, index, example = self.settings, answer_index(entries, self.settings), None
         train = next((s for s in self.usable(splits) if usual_name(s.name) == "train"), None)
         for table in train.tables(folder, ["answers", "right_choice"]) if train else ():
-            for example in (a for row in _answers(table, settings.metric) for a in row or ()):
+            for example in _answers(table, settings.metric).flatten().unique().to_pylist():
                 if normalize(example, settings.rule) in index:
                     return
         if train is None or example is None:
@@ -111,18 +115,16 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
         index = answer_index(vocabulary, self.settings)
-        given = rows["answer_scores"].to_pylist() if metric == "given" else repeat(None)
-        targets = [
-            soft_scores(answers, index, self.settings, metric, own) if answers else (None, None)
-            for answers, own in zip(_answers(rows, metric), given, strict=False)
-        ]
-        scores = [scores for _, scores in targets]
+        given = rows["answer_scores"].combine_chunks() if metric == "given" else None
+        labels, scores = soft_scores(_answers(rows, metric), index, self.settings, metric, given)
+        best = np.zeros(len(rows))
+        np.maximum.at(best, scores.value_parent_indices().to_numpy(), scores.values.to_numpy())
         figures = {
-            "answered": sum(each is not None for each in scores),
-            "covered": sum(map(bool, scores)),
-            "best_score": sum(max(each) for each in scores if each),
+            "answered": len(scores) - scores.null_count,
+            "covered": len(scores.value_parent_indices().unique()),
+            "best_score": float(best.sum()),
         }
-        return {"labels": [labels for labels, _ in targets], "scores": scores}, {self.name: figures}
+        return {"labels": labels, "scores": scores}, {self.name: figures}
 
     def split_figures(self, total: dict[str, float]) -> dict[str, float]:
         best = total.pop("best_score") / max(total["answered"], 1)
@@ -139,8 +141,9 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         return f"{counted(entry['answers'], 'answers')} from {origin}"
 
 
-def _answers(rows: pa.Table, metric: str | None) -> list[list[str] | None]:
+def _answers(rows: pa.Table, metric: str | None) -> pa.Array:
     """A question that has direct answers beside its choices is scored by one or the other."""
     if metric == "choice" and "right_choice" in rows.column_names:
-        return [None if text is None else [text] for text in rows["right_choice"].to_pylist()]
-    return rows["answers"].to_pylist()
+        texts = rows["right_choice"].to_pylist()
+        return pa.array([None if text is None else [text] for text in texts], rows["answers"].type)
+    return rows["answers"].combine_chunks()

@@ -2,31 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqa_prep.answers.metrics import credit
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary_file import read_vocabulary
 from vqa_prep.core.logs import log
+from vqa_prep.core.tables import value_counts
 
 
 def count_answers(
-    answers: Iterable[Sequence[str] | None],
-    main_answers: Iterable[str | None],
-    settings: AnswerSettings,
+    answers: pa.Array, main: pa.Array | None, settings: AnswerSettings
 ) -> Counter[str]:
     """Count each question's main answer, or every annotator's where it has none.
 
     VQA's `multiple_choice_answer` is a main answer; the standard 3,129 are counted on it.
     """
-    raw: Counter[str] = Counter()
-    for given, main in zip_longest(answers, main_answers):
-        if main is not None:
-            raw[main] += 1
-        elif given:
-            raw.update(given)
-    return normalized_counts(raw.items(), settings)
+    if main is None:
+        votes = answers.flatten()
+    else:
+        votes = pa.concat_arrays([main, answers.filter(main.is_null()).flatten()])
+    return normalized_counts(value_counts(votes).items(), settings)
 
 
 def normalized_counts(raw: Iterable[tuple[str, int]], settings: AnswerSettings) -> Counter[str]:
@@ -77,19 +78,34 @@ def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> 
 
 
 def soft_scores(
-    answers: Sequence[str],
+    answers: pa.Array,
     index: Mapping[str, int],
     settings: AnswerSettings,
     metric: str,
-    given: Sequence[float] | None = None,
-) -> tuple[list[int], list[float]]:
-    """Return rising labels and their scores. Both are empty if no answer is in the vocabulary.
+    given: pa.Array | None = None,
+) -> tuple[pa.Array, pa.Array]:
+    """Return each question's rising labels and their scores, from a column of its answers.
 
-    `given` are the answers' scores, where the file has its own.
+    Both are empty if no answer is in the vocabulary, and null if it has no answers. `given` are the
+    answers' scores, where the file has its own.
     """
-    found = [index.get(normalize(answer, settings.rule)) for answer in answers]
-    labels = sorted({label for label in found if label is not None})
-    if given:
-        best = dict(sorted(zip(found, given, strict=True), key=lambda pair: pair[1]))
-        return labels, [best[label] for label in labels]
-    return labels, [credit(found.count(label), len(answers), metric) for label in labels]
+    spellings = answers.flatten().dictionary_encode()
+    known = [
+        index.get(normalize(text, settings.rule), -1) for text in spellings.dictionary.to_pylist()
+    ]
+    found = np.array(known, np.int64)[spellings.indices.to_numpy()]
+    counts = pc.list_value_length(answers).fill_null(0).to_numpy()
+    # One number for each pair of a question and a label, so that sorting groups its votes.
+    pairs = (np.repeat(np.arange(len(answers)), counts) << 32 | found)[found >= 0]
+    distinct, votes = np.unique(pairs, return_counts=True)
+    rows, labels = distinct >> 32, distinct.astype(np.int32)
+    if given is None:
+        cases, case_of = np.unique(votes << 32 | counts[rows], return_inverse=True)
+        credits = [credit(case >> 32, case % (1 << 32), metric) for case in cases.tolist()]
+        scores = np.array(credits)[case_of]
+    else:
+        scores, own = np.zeros(len(distinct)), given.flatten().to_numpy()[found >= 0]
+        np.maximum.at(scores, np.searchsorted(distinct, pairs), own)
+    offsets = pa.array(np.searchsorted(rows, np.arange(len(answers) + 1)), pa.int32())
+    as_lists = partial(pa.ListArray.from_arrays, offsets, mask=pa.array(counts == 0))
+    return as_lists(labels), as_lists(scores)

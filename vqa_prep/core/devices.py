@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     import torch
 
 
+def given_cores() -> int:
+    """Return the cores that a job may share out: OMP_NUM_THREADS, or else all usable ones."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(given), 1) if given.isdecimal() else usable_cores()
+
+
 def usable_cores() -> int:
     """The cores that a batch system or `taskset` left to this process."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

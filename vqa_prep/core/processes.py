@@ -1,4 +1,4 @@
-"""Worker processes, for plain Python that threads would not speed up."""
+"""Using several cores: threads for Arrow's work, and processes for plain Python."""
 
 import gc
 import multiprocessing
@@ -6,16 +6,31 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, TypeVar
 
+from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.logs import quiet_libraries
 
-_COLLECT_AFTER = 20_000  # allocations; at Python's 700, collecting takes a quarter of the time
+T = TypeVar("T")
+_MOST_THREADS, _ROWS_PER_THREAD = 8, 20_000
+_COLLECT_AFTER = 1_000_000  # new objects; at Python's 700, collecting takes a quarter of the time
+
+
+def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> list[T]:
+    """Return `map(work, items)`, with as many threads as `rows`, the size of all items, repays."""
+    threads = min(given_cores(), _MOST_THREADS, rows // _ROWS_PER_THREAD)
+    if threads < 2:
+        return list(map(work, items))
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
@@ -30,15 +45,21 @@ def main_script_hidden() -> Iterator[None]:
 
 
 @contextmanager
+def rarely_collecting() -> Iterator[None]:
+    """For work that makes many small objects, which the collector would visit again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_COLLECT_AFTER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
 def process_map(workers: int) -> Iterator[Any]:
     """Yield `map`, or its like over worker processes."""
     if workers == 1:
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_COLLECT_AFTER)
-        try:
-            yield map
-        finally:
-            gc.set_threshold(*thresholds)
+        yield map
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
@@ -55,7 +76,6 @@ def _start_worker() -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
     quiet_libraries()
-    gc.set_threshold(_COLLECT_AFTER)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 
 

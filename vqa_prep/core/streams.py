@@ -19,7 +19,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 
 MAX_LINE = 10_000_000  # characters
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 19
 _ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b"
 

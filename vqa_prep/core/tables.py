@@ -110,3 +110,9 @@ def pictures_in(cell: Any) -> list[dict[str, Any]]:
     """Return a cell's pictures, each with its `bytes`, its `path` or both."""
     cells = cell if isinstance(cell, list) else [cell]
     return [c if isinstance(c, dict) else {"bytes": c} for c in cells if c is not None]
+
+
+def value_counts(values: pa.Array | pa.ChunkedArray) -> dict[Any, int]:
+    """Count each value but null."""
+    found = values.drop_null().value_counts()
+    return dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import pyarrow as pa
@@ -15,34 +15,15 @@ from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
+from vqa_prep.datasets.arrays import COLUMNS, Columns, checked_columns, clean_columns
 from vqa_prep.datasets.embedded import Embedded
 from vqa_prep.datasets.paths import ABSENT, value_at
 from vqa_prep.datasets.rows import Row, as_id, check
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-BATCH_ROWS = 512  # more would keep Python's garbage collector busy
+BATCH_ROWS = 1024  # their records stay in the processor's cache
 NOT_CHOSEN = "by --where"
-
-ID_COLUMNS = ("question_id", "image_id")
-_TYPES = {
-    "image_name": pa.string(),
-    "image_sha256": pa.string(),  # of an embedded picture,
-    "image_place": pa.string(),  # and where it lies
-    "image_count": pa.int32(),  # only if it is not 1
-    "question": pa.string(),
-    "answers": pa.list_(pa.string()),
-    "answer_scores": pa.list_(pa.float32()),  # where the file scores each answer itself
-    "choices": pa.list_(pa.string()),
-    "right_choice": pa.string(),  # only beside direct answers
-    "main_answer": pa.string(),
-    "question_type": pa.string(),
-    "answer_type": pa.string(),
-    "split": pa.string(),
-    "group": pa.string(),
-    "unscored": pa.bool_(),  # the dataset's metric leaves this question out
-}
-COLUMNS = (*ID_COLUMNS, *_TYPES)
 
 
 @dataclass(frozen=True)
@@ -77,21 +58,34 @@ class Collector:
         )
 
     def add(self, rows: Iterable[Row], source: Source) -> None:
-        usable = self._usable(rows, source)
-        while not self.has_enough and (batch := list(islice(usable, BATCH_ROWS))):
-            names = set().union(*batch)
-            columns = {n: _array(n, [row.get(n) for row in batch]) for n in COLUMNS if n in names}
-            for name in self._settings.keep:
-                cells = [_cell(row, name, source) for row in batch]
-                if any(cell is not ABSENT for cell in cells):
-                    values = [None if cell is ABSENT else cell for cell in cells]
-                    columns[kept.PREFIX + name] = kept.kept_array(values)
+        before = self.seen
+        for kind, alike in groupby(rows, type):
+            while not self.has_enough and (batch := list(islice(alike, BATCH_ROWS))):
+                if kind is Columns:
+                    self._batches += batch
+                    self.seen += sum(len(columns["question_id"]) for columns in batch)
+                else:
+                    self._add_rows(batch, source, self.seen - before + 1)
+            if self.has_enough:
+                return
+
+    def _add_rows(self, batch: list[Row], source: Source, first_number: int) -> None:
+        self._first, self.seen = self._first or batch[0], self.seen + len(batch)
+        is_whole = not self._filter.wanted and self._enough is None
+        columns = clean_columns(batch, self._settings.max_question_length) if is_whole else None
+        if columns is None:
+            batch = list(self._usable(batch, source, first_number))
+            columns = checked_columns(batch)
+        for name in self._settings.keep:
+            cells = [_cell(row, name, source) for row in batch]
+            if any(cell is not ABSENT for cell in cells):
+                values = [None if cell is ABSENT else cell for cell in cells]
+                columns[kept.PREFIX + name] = kept.kept_array(values)
+        if batch:
             self._batches.append(columns)
 
-    def _usable(self, rows: Iterable[Row], source: Source) -> Iterator[Row]:
-        for number, row in enumerate(rows, 1):
-            self.seen += 1
-            self._first = self._first or row
+    def _usable(self, rows: list[Row], source: Source, first_number: int) -> Iterator[Row]:
+        for number, row in enumerate(rows, first_number):
             if row.get("shares_id"):
                 self._number_turn(row)
             if self._filter.wanted and isinstance(row.get("record", row), dict):
@@ -162,14 +156,6 @@ def _id_if_any(row: Row) -> Id | None:
         return as_id(row.get("question_id"), "question id")
     except BadRecord:
         return None
-
-
-def _array(name: str, values: list[Any]) -> pa.Array:
-    if name not in ID_COLUMNS:
-        return pa.array(values, _TYPES[name])
-    if any(type(value) is str for value in values):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
-    return pa.array(values, pa.int64())
 
 
 def _reject_duplicates(

@@ -5,7 +5,8 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import SetAside
-from vqa_prep.datasets.collect import COLUMNS, QuestionTable
+from vqa_prep.datasets.arrays import COLUMNS
+from vqa_prep.datasets.collect import QuestionTable
 
 _ANSWER_COLUMNS = (
     "answers",
@@ -21,16 +22,15 @@ _ANSWER_COLUMNS = (
 def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) -> QuestionTable:
     """Return the questions, in their order, with their answers. `names` are the two files'."""
     question_ids, annotation_ids = _comparable(asked.table, answered.table, "question_id")
-    positions = pc.index_in(question_ids, annotation_ids)
-    unasked = annotation_ids.filter(pc.invert(pc.is_in(annotation_ids, question_ids)))
-    unanswered = asked.table["question_id"].filter(positions.is_null())
-    _explain(unasked, asked, f"{names[1]} answers the question id {{}}, which {names[0]} lacks")
-    reasons = _explain(
-        unanswered, answered, f"{names[0]} has the question id {{}}, which {names[1]} lacks"
-    )
-
-    questions, annotations = asked.table, answered.table
+    questions, annotations, reasons = asked.table, answered.table, []
     if not question_ids.equals(annotation_ids):  # the official files are in the same order
+        positions = pc.index_in(question_ids, annotation_ids)
+        unasked = annotation_ids.filter(pc.invert(pc.is_in(annotation_ids, question_ids)))
+        unanswered = questions["question_id"].filter(positions.is_null())
+        _explain(unasked, asked, f"{names[1]} answers the question id {{}}, which {names[0]} lacks")
+        reasons = _explain(
+            unanswered, answered, f"{names[0]} has the question id {{}}, which {names[1]} lacks"
+        )
         questions = questions.filter(positions.is_valid())
         annotations = annotations.take(positions.drop_null())
     if not len(questions):

@@ -1,12 +1,14 @@
 """Recognise which dataset a JSON file is from, and read it with that dataset's reader."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import json_stream
+from vqa_prep.datasets.arrays import Columns
 from vqa_prep.datasets.columns import USUAL_NAMES
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_stream import Shape
@@ -44,16 +46,20 @@ def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str,
         return name, rows if sample else iter(())
     if reader == "easyvqa":
         return name, (easyvqa.to_row(record, i) for i, record in enumerate(records, first))
+    has_capitals = any(not key.islower() for record in objects for key in record)
     if reader == "genome":
         records = map(_lower_keys, genome.questions(map(_lower_keys, records)))
-    elif any(not key.islower() for record in objects for key in record):
+    elif has_capitals:
         records = map(_lower_keys, records)
-    if reader == "vqa":
-        has_questions = any("question" in _lower_keys(record) for record in objects)
-        return name, _rows(
-            records, vqa.question_row if has_questions else vqa.annotation_row, first
-        )
-    return name, _rows(records, _DATASETS[reader].to_row, first)
+    if reader != "vqa":
+        return name, _rows(records, _DATASETS[reader].to_row, first)
+    has_questions = any("question" in _lower_keys(record) for record in objects)
+    needs_records = settings.where or settings.keep or settings.limit
+    if not (needs_records or has_capitals or any("split" in record for record in objects)):
+        length = settings.max_question_length
+        shortcut = partial(vqa.official_columns, has_questions=has_questions, max_length=length)
+        records = json_stream.records(source, shape, shortcut)
+    return name, _rows(records, vqa.question_row if has_questions else vqa.annotation_row, first)
 
 
 def _find_shape(source: Source, settings: InputSettings) -> Shape:
@@ -95,6 +101,9 @@ def _rows(
     records: Iterable[Any], to_row: Callable[[dict[str, Any], int], Row], first: int
 ) -> Iterator[Row]:
     for position, record in enumerate(records, first):
+        if type(record) is Columns:
+            yield record
+            continue
         try:
             row = to_row(as_object(record), position)
             if "split" in record:

@@ -3,9 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Literal, NoReturn
+
+import msgspec
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
@@ -17,10 +21,16 @@ MAX_DEPTH = 64  # the published datasets need fewer than 10 levels
 # A Decimal prints as it was written. NaN is how pandas writes an empty cell.
 _NUMBERS: dict[str, Any] = {"parse_float": Decimal, "parse_constant": lambda _: None}
 _DECODER = json.JSONDecoder(**_NUMBERS)
+_FAST = msgspec.json.Decoder(float_hook=Decimal)
+_OPENING = re.compile(r'\{\s*"[^"\\]*"')  # a record's start, up to its first key
+_BRACKETS = bytes.maketrans(b"[{]}", b"(())"), bytes(set(range(256)) - set(b"[{]}"))
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _EDGE = 16  # this close to the end of what was read, a number or an escape may be cut in two
 _TOO_DEEP = f"JSON nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LONG = f"a value longer than the limit of {MAX_LINE:,} characters"
+
+# Given a run of records as a JSON list, it may return one item to stand for them all.
+Shortcut = Callable[[bytes], Any]
 
 
 @dataclass(frozen=True)
@@ -83,9 +93,9 @@ def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
                 yield Shape("keyed")
 
 
-def records(source: Source, shape: Shape) -> Iterator[Any]:
+def records(source: Source, shape: Shape, shortcut: Shortcut | None = None) -> Iterator[Any]:
     """Yield each record. A record held under its id gets that id as its `question_id`."""
-    cursor = _Cursor(source)
+    cursor = _Cursor(source, shortcut)
     if shape.kind == "lines":
         yield from (_parse_line(line, source) for line in source.lines() if line.strip())
     elif shape.kind == "columns":
@@ -123,6 +133,8 @@ def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, An
 
 
 def _parse_line(line: str, source: Source) -> Any:
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        return _within_limits(_FAST.decode(line), line, source)
     try:  # as bytes, since `json` then accepts the byte-order marks inside joined files
         return _within_limits(json.loads(line.encode(), **_NUMBERS), line, source)
     except RecursionError:
@@ -143,6 +155,16 @@ def _within_limits(value: Any, text: str, source: Source) -> Any:
     _refuse(source, _TOO_DEEP)
 
 
+def _is_shallow(content: bytes) -> bool:
+    """Is it surely within MAX_DEPTH? Each round takes away the innermost pairs of brackets."""
+    brackets = content.translate(*_BRACKETS)
+    for rounds in range(MAX_DEPTH):
+        if rounds + brackets.count(b"(") <= MAX_DEPTH:
+            return True
+        brackets = brackets.replace(b"()", b"")
+    return False
+
+
 def _refuse(source: Source, what: str) -> NoReturn:
     raise VqaPrepError(f"{source.location} has {what}. Check that it is the right file.") from None
 
@@ -150,9 +172,10 @@ def _refuse(source: Source, what: str) -> NoReturn:
 class _Cursor:
     """Steps through a file's outer list or object. `json` decodes each value in it."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._blocks = source, source.blocks()
+    def __init__(self, source: Source, shortcut: Shortcut | None = None) -> None:
+        self._source, self._blocks, self._shortcut = source, source.blocks(), shortcut
         self._text, self._at = "", 0
+        self._is_odd = False  # `_run` has failed on the text in hand
 
     def peek(self) -> str:
         """Return the next character that is not white space, or "" at the end of the file."""
@@ -170,7 +193,31 @@ class _Cursor:
         return found
 
     def items(self) -> Iterator[Any]:
-        return (self.value() for _ in self._members("[", "]"))
+        return chain.from_iterable(self._run() or [self.value()] for _ in self._members("[", "]"))
+
+    def _run(self) -> list[Any]:
+        """Decode many records at once: up to the last one in hand that starts as the next does.
+
+        A cut at any other place is no valid JSON. So if anything is odd, this gives nothing, and
+        `value` takes the rest of the text in hand one by one, with its messages.
+        """
+        self.peek()
+        opening = None if self._is_odd else _OPENING.match(self._text, self._at)
+        last = self._text.rfind(opening[0], self._at + 1) if opening else -1
+        if last < 0:
+            self._is_odd = True
+            return []
+        end = self._text.rfind(",", self._at, last)
+        try:
+            content = f"[{self._text[self._at : end]}]".encode()
+            if self._at < end < self._at + MAX_LINE and _is_shallow(content):
+                whole = self._shortcut(content) if self._shortcut else None
+                values, self._at = [whole] if whole else _FAST.decode(content), end
+                return values
+        except (ValueError, ArithmeticError, RecursionError):
+            pass
+        self._is_odd = True
+        return []
 
     def names(self) -> Iterator[str]:
         """Yield an object's keys. The caller reads each value before it asks for the next key."""
@@ -211,7 +258,7 @@ class _Cursor:
         while len(more) <= len(unread) and (block := next(self._blocks, "")):
             more += block
         if more:
-            self._text, self._at = unread + more, 0
+            self._text, self._at, self._is_odd = unread + more, 0, False
         return bool(more)
 
     def _fail(self, problem: str, at: int) -> NoReturn:

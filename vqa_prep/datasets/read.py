@@ -8,12 +8,14 @@ import pyarrow.compute as pc
 
 from vqa_prep.core import parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.processes import rarely_collecting
 from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import NotText, Source, outer_file
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
+from vqa_prep.datasets.arrays import ID_COLUMNS
 from vqa_prep.datasets.choices import resolve_choices
-from vqa_prep.datasets.collect import ID_COLUMNS, Collector, QuestionTable
+from vqa_prep.datasets.collect import Collector, QuestionTable
 from vqa_prep.datasets.detect import open_rows
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.join import join
@@ -94,6 +96,7 @@ def _same_input(first: str, second: str) -> bool:
     )
 
 
+@rarely_collecting()
 def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTable:
     is_trial = settings.limit and settings.val_fraction is None
     collector = Collector(settings, max(settings.limit or 0, _TRIAL_ROWS) if is_trial else None)

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 SAMPLE_RECORDS = 100  # to recognise a file by, so that a malformed first record does not hide it
 
 _OPTIONAL = ("main_answer", "right_choice", "question_type", "answer_type")
-_FILLED = ("image_name", "split", "group")
+FILLED = ("image_name", "split", "group")
 _NAMES = {"image_name": "image", "group": "value to split by"}
 
 
@@ -39,7 +39,7 @@ def check(row: Row, max_question_length: int) -> None:
     row["question_id"] = as_id(row["question_id"], "question id")
     if "question" in row:
         _check_question(row["question"], max_question_length)
-    for key in _FILLED:
+    for key in FILLED:
         if key in row:
             name = _NAMES.get(key, key)
             row[key] = "" if row[key] is None else as_text(row[key], name).strip()
@@ -103,12 +103,6 @@ def answer_texts(answers: Any) -> list[str]:
     """Accept a list of texts, or of VQA's {"answer": text} objects."""
     if not isinstance(answers, list):
         raise BadRecord(f"its answers are {_describe(answers)}, not a list")
-    try:  # most of a large job's time is spent here
-        texts = [answer["answer"] for answer in answers]
-        if "".join(texts).isascii():
-            return texts
-    except (TypeError, KeyError):
-        pass
     return [as_text(_unwrap(answer), "answer") for answer in answers]
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 from vqa_prep.core.devices import usable_cores
 from vqa_prep.core.errors import VqaPrepError, explained
+from vqa_prep.core.processes import in_threads
 from vqa_prep.engine.heartbeats import Heartbeat
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import produce, read_receipt, record
@@ -49,6 +50,10 @@ class Shard:
 
     def report_done(self) -> None:
         Heartbeat(self.folder, self.path).beat(self.rows)
+
+
+def for_each(work: Callable[[Shard], None], shards: Sequence[Shard], suits_threads: bool) -> None:
+    in_threads(work, shards, sum(shard.rows for shard in shards) if suits_threads else 0)
 
 
 def run_shards(shards: Sequence[Shard], workers_per_host: int | None = None) -> list[str]:

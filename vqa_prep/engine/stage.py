@@ -12,7 +12,7 @@ import pyarrow as pa
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.settings import as_dict, build, differences
-from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.shards import Shard, for_each
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.workspace import Workspace, read_table, write_table
 from vqa_prep.store.folder import WORK
@@ -98,6 +98,7 @@ class TextStage(Stage[S]):
     """A stage that works on the questions or their answers, and needs no image."""
 
     reads: ClassVar[str] = "question"  # it skips a split without this column
+    suits_threads: ClassVar[bool] = False  # its methods may run in several threads at once
 
     def with_defaults(self, defaults: Values) -> Self:
         """Use the dataset's own settings where the user gave none."""
@@ -144,8 +145,10 @@ class ChunkStage(TextStage[S]):
                 yield Shard(self, 0, work.folder.root, path, path, rows, chunk)
 
     def run(self, shards: Sequence[Shard]) -> None:
-        for shard in shards:
-            shard.deliver(partial(write_table, self.compute(read_table(shard.folder, shard.input))))
+        for_each(self.run_one, shards, self.suits_threads)
+
+    def run_one(self, shard: Shard) -> None:
+        shard.deliver(partial(write_table, self.compute(read_table(shard.folder, shard.input))))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
         return {chunk: self.result_path(chunk) for chunk in chunks}

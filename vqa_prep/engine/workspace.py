@@ -1,6 +1,6 @@
 """A locked folder with its receipts, as one job sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,26 @@ from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.publishing import claim, withdraw
-from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, record
+from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, read_receipt, record
 
 
 class Workspace:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.refresh()
+        self.receipts = claim(folder)
+        self._intact: dict[str, bool] = {}
 
     @cached_property
     def image_hashes(self) -> ImageHashes:
         """It has an entry for every image, so a job reads it once."""
         return ImageHashes(self.folder)
 
-    def refresh(self) -> None:
-        """Read the receipts again, after workers have written some."""
-        self.receipts = claim(self.folder)
-        self._intact: dict[str, bool] = {}
+    def refresh(self, paths: Iterable[str]) -> None:
+        """Read the receipts that workers have written for these files."""
+        for path in paths:
+            self._intact.pop(path, None)
+            if receipt := read_receipt(self.folder, path):
+                self.receipts[path] = receipt
 
     def is_intact(self, path: str) -> bool:
         if path not in self._intact:

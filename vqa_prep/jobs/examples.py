@@ -13,7 +13,7 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import SetAside
 from vqa_prep.datasets import kept
-from vqa_prep.engine.shards import Shard
+from vqa_prep.engine.shards import Shard, for_each
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import TextStage
 from vqa_prep.engine.workspace import read_table, staged_path, write_table
@@ -148,23 +148,25 @@ class ExampleWriter:
     columns: dict[str, pa.DataType | None]
 
     def run(self, shards: Sequence[Shard]) -> None:
-        for shard in shards:
-            parts = [read_table(shard.folder, p) for p in (shard.input, *shard.options["joined"])]
-            rows = pa.table({name: part[name] for part in parts for name in part.column_names})
-            if "region_file" in rows.column_names:  # a question without its image was set aside
-                rows = rows.filter(pc.is_valid(rows["region_file"]))
-            columns = dict(zip(rows.column_names, rows.columns, strict=True))
-            for name in kept.kept_names(rows.column_names):
-                if name not in columns and (kind := self.columns.get(name)) is not None:
-                    columns[name] = kept.as_type(columns[kept.PREFIX + name], kind)
-            figures: dict[str, Any] = {"examples": {"rows": len(rows)}}
-            for stage in (stage for stage in self.stages if stage.reads in rows.column_names):
-                path = self.lists.get(stage.name)
-                vocabulary = read_list(shard.folder, path) if path else []
-                added, counts = stage.encode(rows, vocabulary, shard.options["metric"])
-                columns, figures = columns | added, figures | counts
-            typed = {n: _typed(columns.get(n), kind, len(rows)) for n, kind in self.columns.items()}
-            shard.deliver(partial(write_table, pa.table(typed)), **figures)
+        for_each(self._write, shards, all(stage.suits_threads for stage in self.stages))
+
+    def _write(self, shard: Shard) -> None:
+        parts = [read_table(shard.folder, p) for p in (shard.input, *shard.options["joined"])]
+        rows = pa.table({name: part[name] for part in parts for name in part.column_names})
+        if "region_file" in rows.column_names:  # a question without its image was set aside
+            rows = rows.filter(pc.is_valid(rows["region_file"]))
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        for name in kept.kept_names(rows.column_names):
+            if name not in columns and (kind := self.columns.get(name)) is not None:
+                columns[name] = kept.as_type(columns[kept.PREFIX + name], kind)
+        figures: dict[str, Any] = {"examples": {"rows": len(rows)}}
+        for stage in (stage for stage in self.stages if stage.reads in rows.column_names):
+            path = self.lists.get(stage.name)
+            vocabulary = read_list(shard.folder, path) if path else []
+            added, counts = stage.encode(rows, vocabulary, shard.options["metric"])
+            columns, figures = columns | added, figures | counts
+        typed = {n: _typed(columns.get(n), kind, len(rows)) for n, kind in self.columns.items()}
+        shard.deliver(partial(write_table, pa.table(typed)), **figures)
 
 
 def _typed(values: Any, kind: pa.DataType | None, rows: int) -> pa.Array:

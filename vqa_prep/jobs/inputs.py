@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.logs import log
+from vqa_prep.core.processes import in_threads
 from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
@@ -32,6 +33,7 @@ from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.workspace import Workspace, read_table, write_table
 from vqa_prep.jobs.job import Job
 from vqa_prep.layouts.lay_out import refusal
+from vqa_prep.layouts.words import MAX_WORDS
 from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import Manifest, find_manifest
 from vqa_prep.store.receipts import record
@@ -226,7 +228,10 @@ class Inputs:
             size = source.shard_size or QUESTIONS_PER_SHARD
             step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
             parts = [table.slice(start, step) for start in range(0, len(table), step)]
-            chunks, rows = [_write_chunk(self.work, part) for part in parts], [*map(len, parts)]
+            chunks, rows = (
+                in_threads(partial(_write_chunk, self.work), parts, len(table)),
+                [*map(len, parts)],
+            )
             splits[name] = Split(
                 name, origin, read.format, table.column_names, chunks, rows, [], note,
                 VERSION, lists, read.unread, left_out[name], list(read.header[:50]),
@@ -260,11 +265,10 @@ def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
 def _without_unparsable(
     table: pa.Table, split: str, file_name: str, set_aside: list[SetAside]
 ) -> pa.Table:
+    questions = table["question"]
+    is_long = pc.greater(pc.binary_length(questions), MAX_WORDS)  # a word has a byte at least
     reasons = {
-        question: reason
-        for chunk in table["question"].chunks
-        for question in chunk.to_pylist()
-        if (reason := refusal(question))
+        q: why for q in questions.filter(is_long).unique().to_pylist() if (why := refusal(q))
     }
     if not reasons:
         return table

@@ -1,19 +1,17 @@
 """Question -> dependency tree -> query -> module layout."""
 
-import gc
 import importlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from types import ModuleType
 from typing import Any
 
-from vqa_prep.core.devices import usable_cores
+from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.processes import process_map
+from vqa_prep.core.processes import process_map, rarely_collecting
 from vqa_prep.core.progress import progress
 from vqa_prep.core.query import Query, QueryError, parse_layout, to_layout
 from vqa_prep.layouts.english import is_english
@@ -27,7 +25,8 @@ VERSION = 3  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
 BATCH = 5_000  # questions whose trees are in memory at once
-_MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
+_MOST_WORKERS = 16  # past this, reading and writing take longer than parsing
+_QUESTIONS_PER_WORKER = 7_500  # about as long to parse as a worker takes to start
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +61,7 @@ def lay_out(
     results: dict[str, QuestionLayout] = {}
     for start in range(0, len(distinct), BATCH):
         batch = distinct[start : start + BATCH]
-        with _collector_paused():
+        with rarely_collecting():
             results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
     return [results[question] for question in questions]
 
@@ -83,8 +82,7 @@ def lay_out_in_parallel(
     # Questions of like length share a shard, which gives the parser fuller batches.
     distinct = sorted(set(questions), key=lambda text: (len(text), text), reverse=True)
     shards = [distinct[start : start + size] for start in range(0, len(distinct), size)]
-    if workers is None:  # the other parsers take seconds and much memory to load
-        workers = min(usable_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+    workers = workers or workers_for(len(distinct), settings)
     work = partial(lay_out, settings=settings, with_parse=with_parse)
     found: dict[str, QuestionLayout] = {}
     with (
@@ -95,6 +93,12 @@ def lay_out_in_parallel(
             found.update(zip(shard, results, strict=True))
             advance(len(shard))
     return [found[question] for question in questions]
+
+
+def workers_for(questions: int, settings: LayoutSettings) -> int:
+    """Return how many processes repay their start. Other parsers take long, and much memory."""
+    most = min(given_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+    return max(min(most, questions // _QUESTIONS_PER_WORKER), 1)
 
 
 def refusal(question: str) -> str | None:
@@ -125,18 +129,6 @@ def count_modules(layouts: Iterable[str]) -> Counter[str]:
 def modules_json(counts: Counter[str]) -> dict[str, int]:
     """Return the content of vocab/modules.json: the commonest instance first."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Trees are many small objects, which the garbage collector would visit again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _back_end(settings: LayoutSettings) -> ModuleType:

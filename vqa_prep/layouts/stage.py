@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.processes import process_map
 from vqa_prep.core.progress import counted
+from vqa_prep.core.tables import value_counts
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import Figures, TextStage, Values, VocabularyFile
@@ -32,6 +34,7 @@ class LayoutStage(TextStage[LayoutSettings]):
     columns: ClassVar = {"query": pa.string(), "layout": pa.string(), "has_content": pa.bool_()}
     unit = "distinct questions"
     version = lay_out.VERSION
+    suits_threads = True  # its `encode` does; it parses in processes
 
     @classmethod
     def overlay(cls, base: Values, given: Values) -> Values:
@@ -55,12 +58,16 @@ class LayoutStage(TextStage[LayoutSettings]):
         if (key := fingerprint(vars(self.record))) not in _checked:
             self.check_unchanged()
             _checked.add(key)
-        for shard in shards:
-            questions = shard.folder.read_json(shard.input)
-            found = lay_out.lay_out(questions, self.settings)
-            columns = {name: [getattr(each, name) for each in found] for name in self.columns}
-            columns[_MODULES] = pa.array([each.modules for each in found], pa.list_(pa.string()))
-            shard.deliver(partial(write_table, pa.table({"question": questions, **columns})))
+        rows = sum(shard.rows for shard in shards)
+        with process_map(min(lay_out.workers_for(rows, self.settings), len(shards) or 1)) as each:
+            list(each(self._parse, shards))
+
+    def _parse(self, shard: Shard) -> None:
+        questions = shard.folder.read_json(shard.input)
+        found = lay_out.lay_out(questions, self.settings)
+        columns = {name: [getattr(each, name) for each in found] for name in self.columns}
+        columns[_MODULES] = pa.array([each.modules for each in found], pa.list_(pa.string()))
+        shard.deliver(partial(write_table, pa.table({"question": questions, **columns})))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
         """The planner does the lookup for all chunks, so that no worker holds every layout."""
@@ -75,10 +82,9 @@ class LayoutStage(TextStage[LayoutSettings]):
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
         empty = rows["question"].filter(pc.invert(rows["has_content"])).to_pylist()
-        uses = pc.value_counts(pc.list_flatten(rows[_MODULES])).flatten()
         return {}, {
             self.name: {"no_content": len(empty), "not_english": lay_out.count_foreign(empty)},
-            "modules": dict(zip(*(column.to_pylist() for column in uses), strict=True)),
+            "modules": value_counts(pc.list_flatten(rows[_MODULES])),
         }
 
     def final_file(self, totals: Mapping[str, Counter[str]]) -> tuple[VocabularyFile, int]:

@@ -1,6 +1,6 @@
 """Plain statements of what looks wrong in a folder, each with what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
@@ -20,6 +20,7 @@ WITHOUT_VECTOR = 0.1
 TRUNCATED = 0.05
 WITHOUT_CONTENT = 0.2
 ONE_ANSWER = 0.8
+_FOR_FINDINGS = ["question_id", "image_id", "labels", "scores", "region_file", "region_row"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,10 @@ def inspect_folder(
     images: str | None = None,
     examples: int = limits.EXAMPLES,
     seed: int = 0,
+    columns: Sequence[str] | None = None,
 ) -> Inspection:
     """Look at a finished folder, for the report and for the summary of `prepare`."""
-    survey = survey_folder(folder, manifest, examples, seed)
+    survey = survey_folder(folder, manifest, examples, seed, columns)
     pictures = add_pictures(folder, manifest, survey.examples, images)
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     found = [*_shared_images(manifest, survey), *_whole_folder(manifest, survey, vocabulary)]
@@ -61,7 +63,8 @@ def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
     """Inspecting a large folder takes seconds, which a rerun with nothing to do should not."""
     key, note = fingerprint(manifest.to_json()), folder.read_note(_NOTE) or {}
     if key not in note:
-        note = {key: [asdict(each) for each in inspect_folder(folder, manifest).findings]}
+        findings = inspect_folder(folder, manifest, columns=_FOR_FINDINGS).findings
+        note = {key: [asdict(each) for each in findings]}
         folder.write_json(_NOTE, note)
     return [Finding(**each) for each in note[key]]
 

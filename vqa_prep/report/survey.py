@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vqa_prep.core.tables import value_counts
 from vqa_prep.report import limits
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, Manifest
@@ -29,7 +30,14 @@ class Survey:
     examples: list[dict[str, Any]] = field(default_factory=list)
 
 
-def survey_folder(folder: Folder, manifest: Manifest, examples: int, seed: int) -> Survey:
+def survey_folder(
+    folder: Folder,
+    manifest: Manifest,
+    examples: int,
+    seed: int,
+    columns: Sequence[str] | None = None,
+) -> Survey:
+    """Given `columns`, it reads only those, and counts only what they tell."""
     survey, draw = Survey(), random.Random(seed)
     contents = _survey_regions(folder, manifest, survey)
     splits = [name for name, split in manifest.splits.items() if split["rows"]][: limits.SPLITS]
@@ -44,7 +52,7 @@ def survey_folder(folder: Folder, manifest: Manifest, examples: int, seed: int) 
         rows = min(budgets[split], sum(entry.rows for entry in entries))
         picks = np.sort(draw.sample(range(rows), min(wanted[split], rows)))
         images, start = survey.images.setdefault(split, set()), 0
-        for batch in _batches(folder, replace(manifest, files=entries), split, rows):
+        for batch in _batches(folder, replace(manifest, files=entries), split, rows, columns):
             _count(batch, survey)
             images.update(_images(batch, contents))
             here = picks[(picks >= start) & (picks < start + len(batch))] - start
@@ -81,8 +89,10 @@ def _survey_regions(folder: Folder, manifest: Manifest, survey: Survey) -> dict[
     return hashes
 
 
-def _batches(folder: Folder, manifest: Manifest, split: str, rows: int) -> Iterator[pa.RecordBatch]:
-    for batch in read_batches(folder, manifest, split):
+def _batches(
+    folder: Folder, manifest: Manifest, split: str, rows: int, columns: Sequence[str] | None
+) -> Iterator[pa.RecordBatch]:
+    for batch in read_batches(folder, manifest, split, columns):
         yield batch.slice(0, rows)
         if (rows := rows - len(batch)) <= 0:
             return
@@ -91,20 +101,15 @@ def _batches(folder: Folder, manifest: Manifest, split: str, rows: int) -> Itera
 def _count(batch: pa.RecordBatch, survey: Survey) -> None:
     columns = batch.schema.names
     if "tokens" in columns:
-        survey.lengths.update(_tally(pc.list_value_length(batch["tokens"])))
+        survey.lengths.update(value_counts(pc.list_value_length(batch["tokens"])))
     if "layout" in columns:
         shapes = pc.replace_substring_regex(batch["layout"], r"\[[^\]]*\]", "")
-        survey.shapes.update(_tally(shapes))
+        survey.shapes.update(value_counts(shapes))
     if "labels" in columns:
         labels, scores = (batch[name].flatten().to_numpy() for name in ("labels", "scores"))
         sums = np.bincount(labels, scores)
         survey.scores.update({label: sums[label] for label in np.flatnonzero(sums).tolist()})
         survey.answered += len(batch) - batch["labels"].null_count
-
-
-def _tally(values: pa.Array) -> dict[Any, int]:
-    found = values.drop_null().value_counts()
-    return dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))
 
 
 def _images(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[Hashable]:
@@ -115,7 +120,7 @@ def _images(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[H
             if file is not None:
                 yield (file in hashes and hashes[file][row]) or (file, row)
     elif "image_id" in batch.schema.names:
-        yield from batch["image_id"].drop_null().to_pylist()
+        yield from batch["image_id"].drop_null().unique().to_pylist()
 
 
 def _pick_images(entries: list[FileEntry], count: int, draw: random.Random) -> list[dict[str, Any]]:

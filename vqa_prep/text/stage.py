@@ -10,15 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.tables import value_counts
 from vqa_prep.engine.stage import Figures, Values, VocabularyFile
 from vqa_prep.engine.vocabulary import VocabularyStage
 from vqa_prep.engine.workspace import read_table
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import EMBEDDINGS, WORDS
 from vqa_prep.text import glove_files
+from vqa_prep.text.columns import TOKENS, encode, tokenize_all
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
-from vqa_prep.text.tokens import UNKNOWN_ID, build_words, encode, tokenize
+from vqa_prep.text.tokens import UNKNOWN_ID, build_words
 from vqa_prep.text.vector_lines import vector_lines
 
 MISSING_WORDS_SHOWN = 50
@@ -27,7 +29,8 @@ MISSING_WORDS_SHOWN = 50
 class TokenStage(VocabularyStage[TokenSettings]):
     name = "tokens"
     settings_type = TokenSettings
-    columns: ClassVar = {"tokens": pa.list_(pa.string()), "token_ids": pa.list_(pa.int32())}
+    suits_threads = True
+    columns: ClassVar = {"tokens": TOKENS, "token_ids": pa.list_(pa.int32())}
 
     def identity(self) -> dict[str, Any]:
         settings, content, width = self.settings, None, None
@@ -55,15 +58,13 @@ class TokenStage(VocabularyStage[TokenSettings]):
         return f"{WORK}/tokens/{fingerprint(self.name, chunk, self.version)}.parquet"
 
     def compute(self, rows: pa.Table) -> pa.Table:
-        tokens = map(tokenize, rows["question"].to_pylist())
-        return pa.table({"tokens": pa.array(tokens, self.columns["tokens"], size=len(rows))})
+        return pa.table({"tokens": tokenize_all(rows["question"].combine_chunks())})
 
     def vocabulary_paths(self) -> list[str]:
         return [WORDS, EMBEDDINGS] if glove_files.is_wanted(self.settings) else [WORDS]
 
     def read_counts(self, folder: Folder, path: str) -> Counter[str]:
-        counted = pc.value_counts(pc.list_flatten(read_table(folder, path)["tokens"]))
-        return Counter({each["values"]: each["counts"] for each in counted.to_pylist()})
+        return Counter(value_counts(pc.list_flatten(read_table(folder, path)["tokens"])))
 
     def extend(self, entries: list[str], counts: Counter[str]) -> list[str]:
         return build_words(counts, self.settings, entries)
@@ -77,15 +78,15 @@ class TokenStage(VocabularyStage[TokenSettings]):
             yield VocabularyFile(EMBEDDINGS, saved.getvalue(), figures)
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
-        index = {word: number for number, word in enumerate(vocabulary)}
-        length, tokens = self.settings.length, rows["tokens"].to_pylist()
-        ids = [encode(each, index, length) for each in tokens]
+        length, tokens = self.settings.length, rows["tokens"].combine_chunks()
+        ids, counts = encode(tokens, vocabulary, length), pc.list_value_length(tokens).to_numpy()
         figures = {
-            "tokens": sum(min(len(each), length) for each in tokens),
-            "unknown": sum(each.count(UNKNOWN_ID) for each in ids),
-            "truncated": sum(len(each) > length for each in tokens),
+            "tokens": int(np.minimum(counts, length).sum()),
+            "unknown": int((ids == UNKNOWN_ID).sum()),
+            "truncated": int((counts > length).sum()),
         }
-        return {"token_ids": ids}, {self.name: figures}
+        column = pa.FixedSizeListArray.from_arrays(ids.ravel(), length)
+        return {"token_ids": column}, {self.name: figures}
 
     @classmethod
     def describe(cls, entry: dict[str, Any]) -> str:

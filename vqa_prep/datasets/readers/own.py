@@ -128,7 +128,7 @@ def answers_of(record: dict[str, Any]) -> list[str]:
     values = {key: _clean(record.get(key)) for key in ("answers", "answer")}
     values = {k: list(v) if isinstance(v, tuple | np.ndarray) else v for k, v in values.items()}
     _fill(row, values, _DEFAULTS, "An element", has_lists=True)
-    return answer_texts([str(a) if isinstance(a, str) else a for a in row["answers"]])
+    return answer_texts([str(a) if isinstance(a, str) else a for a in row["answers"] or ()])
 
 
 def _fill(
@@ -148,7 +148,7 @@ def _fill(
     elif isinstance(answers, dict) and all(isinstance(v, list) for v in answers.values()):
         answers = items_of(answers)
     cleaned = map(_clean, answers if isinstance(answers, list) else [answers])
-    row["answers"] = [answer for answer in cleaned if answer is not None]
+    row["answers"] = [answer for answer in cleaned if answer is not None] or None
 
 
 def _fill_image(row: Row, image: Any, may_lack: bool) -> None:

@@ -1,9 +1,10 @@
 """Plan the region shards. Plans only grow: new, edited and retried images form new shards."""
 
+import sys
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from vqa_prep.engine.workspace import Workspace, staged_path
 from vqa_prep.regions.planning.match import Match, Row, WorkList, match_images
 from vqa_prep.regions.planning.wanted import ImageFile, Lookup, Wanted
 from vqa_prep.store.folder import WORK, Folder
-from vqa_prep.store.receipts import Receipt, install, produce
+from vqa_prep.store.receipts import Receipt, install, produce, read_receipt
 from vqa_prep.store.region_files import RegionWriter, read_images, read_index
 from vqa_prep.store.region_summary import record_regions, with_details
 
@@ -39,9 +40,22 @@ def region_receipts(work: Workspace) -> list[Receipt]:
 
 def read_work_list(folder: Folder, name: str) -> WorkList | None:
     note = folder.read_note(name)
-    return note and WorkList(
-        note["path"], note["fingerprint"], [ImageFile(*i) for i in note["images"]]
-    )
+    images = note and [ImageFile(sys.intern(source), *rest) for source, *rest in note["images"]]
+    return note and WorkList(note["path"], note["fingerprint"], images)
+
+
+def failures_in(shards: Sequence[Shard]) -> list[SetAside]:
+    """Return the images that these finished shards set aside."""
+    found = []
+    for shard in shards:
+        receipt = read_receipt(shard.folder, shard.path)
+        failed = receipt.details["notes"]["set_aside"] if receipt else []
+        if failed and (work_list := read_work_list(shard.folder, shard.input)):
+            images = work_list.images
+            found += [
+                SetAside("image", images[n].image_id, why, images[n].name) for n, why in failed
+            ]
+    return found
 
 
 class RegionPlan:
@@ -138,15 +152,6 @@ class RegionPlan:
             for each in sorted(match.pending, key=lambda each: each.path)
         ]  # fmt: skip
 
-    def failures_in(self, shards: Sequence[Shard]) -> list[SetAside]:
-        """Return the images that these finished shards set aside."""
-        lists = {each.path: each.images for each in self._match.pending}
-        return [
-            SetAside("image", (image := lists[shard.path][position]).image_id, reason, image.name)
-            for shard in shards
-            for position, reason in self.work.receipts[shard.path].details["notes"]["set_aside"]
-        ]
-
     def place(self, extracted: bool) -> Placed:
         """Once no shard is left to do, drop superseded rows and say where each image lies."""
         if extracted or self._damaged:
@@ -189,7 +194,8 @@ class RegionPlan:
         return f"regions/{index:05d}-{key[:8]}.h5"
 
     def _write_list(self, path: str, images: Sequence[ImageFile]) -> WorkList:
-        note = {"path": path, "fingerprint": self.fingerprint, "images": [*map(astuple, images)]}
+        rows = [(image.source, image.name, image.stamp, image.image_id) for image in images]
+        note = {"path": path, "fingerprint": self.fingerprint, "images": rows}
         self.work.folder.write_json(_list_path(path), note)
         return WorkList(path, self.fingerprint, list(images))
 

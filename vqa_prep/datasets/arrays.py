@@ -1,0 +1,102 @@
+"""The columns that a question can have, and a batch of rows as Arrow arrays."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqa_prep.datasets.rows import FILLED, Row
+
+ID_COLUMNS = ("question_id", "image_id")
+_TYPES = {
+    "image_name": pa.string(),
+    "image_sha256": pa.string(),  # of an embedded picture,
+    "image_place": pa.string(),  # and where it lies
+    "image_count": pa.int32(),  # only if it is not 1
+    "question": pa.string(),
+    "answers": pa.list_(pa.string()),
+    "answer_scores": pa.list_(pa.float32()),  # where the file scores each answer itself
+    "choices": pa.list_(pa.string()),
+    "right_choice": pa.string(),  # only beside direct answers
+    "main_answer": pa.string(),
+    "question_type": pa.string(),
+    "answer_type": pa.string(),
+    "split": pa.string(),
+    "group": pa.string(),
+    "unscored": pa.bool_(),  # the dataset's metric leaves this question out
+}
+COLUMNS = (*ID_COLUMNS, *_TYPES)
+
+_REQUIRED = (*ID_COLUMNS, "question", *FILLED)  # in a row that has them at all
+_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.int32(): int, pa.bool_(): bool}
+_VOTES = pa.list_(pa.struct({"answer": pa.string()}))  # VQA's; Arrow skips their other keys
+# All that Python takes for white space, and some more.
+_LOOSE = r"^$|^[\pZ\pC]|[\pZ\pC]$"
+
+
+class Columns(dict[str, pa.Array]):
+    """Rows that a reader has as arrays already. It may yield this in their place."""
+
+
+def clean_arrays(values: dict[str, Any], max_length: int) -> Columns | None:
+    """`values` has an array or a list for each column, of the right types; ids are numbers."""
+    arrays = {name: pa.array(each, _TYPES.get(name, pa.int64())) for name, each in values.items()}
+    is_clean = all(_is_clean(name, array, max_length) for name, array in arrays.items())
+    return Columns(arrays) if is_clean else None
+
+
+def checked_columns(rows: list[Row]) -> dict[str, pa.Array]:
+    """The rows must have passed `rows.check`."""
+    names = set().union(*rows)
+    return {n: _array(n, [row.get(n) for row in rows]) for n in COLUMNS if n in names}
+
+
+def clean_columns(rows: list[Row], max_length: int) -> dict[str, pa.Array] | None:
+    """The same for unchecked rows, if it is plain that `rows.check` would pass each as it is.
+
+    Most batches are like that, and this is many times faster. Any doubt gives None.
+    """
+    names, columns = set().union(*rows), {}
+    if "problem" in names or "shares_id" in names:
+        return None
+    for name in (name for name in COLUMNS if name in names):
+        try:
+            array = _strictly(name, [row.get(name) for row in rows])
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            return None
+        if array is None or not _is_clean(name, array, max_length):
+            return None
+        columns[name] = array
+    return columns
+
+
+def _strictly(name: str, values: list[Any]) -> pa.Array | None:
+    """Arrow alone would take bytes for text, and a text for a list of letters."""
+    types = set(map(type, values)) - {type(None)}
+    kind = _TYPES.get(name, pa.string() if str in types else pa.int64())
+    if not types <= {_PYTHON_TYPES.get(kind, list)}:
+        return None
+    if name == "answers" and isinstance(next(filter(None, values), [None])[0], dict):
+        votes = pa.array(values, _VOTES)
+        texts = pc.struct_field(votes.values, 0)
+        return pa.ListArray.from_arrays(votes.offsets, texts, mask=votes.is_null())
+    return pa.array(values, kind)
+
+
+def _is_clean(name: str, array: pa.Array, max_length: int) -> bool:
+    if pa.types.is_list(array.type):
+        return not array.values.null_count and pc.min(pc.list_value_length(array)).as_py() != 0
+    if name not in _REQUIRED or array.null_count or array.type != pa.string():
+        return name not in _REQUIRED or not array.null_count
+    if name == "question":  # it keeps the spaces round it
+        is_short = pc.max(pc.utf8_length(array)).as_py() <= max_length
+        return is_short and pc.all(pc.match_substring_regex(array, r"[^\pZ\pC]")).as_py()
+    return not pc.any(pc.match_substring_regex(array, _LOOSE)).as_py()
+
+
+def _array(name: str, values: list[Any]) -> pa.Array:
+    if name not in ID_COLUMNS:
+        return pa.array(values, _TYPES[name])
+    if any(type(value) is str for value in values):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    return pa.array(values, pa.int64())
