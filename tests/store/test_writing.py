@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from vqa_prep.core import locks as leases
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import Regions
 from vqa_prep.store import locks
@@ -43,7 +44,7 @@ def test_features_that_float16_cannot_hold(tmp_path, value, message):
 def folder(request, tmp_path, monkeypatch):
     if request.param == "lease":
         monkeypatch.setattr("fcntl.flock", refuse(errno.ENOSYS))
-        monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
+        monkeypatch.setattr(leases, "RENEW_SECONDS", 0.05)
     return Folder(tmp_path)
 
 
@@ -80,8 +81,8 @@ def test_shares_admit_each_other_but_no_publisher(folder):
 
 def test_a_dead_jobs_lease_expires(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", refuse(errno.ENOSYS))
-    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(locks, "EXPIRE_SECONDS", 0.2)
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(leases, "EXPIRE_SECONDS", 0.2)
     folder = Folder(tmp_path)
     folder.write_json(".work/locks/folder.dead.alone", "stale")
     with locks.locked(folder):

@@ -97,7 +97,13 @@ def input_stamp(location: Location) -> str:
 
 
 def stamp_of(info: dict[str, Any]) -> str:
-    changed = info.get("ETag") or info.get("mtime") or info.get("updated") or info.get("created")
+    # Each file system has its own key. A stored stamp stays valid only while this order holds.
+    signs = (
+        *("ETag", "mtime", "updated"),  # S3 and HTTP; disks and SFTP; Google's storage
+        *("etag", "last_modified", "blob_id"),  # Azure's two; the Hugging Face hub
+        *("modificationTime", "modify", "sha", "created"),  # WebHDFS; FTP; GitHub; memory
+    )
+    changed = next(filter(None, map(info.get, signs)), None)
     # Without any sign of change, the file has to be hashed every time.
     return f"{info['size']}:{changed or uuid.uuid4().hex}"
 

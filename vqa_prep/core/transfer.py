@@ -9,6 +9,7 @@ from typing import Any
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.locks import lock
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import progress
 
@@ -31,11 +32,9 @@ def download_zip(url: str, target: Path) -> bool:
 
     `target` appears only when it is whole. Until then the bytes lie in `target.part`.
     """
-    from filelock import FileLock
-
     if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(f".{target.name}.lock")):
+        waiting = f"Waiting for another job that is downloading {target.name}."
+        with lock(target.with_name(f".{target.name}.lock"), waiting):
             if not target.exists():  # another job may have fetched it while we waited
                 _download(url, target)
                 return True

@@ -6,16 +6,15 @@ Everything is written in a hidden folder first, where a rerun finds what a kille
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.locks import lock
 from vqa_prep.core.logs import log
 
 RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format, origin, stamps
@@ -30,12 +29,9 @@ class Output:
     filler: bool = False  # an empty stand-in, which never replaces a real file
 
 
-@contextmanager
-def one_at_a_time(root: Path) -> Iterator[None]:
+def one_at_a_time(root: Path) -> AbstractContextManager[None]:
     """Exports into one folder share its record, so they take turns."""
-    root.mkdir(parents=True, exist_ok=True)
-    with FileLock(root / f"{RECORD}-lock"):
-        yield
+    return lock(root / f"{RECORD}-lock", f"Waiting for another export into {root}.")
 
 
 class Target:

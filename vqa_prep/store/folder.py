@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vqa_prep.core import files
+from vqa_prep.core.locks import confirm_held
 
 WORK = ".work"
 _TEMPORARY = f"{WORK}/tmp"
@@ -59,6 +60,7 @@ class Folder:
         return sorted(f"{directory}/{entry.rstrip('/').rpartition('/')[2]}" for entry in found)
 
     def remove(self, name: str) -> None:
+        confirm_held(self.root)
         fs, path = files.filesystem(self.location(name))
         with suppress(FileNotFoundError):
             fs.rm_file(path)
@@ -67,6 +69,7 @@ class Folder:
         if self.is_local:
             self.publish(Path(self.location(name)), target, replace=True)
             return
+        confirm_held(self.root)
         fs, path = files.filesystem(self.location(name))
         fs.cp_file(path, files.filesystem(self.location(target))[1])
         fs.rm_file(path)
@@ -97,11 +100,12 @@ class Folder:
 
     def publish(self, path: Path, name: str, *, replace: bool) -> None:
         """Make a whole local file appear at once. Without `replace`, the first writer wins."""
+        confirm_held(self.root)
         if not self.is_local:
             fs, remote = files.filesystem(self.location(name))
             if replace or not fs.exists(remote):
                 with suppress(FileExistsError):
-                    fs.put_file(str(path), remote, mode="overwrite" if replace else "create")
+                    fs.put_file(str(path), remote, **({} if replace else _create_only(fs)))
             return
         target = Path(self.location(name))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -111,6 +115,12 @@ class Folder:
         else:
             _link_unless_present(path, target)
         files.sync(target.parent)
+
+
+def _create_only(fs: Any) -> dict[str, Any]:
+    """Return the option of `put_file` that makes the store refuse a second writer."""
+    # Many releases of adlfs ignore fsspec's mode, and overwrite. All heed their own option.
+    return {"overwrite": False} if "abfs" in fs.protocol else {"mode": "create"}
 
 
 def _link_unless_present(path: Path, target: Path) -> None:
