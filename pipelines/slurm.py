@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from vqa_prep.core import urls
@@ -22,17 +22,19 @@ from vqa_prep.pipelines.prepare import run_job
 from vqa_prep.store.folder import WORK, Folder
 
 _ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
-_ONLY_FOR_TASKS = re.compile(r"--gres|--gpu|-G|--\w+-per-gpu")
 _OURS = re.compile(r"--array|-a|--wrap")
+_ASKS_FOR_MEMORY = re.compile(r"--mem(-per-[cg]pu)?[= ]")
 # What a task needs to keep its GPU fed, unless one of the user's options matches. Decoding takes
 # about 1.5 cores at 250 images a second, and the two threads that wait for the GPU one each.
+# The smaller amounts are for clusters that cannot give the first.
 _FOR_A_GPU = {
-    "--cpus-per-task=6": re.compile(r"--cpus-per|-c"),
-    "--mem=16G": re.compile(r"--mem(-per-[cg]pu)?[= ]"),
+    re.compile(r"--cpus-per|-c"): [f"--cpus-per-task={cores}" for cores in (6, 4, 3, 2)],
+    _ASKS_FOR_MEMORY: [f"--mem={gigabytes}G" for gigabytes in (16, 12, 8, 4)],
 }
-_FOR_A_CPU = {"--mem=4G": _FOR_A_GPU["--mem=16G"]}
+_FOR_A_CPU = {_ASKS_FOR_MEMORY: ["--mem=4G"]}
 # Options that the jobs do not repeat. Planning has applied --overwrite, and a task must not.
 _FLAGS, _WITH_VALUE = ("--dry-run", "--overwrite"), ("--slurm", "--sbatch")
+_CHECK_OPTIONS = "Give your cluster's options with --sbatch, or use --device cpu if it has no GPUs."
 
 
 def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
@@ -40,12 +42,14 @@ def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> Prepa
     device = _task_device(complete(request, load_job(folder)))
     arguments = _without_slurm_options(options.command)
     jobs = SlurmJobs(arguments, options.beam, options.slurm or 1, device, options.sbatch, logs)
-    array_command = jobs.array_command()  # checks --sbatch before any work
+    resources = [amounts[0] for amounts in jobs.needs()]
+    # These two check --sbatch before any work.
+    array_command, array_script = jobs.array_command(), jobs.array_script(resources)
     if options.dry_run:
         return PrepareResult(
             folder.root,
-            submitted=f"{jobs.array_script(jobs.resources())}# Submitted with: "
-            f"{shlex.join(array_command)!r}\n\n{jobs.finish_script()}# Submitted with: "
+            submitted=f"{array_script}# Submitted with: "
+            f"{shlex.join(array_command)!r}\n\n{jobs.finish_script(resources)}# Submitted with: "
             f"{shlex.join(jobs.finish_command('ARRAY_ID'))!r}",
         )
     if shutil.which("sbatch") is None:
@@ -57,12 +61,17 @@ def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> Prepa
     if result.manifest:  # the folder is finished already
         return result
     logs.mkdir(parents=True, exist_ok=True)
-    if array_id := submit_array(jobs) if result.shards_left else None:
+    resources, array_id = affordable_resources(jobs), None
+    if result.shards_left:
+        array_id = submit(array_command, jobs.array_script(resources), _CHECK_OPTIONS)
         shards = counted(result.shards_left, "shards")
         result.submitted = f"Job {array_id}: {counted(jobs.tasks, 'tasks')} for {shards}.\n"
+    advice = _CHECK_OPTIONS
+    if array_id:  # a limit on a user's jobs may refuse only this last one
+        advice = f"The tasks of job {array_id} go on. When they end, run this command again."
+    finish_id = submit(jobs.finish_command(array_id), jobs.finish_script(resources), advice)
     result.submitted += (
-        f"Job {submit(jobs.finish_command(array_id), jobs.finish_script())}: finishes the folder, "
-        f"or names the missing shards.\nLogs: {logs}\n"
+        f"Job {finish_id}: finishes the folder, or names the missing shards.\nLogs: {logs}\n"
         f"Progress: vqa-prep status {shlex.quote(folder.root)}"
     )
     return result
@@ -94,34 +103,38 @@ class SlurmJobs:
     sbatch: Sequence[str]  # the user's options
     logs: Path
 
-    def resources(self) -> list[str]:
-        """Return the cores and memory to ask for. Slurm's own default is often one core."""
-        given = [" ".join(option) for option in self._options()]
+    def needs(self) -> list[list[str]]:
+        """Return the cores and the memory to ask for, each from most to least."""
         wanted = _FOR_A_GPU if self.device else _FOR_A_CPU
-        return [ours for ours, theirs in wanted.items() if not any(map(theirs.match, given))]
+        return [amounts for theirs, amounts in wanted.items() if not self._is_given(theirs)]
 
     def array_script(self, resources: Sequence[str]) -> str:
-        directives = [f"--array=0-{self.tasks - 1}", *resources]
-        given = [" ".join(option) for option in self._options()]
-        if self.device and not any(map(_ASKS_FOR_GPUS.match, given)):
-            if any(option.startswith(("--gres=", "--gres ")) for option in given):
-                raise UsageError("--gres in --sbatch replaces the GPU request. Add gpu:1 to it.")
-            directives.append("--gres=gpu:1")
+        directives = [f"--array=0-{self.tasks - 1}", *resources, *self._gpu()]
         # A named device fails without a GPU, where `auto` would spend days on the CPU.
         device = f" --set regions.device={self.device}" if self.device else ""
         share = f'--task "$SLURM_ARRAY_TASK_ID/{self.tasks}"{device}'
         return self._script("vqa-prep", directives, share)
 
-    def finish_script(self) -> str:
-        return self._script("vqa-prep-finish", [], "--finish")
+    def finish_script(self, resources: Sequence[str]) -> str:
+        """It asks for what a task does: GPU partitions refuse, or hold for ever, a job without."""
+        return self._script("vqa-prep-finish", [*resources, *self._gpu()], "--finish")
 
     def array_command(self) -> list[str]:
-        return self._sbatch("task-%A-%a.log", self._options())
+        return self._sbatch("task-%A-%a.log")
 
     def finish_command(self, array_id: str | None) -> list[str]:
-        options = [option for option in self._options() if not _ONLY_FOR_TASKS.match(option[0])]
         after = [f"--dependency=afterany:{array_id}"] if array_id else []
-        return self._sbatch("finish-%j.log", options) + after
+        return self._sbatch("finish-%j.log") + after
+
+    def _gpu(self) -> list[str]:
+        if not self.device or self._is_given(_ASKS_FOR_GPUS):
+            return []
+        if self._is_given(re.compile("--gres[= ]")):
+            raise UsageError("--gres in --sbatch replaces the GPU request. Add gpu:1 to it.")
+        return ["--gres=gpu:1"]
+
+    def _is_given(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.match(" ".join(option)) for option in self._options())
 
     def _options(self) -> list[list[str]]:
         """Return each of the user's options with its value."""
@@ -141,11 +154,11 @@ class SlurmJobs:
                 raise UsageError(f"--sbatch {word}: write sbatch's options, such as --time=60.")
         return options
 
-    def _sbatch(self, log: str, options: Sequence[list[str]]) -> list[str]:
+    def _sbatch(self, log: str) -> list[str]:
         if "\\" in str(self.logs):  # Slurm drops it from a log's name, and has no escape for it
             raise UsageError(f"Slurm cannot write logs under {self.logs}: avoid the backslash.")
         output = f"--output={str(self.logs).replace('%', '%%')}/{log}"
-        words = [word for option in options for word in _passing_secrets(option)]
+        words = [word for option in self._options() for word in _passing_secrets(option)]
         return ["sbatch", "--parsable", output, *words]
 
     def _script(self, name: str, directives: Sequence[str], extra: str) -> str:
@@ -167,29 +180,31 @@ def _passing_secrets(option: list[str]) -> list[str]:
     return [f"--export={','.join([*kept, urls.VARIABLE])}"]
 
 
-def submit_array(jobs: SlurmJobs) -> str:
-    """Return the array's id. Slurm may queue for ever a job that is too large for its nodes."""
-    command, resources = jobs.array_command(), jobs.resources()
+def affordable_resources(jobs: SlurmJobs) -> list[str]:
+    """Return the most that Slurm would give. It may queue for ever a job that fits no node."""
 
     def could_run(asked: Sequence[str]) -> bool:
-        trial, script = [*command, "--test-only"], jobs.array_script(asked).encode()
+        trial, script = [*jobs.array_command(), "--test-only"], jobs.array_script(asked).encode()
         return subprocess.run(trial, input=script, capture_output=True, check=False).returncode == 0
 
-    if resources and not could_run(resources) and could_run([]):
-        log.warning(
-            f"Warning: Slurm cannot give {' '.join(resources)}, so the tasks get its defaults, "
-            "which may be too little. Give what your nodes have with --sbatch."
-        )
-        resources = []
-    return submit(command, jobs.array_script(resources))
+    wanted = [amounts[0] for amounts in jobs.needs()]
+    if not wanted or could_run(wanted):
+        return wanted
+    granted: list[str] = []
+    for amounts in jobs.needs():
+        granted += islice((each for each in amounts if could_run([*granted, each])), 1)
+    if not granted and not could_run([]):
+        return wanted  # refused for another reason, which submitting will show
+    log.warning(
+        f"Warning: Slurm cannot give {' '.join(wanted)}, so the tasks get "
+        f"{' '.join(granted) or 'its defaults'}, which may be too little. To choose, use --sbatch."
+    )
+    return granted
 
 
-def submit(command: Sequence[str], script: str) -> str:
+def submit(command: Sequence[str], script: str, advice: str) -> str:
     """Return the new job's id."""
     done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise VqaPrepError(
-            f"Slurm refused the job: {' '.join(done.stderr.split())}\n"
-            "Give your cluster's options with --sbatch, or use --device cpu if it has no GPUs."
-        )
+        raise VqaPrepError(f"Slurm refused the job: {' '.join(done.stderr.split())}\n{advice}")
     return done.stdout.split()[-1].partition(";")[0]

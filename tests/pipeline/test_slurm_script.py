@@ -1,3 +1,5 @@
+import json
+import os
 import re
 import shlex
 import sys
@@ -25,8 +27,8 @@ def test_dry_run_prints_both_scripts_with_paths_as_text(cli, job, tmp_path):
             "--job_name=a b",
         ),
     ]
-    assert "--partition gpu --dependency=afterany:" in finish
-    assert "--gres" not in finish
+    assert "--partition gpu --mem-per-gpu=8G --dependency=afterany:" in finish
+    assert "#SBATCH --gres=gpu:1" in finish
     assert not out.exists()
 
 
@@ -47,4 +49,50 @@ def test_on_the_cpu_no_gpu_is_asked_for(cli, job):
 )
 def test_a_gpu_task_asks_for_cores_and_memory_unless_the_user_does(cli, job, sbatch, asked):
     said = cli(*job, "--slurm=2", f"--sbatch={sbatch}", "--dry-run")
-    assert re.findall(r"^#SBATCH (--(?:cpus|mem).*)", said, re.MULTILINE) == asked
+    assert re.findall(r"^#SBATCH (--(?:cpus|mem).*)", said, re.MULTILINE) == asked * 2
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """Install an `sbatch` that refuses what matches a pattern. It keeps the jobs that it takes."""
+
+    def install(refused):
+        program = tmp_path / "bin/sbatch"
+        program.parent.mkdir()
+        program.write_text(
+            f"#!{sys.executable}\n"
+            "import json, re, sys\n"
+            "words = re.findall('#SBATCH (.*)', sys.stdin.read()) + sys.argv[1:]\n"
+            f"if re.search({refused!r}, ' '.join(words)): sys.exit('violates a policy')\n"
+            "if '--test-only' not in words:\n"
+            f"    print(json.dumps(words), file=open({str(tmp_path / 'jobs')!r}, 'a'))\n"
+            "print(7)\n"
+        )
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+        return lambda: [set(json.loads(job)) for job in (tmp_path / "jobs").open()]
+
+    return install
+
+
+@pytest.mark.parametrize("sbatch", ["-p gpu", "-p gpu --gres=gpu:a100:1", "-p gpu --gpus 1"])
+def test_the_finishing_job_is_accepted_where_a_gpu_is_demanded(cli, job, site, sbatch):
+    taken = site("^(?!.*--(gres=gpu|gpus))")
+    cli(*job, "--slurm=2", f"--sbatch={sbatch}")
+    assert "--dependency=afterany:7" in taken()[1]
+
+
+@pytest.mark.parametrize(
+    ("refused", "granted"),
+    [("per-task=[56]", {"--cpus-per-task=4", "--mem=16G"}), ("--mem=", {"--cpus-per-task=6"})],
+)
+def test_a_limit_on_one_resource_does_not_cost_the_other(cli, job, site, refused, granted):
+    taken = site(refused)
+    assert "Slurm cannot give" in cli(*job, "--slurm=2")
+    found = [{word for word in words if word.startswith(("--cpus", "--mem"))} for words in taken()]
+    assert found == [granted, granted]
+
+
+def test_a_refused_finishing_job_says_that_the_tasks_go_on(cli, job, site):
+    site("vqa-prep-finish")
+    assert "The tasks of job 7 go on" in cli(*job, "--slurm=2", status=1)

@@ -31,8 +31,22 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 GresTypes=gpu
+JobSubmitPlugins=lua
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=3 RealMemory=12288 Gres=gpu:1
 PartitionName=main Nodes=localhost Default=YES State=UP
+PartitionName=gpu Nodes=localhost State=UP
+"""
+# Sites do this with such a script, or with a QOS, which needs an accounting database.
+DEMAND_A_GPU = """
+function slurm_job_submit(job, partitions, user)
+  local asked = (job.tres_per_node or "") .. (job.tres_per_job or "")
+  if job.partition == "gpu" and not asked:find("gpu") then
+    slurm.log_user("this partition takes only jobs with a GPU")
+    return slurm.ERROR
+  end
+  return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
 """
 
 
@@ -44,6 +58,7 @@ def slurm(tmp_path_factory, serve, free_port):
         CONFIG.format(home=home, control=free_port(), node=free_port())
     )
     (home / "gres.conf").write_text("Name=gpu File=/dev/null\n")
+    (home / "job_submit.lua").write_text(DEMAND_A_GPU)
     (home / "munge.key").write_bytes(os.urandom(64))
     env = os.environ | {"SLURM_CONF": str(home / "slurm.conf")}
     files = [f"--{name}-file={home}/munge.{name}" for name in ("key", "pid", "seed")]
@@ -96,12 +111,24 @@ def test_a_task_without_its_gpu_fails_and_the_last_job_says_what_is_missing(slur
     out, grid = tmp_path / "out", ["--detector=grid", "--size=64"]
     done = run("regions", tmp_path / "photos", "-o", out, *grid, "--slurm=1", env=slurm)
     assert done.returncode == 0, done.stderr
-    assert "Slurm cannot give --cpus-per-task=6 --mem=16G" in done.stderr  # the node is smaller
+    assert "the tasks get --cpus-per-task=3 --mem=12G" in done.stderr  # all that the node has
     assert "gres:gpu:1" in ask(slurm, "scontrol", "show", "job").replace("/", ":")
     drain(slurm)
     assert "0 CUDA GPUs" in logs(out, "task-*")
     assert "Missing shards (1): regions 0." in logs(out, "finish-*")
     assert not (out / "manifest.json").exists()
+
+
+@pytest.mark.parametrize("gpus", ["", "--gpus=1"])
+def test_a_partition_that_demands_a_gpu_finishes_the_folder(slurm, tmp_path, cli, gpus):
+    bare = ["sbatch", "--partition=gpu", "--wrap=true"]
+    assert b"only jobs with a GPU" in subprocess.run(bare, env=slurm, capture_output=True).stderr
+    job, out = make_data(tmp_path, 2), tmp_path / "out"
+    cli(*job, "-o", tmp_path / "clean")
+    done = run(*job, "-o", out, "--slurm=1", f"--sbatch=--partition=gpu {gpus}", env=slurm)
+    assert done.returncode == 0, done.stderr
+    drain(slurm)
+    assert content(out) == content(tmp_path / "clean"), logs(out, "*")
 
 
 def test_a_refusal_is_passed_on(slurm, tmp_path):
