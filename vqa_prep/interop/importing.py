@@ -16,7 +16,8 @@ from vqa_prep.core.progress import progress
 from vqa_prep.core.records import SetAside
 from vqa_prep.interop.screening import Screen
 from vqa_prep.interop.sources import FeatureSource, find_source
-from vqa_prep.regions.labels import read_labels
+from vqa_prep.interop.vinvl_tsv import read_label_map
+from vqa_prep.regions.labels import OBJECTS, read_labels, read_names
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store import publishing
 from vqa_prep.store.folder import Folder
@@ -50,10 +51,8 @@ def import_features(
     shard_size: int | None = None,
 ) -> Imported:
     """Add the images of one source to a folder of imported features."""
-    if labels and format != "lxmert-tsv":
-        raise UsageError(f"--labels names the label ids of lxmert-tsv, and {format} has none.")
-    source, folder = find_source(format, location), Folder(output)
-    names = _label_names(labels) if labels else {}
+    names = _label_names(format, files.absolute(labels)) if labels else {}
+    source, folder = find_source(format, location, names.get("object_names")), Folder(output)
     identity = {"imported": format} | ({"labels": files.fingerprint(names)} if names else {})
     publishing.check_output(folder)
     with locked(folder):
@@ -68,6 +67,7 @@ def import_features(
             return Imported(0, earlier["repeats"], _set_aside([earlier]), manifest)
 
         screen, before = shards.screen(), sum(entry.rows for entry in manifest.region_files())
+        screen.classes = len(names.get("object_names") or ())
         with progress("import", source.size, "bytes") as advance:
             images = screen.new_images(source.rows(), source.location, advance)
             for batch in _batches(images, shard_size):
@@ -86,8 +86,14 @@ def import_features(
     return Imported(summary["images"] - before, screen.repeats, screen.set_aside, manifest)
 
 
-def _label_names(labels: str) -> LabelNames:
-    objects, attributes = read_labels(RegionSettings(labels=files.absolute(labels)))
+def _label_names(format: str, labels: str) -> LabelNames:
+    if format in ("anderson-tsv", "ban-hdf5"):
+        raise UsageError(f"--labels names label ids, and {format} has none.")
+    if format in ("mmf-npy", "vinvl-tsv"):  # other detectors, without attributes
+        is_map = labels.endswith(".json")
+        names = read_label_map(labels) if is_map else read_names(f"{labels}/{OBJECTS}")
+        return {"object_names": names}
+    objects, attributes = read_labels(RegionSettings(labels=labels))
     return {"object_names": objects, "attribute_names": attributes}
 
 

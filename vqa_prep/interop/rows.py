@@ -7,6 +7,7 @@ import numpy as np
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import Id, Regions
+from vqa_prep.store.region_files import LABEL_TYPES
 
 # A published image takes at most 1.1 MB; this allows 6,000 boxes of 2,048 values in base64.
 MAX_IMAGE_BYTES = 64 << 20
@@ -35,4 +36,20 @@ def checked(regions: Regions) -> Regions:
         raise BadRecord(f"its size is {regions.width} x {regions.height}")
     if not (np.isfinite(regions.boxes).all() and np.isfinite(features).all()):
         raise BadRecord("its boxes or features hold NaN or infinity")
+    for name in LABEL_TYPES:
+        labels = getattr(regions, name)
+        if labels is not None and labels.shape != (count,):
+            raise BadRecord(f"it has {count} features, but {name} of shape {labels.shape}")
     return regions
+
+
+def without_spatial(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split Oscar's rows, which end in x1, y1, x2, y2, width and height as fractions of the image.
+
+    Return the features, and the boxes as fractions.
+    """
+    features, corners, sides = values[:, :-6], values[:, -6:-2], values[:, -2:]
+    fits = features.size and np.abs(corners[:, 2:] - corners[:, :2] - sides).max() < 0.1
+    if not (fits and np.abs(corners - 0.5).max() < 1):
+        raise BadRecord("its last six values a region are not a box, so it is torn or not VinVL's")
+    return np.ascontiguousarray(features), corners

@@ -29,6 +29,7 @@ class Screen:
     held: dict[str, str]  # image name -> digest of its values
     kind: Kind | None
     seen: dict[str, str] = field(default_factory=dict)
+    classes: int = 0  # that --labels names
     repeats: int = 0
     set_aside: list[SetAside] = field(default_factory=list)
 
@@ -71,6 +72,9 @@ class Screen:
             raise regions
         if _kind(regions) != self.kind:
             raise BadRecord(f"it has {_words(_kind(regions))} a region, not {_words(self.kind)}")
+        ids = regions.object_ids
+        if self.classes and ids is not None and not 0 <= ids.min() <= ids.max() < self.classes:
+            raise BadRecord(f"it has object ids outside the {self.classes:,} that --labels names")
         name, digest = str(row.key), _digest(row.key, regions)
         if name in self.seen:
             if self.seen[name] != digest:

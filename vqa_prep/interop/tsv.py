@@ -75,11 +75,8 @@ def _unpacked(stream: IO[bytes], location: str) -> Iterator[tuple[str, Any]]:
                     yield f"{location}/{name}", member
 
 
-def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
-    """The first whole row decides the layout, or must fit `layout`."""
-    columns, confirmed = LAYOUTS.get(layout or ""), False
-    lines = iter(partial(stream.readline, MAX_IMAGE_BYTES + 1), b"")
-    for number, line in enumerate(lines, 1):
+def numbered_lines(stream: IO[bytes], source: str) -> Iterator[tuple[int, bytes]]:
+    for number, line in enumerate(iter(partial(stream.readline, MAX_IMAGE_BYTES + 1), b""), 1):
         if len(line) > MAX_IMAGE_BYTES:
             raise VqaPrepError(
                 f"{source}, line {number}: longer than {MAX_IMAGE_BYTES >> 20} MiB, "
@@ -87,7 +84,14 @@ def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
             )
         if number == 1 and line.endswith(b"\r") and line.count(b"\r") > 1:
             raise VqaPrepError(f"{source}: its lines end in CR alone. Save it with LF or CRLF.")
-        fields = _split(line.removeprefix(codecs.BOM_UTF8) if number == 1 else line)
+        yield number, line.removeprefix(codecs.BOM_UTF8) if number == 1 else line
+
+
+def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
+    """The first whole row decides the layout, or must fit `layout`."""
+    columns, confirmed = LAYOUTS.get(layout or ""), False
+    for number, line in numbered_lines(stream, source):
+        fields = split_fields(line)
         if not fields or (len(fields) > 1 and fields[-1] == b"features"):  # empty, or a header
             continue
         if not confirmed and (found := _layout_of(fields)):
@@ -97,7 +101,7 @@ def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
                     f"not {layout}. Import it as {found}."
                 )
             columns, confirmed = LAYOUTS[found], True
-        key = _key(fields[0], columns)
+        key = image_key(fields[0], columns)
         yield Row(key, source, f"line {number}", len(line), partial(_decode, key, fields, columns))
 
 
@@ -117,7 +121,7 @@ def to_base64(values: np.ndarray, dtype: str = "<f4") -> bytes:
     return pybase64.b64encode(np.ascontiguousarray(values, dtype).data)
 
 
-def _split(line: bytes) -> list[memoryview]:
+def split_fields(line: bytes) -> list[memoryview]:
     """Cut at tabs without copying: bytes.split would walk and copy 400 kB a row."""
     end = len(line)
     while end and line[end - 1] in b"\r\n\t ":
@@ -142,7 +146,7 @@ def _bare(field: memoryview) -> memoryview:
     return field
 
 
-def _whole_number(field: memoryview) -> int | None:
+def whole_number(field: memoryview) -> int | None:
     match = re.fullmatch(rb"(0|[1-9][0-9]{0,17})(\.0+)?", field)  # a data frame writes 640.0
     return int(match[1]) if match else None
 
@@ -150,17 +154,17 @@ def _whole_number(field: memoryview) -> int | None:
 def _layout_of(fields: list[memoryview]) -> str | None:
     for name, columns in LAYOUTS.items():
         # An LXMERT row torn after six columns has no count in the fourth.
-        if len(fields) == len(columns) and _whole_number(fields[-3]) is not None:
+        if len(fields) == len(columns) and whole_number(fields[-3]) is not None:
             return name
     return None
 
 
-def _key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
+def image_key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
     text = bytes(field[:256]).decode(errors="replace")
     if not text or len(field) > 255 or "\ufffd" in text or not text.isprintable():
         return None
     # An id with leading zeros stays text, so that it is written back as it was.
-    number = _whole_number(field) if columns is ANDERSON else None
+    number = whole_number(field) if columns is ANDERSON else None
     return text if number is None else number
 
 
@@ -185,7 +189,7 @@ def _decode(key: Id | None, fields: list[memoryview], columns: tuple[str, ...] |
 
 
 def _integer(row: dict[str, memoryview], name: str) -> int:
-    if number := _whole_number(row[name]):
+    if number := whole_number(row[name]):
         return number
     text = bytes(row[name][:20]).decode(errors="replace")
     raise BadRecord(f"{name} is {text!r}, not a positive whole number")
