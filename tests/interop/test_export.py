@@ -61,7 +61,7 @@ def test_another_box_count_is_refused(tmp_path, format, counts, options):
 
 def test_a_short_image_is_filled_with_zeros_in_fixed_formats(tmp_path, caplog):
     folder, short = features_only(tmp_path, (36, 20, 36)), make_regions(1, count=20)
-    export_folder("ban", folder, tmp_path / "ban")
+    export_folder("ban", folder, tmp_path / "ban", ExportOptions(adaptive=False))
     export_folder("lxmert", folder, tmp_path / "f.tsv")
     with h5py.File(tmp_path / "ban/train36.hdf5") as file:
         found = [file["image_features"][1], list(read_tsv(tmp_path / "f.tsv"))[1][1].features]
@@ -70,8 +70,8 @@ def test_a_short_image_is_filled_with_zeros_in_fixed_formats(tmp_path, caplog):
     assert caplog.text.count("such as 1.jpg, have fewer than 36") == 2
 
 
-def test_varied_counts_choose_bans_adaptive_layout(tmp_path):
-    export_folder("ban", features_only(tmp_path, (10, 50)), tmp_path / "t")
+def test_bans_counting_module_finds_ten_boxes_in_every_image(tmp_path):
+    export_folder("ban", features_only(tmp_path, (4, 50)), tmp_path / "t")
     with h5py.File(tmp_path / "t/train.hdf5") as file:
         assert file["pos_boxes"][:].tolist() == [[0, 10], [10, 60]]
 
@@ -114,6 +114,7 @@ def test_only_the_split_that_must_is_renumbered_and_mapped(tmp_path):
         path.name.partition("_")[0]: [line["q_id"] for line in json.loads(path.read_text())]
         for path in tmp_path.glob("t/*_qla_mrcnn.json")
     }
+    assert ids.pop("train+val2014") == [9, 10, 1, 2]
     assert ids == {"train2014": [9, 10], "val2014": [1, 2], "test2015": [7, 8], "test-dev2015": [8]}
     [table] = tmp_path.glob("t/question_ids_*")
     assert read_lines(table) == [
@@ -133,7 +134,7 @@ def test_ids_that_mmf_cannot_hold_are_replaced(tmp_path, ids):
 def test_a_split_can_be_chosen_and_renamed(tmp_path):
     folder = asked(tmp_path, {"train": [0], "test": [1]})
     export_folder("webdataset", folder, tmp_path / "t", ExportOptions(splits=("test=val",)))
-    assert visible(tmp_path / "t") == ["val-000000.tar"]
+    assert visible(tmp_path / "t") == ["README.md", "val-000000.tar"]
     for splits in (("dev",), ("test=../x",), ("train", "test=train")):
         with pytest.raises(UsageError):
             export_folder("webdataset", folder, tmp_path / "t", ExportOptions(splits=splits))
@@ -153,7 +154,7 @@ def test_answers_that_openvqas_rule_would_merge_stay_apart(tmp_path):
     }
     written = json.loads((tmp_path / "t/raw/v2_mscoco_train2014_annotations.json").read_text())
     answers = [each["multiple_choice_answer"] for each in written["annotations"]]
-    assert answers == ["CD4+", "cd4- label1", "the CD4 unlisted"]
+    assert answers == ["cd4", "cd4 label1", "cd4 unlisted"]
 
 
 @given(st.lists(st.integers(-2, 12) | st.text("01a", max_size=2)))
@@ -175,11 +176,11 @@ def test_only_files_as_an_export_left_them_are_replaced(cli, tmp_path):
     folder, target = features_only(tmp_path), tmp_path / "t"
     export_folder("ban", folder, target)
     export_folder("ban", folder, target)
-    (target / "train36_imgid2idx.pkl").write_bytes(b"mine")
+    (target / "train_imgid2idx.pkl").write_bytes(b"mine")
     assert "--overwrite" in cli("export", "ban", folder, "-o", target, status=1)
-    assert (target / "train36_imgid2idx.pkl").read_bytes() == b"mine"
+    assert (target / "train_imgid2idx.pkl").read_bytes() == b"mine"
     export_folder("ban", folder, target, overwrite=True)
-    assert pickle.loads((target / "train36_imgid2idx.pkl").read_bytes()) == {0: 0, 1: 1}
+    assert pickle.loads((target / "train_imgid2idx.pkl").read_bytes()) == {0: 0, 1: 1}
 
 
 def test_an_empty_stand_in_never_replaces_a_real_file(tmp_path):
@@ -211,6 +212,7 @@ def test_a_killed_export_shows_nothing_and_its_rerun_goes_on(tmp_path, monkeypat
     assert names == [
         ".vqa-prep-export",
         ".vqa-prep-export-lock",
+        "README.md",
         "train-000000.tar",
         "train-000001.tar",
     ]

@@ -148,9 +148,9 @@ def unpickle(path, protocol=2):
     return pickle.loads(path.read_bytes())
 
 
-@pytest.mark.parametrize("adaptive", [None, True])
+@pytest.mark.parametrize("adaptive", [None, False])
 def test_ban(export, adaptive):
-    root, suffix = export("ban", adaptive=adaptive), "" if adaptive else "36"
+    root, suffix = export("ban", adaptive=adaptive), "36" if adaptive is False else ""
     index, words = unpickle(root / "dictionary.pkl")
     vectors = np.load(root / "glove6b_init_300d.npy")
     assert vectors.shape == (len(words), 300) and vectors.dtype == np.float32
@@ -165,7 +165,7 @@ def test_ban(export, adaptive):
         with h5py.File(root / f"{split}{suffix}.hdf5") as file:
             for question in questions:
                 at = rows[question["image_id"]]
-                at = slice(*file["pos_boxes"][at]) if adaptive else at
+                at = at if suffix else slice(*file["pos_boxes"][at])
                 arrays = file["image_features"][at], file["image_bb"][at]
                 check(question["question"], *arrays, spatial=file["spatial_features"][at])
         targets = [] if split == "test2015" else unpickle(root / f"cache/{split}_target.pkl")

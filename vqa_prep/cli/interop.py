@@ -1,6 +1,6 @@
 """`import` and `export`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -9,6 +9,9 @@ from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_manifest, print_set_aside, printable
 from vqa_prep.core.progress import counted, format_bytes
 from vqa_prep.interop.formats import ExportFormat, ExportOptions, ImportFormat
+
+if TYPE_CHECKING:
+    from vqa_prep.interop.trainers.advice import Advice
 
 _FILES_SHOWN = 20
 
@@ -21,7 +24,7 @@ def import_(
     output: options.Output,
     labels: Annotated[
         str | None,
-        Option(metavar="DIR", help="Holds objects_vocab.txt and attributes_vocab.txt."),
+        Option(metavar="DIR", help="Holds objects_vocab.txt; or VinVL's JSON label map."),
     ] = None,
     shard_size: Annotated[
         int | None, Option(metavar="N", min=1, help="At most this many images in a shard.")
@@ -60,7 +63,12 @@ def export(
         bool, Option("--any-width", help="Allow features whose width is not 2048.")
     ] = False,
     adaptive: Annotated[
-        bool | None, Option("--adaptive/--fixed", help="ban: the layout; by default, what fits.")
+        bool | None,
+        Option("--adaptive/--fixed", help="ban: BAN's layout, the default, or hengyuan-hu's."),
+    ] = None,
+    glove: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="ban: word vectors; by default, the folder's."),
     ] = None,
     minival: Annotated[
         str | None, Option(metavar="FILE", help="lxmert: take minival's images from its own file.")
@@ -76,22 +84,35 @@ def export(
     from vqa_prep.interop.exporting import export_folder
 
     chosen = tuple(splits.replace(",", " ").split())
-    settings = ExportOptions(chosen, any_width, adaptive, minival, shard_size)
+    settings = ExportOptions(chosen, any_width, adaptive, minival, shard_size, glove)
     result = export_folder(format, folder, output, settings, overwrite=overwrite)
     counts = {"images": result.images, "questions": result.questions}
     what = " and ".join(counted(count, unit) for unit, count in counts.items() if count)
     print(f"Exported {what or 'the answers'} to {result.root} ({format_bytes(result.bytes)}):")
     for line in _listing(result.names):
         print(f"  {printable(line)}")
+    if result.advice:
+        _print_advice(result.advice)
+
+
+def _print_advice(advice: "Advice") -> None:
+    for note in advice.notes:
+        print(f"\n{printable(note)}")
+    steps = {advice.title: advice.train}
+    if advice.evaluate:
+        steps["Then score it on val"] = [*advice.predict, advice.evaluate]
+    for title, commands in steps.items():
+        print(f"\n{title}:", *(f"    {printable(command)}" for command in commands), sep="\n")
 
 
 def _listing(names: list[str]) -> list[str]:
     """List the files, but only count those of a folder that has many."""
     folders: dict[str, list[str]] = {}
-    for name in sorted(names):
-        folders.setdefault(name.rpartition("/")[0], []).append(name)
+    for name in sorted(name for name in names if not name.endswith("/.keep")):
+        folder = "val_as_test" if name.startswith("val_as_test/") else name.rpartition("/")[0]
+        folders.setdefault(folder, []).append(name)
     lines = []
     for folder, held in folders.items():
-        many = len(held) > _FILES_SHOWN
+        many = len(held) > _FILES_SHOWN or folder == "val_as_test"
         lines += [f"{folder or '.'}/ ({len(held):,} files)"] if many else held
     return lines

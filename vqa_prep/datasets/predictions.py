@@ -44,6 +44,7 @@ class Predictions:
     answers: dict[str, str]  # keys are text, so that 7 and "7" are one id
     column: str  # that they were read from
     source: str  # the file, for messages
+    is_part: bool = False  # a known part of a split, such as LXMERT's minival; only that is scored
 
 
 def read_predictions(

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import Location
 from vqa_prep.core.image_names import stem
-from vqa_prep.core.logs import log
 from vqa_prep.core.records import Id, Regions
 from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
@@ -65,7 +65,9 @@ class Contents:
         self._images: dict[tuple[str, int] | Id, Image] = {}
         self._read_indexes()
         self.has_regions = bool(self._images)
-        self.columns = self._read_columns()
+        self.most_boxes = max((image.count for image in self._images.values()), default=0)
+        self.schema = self._read_schema()
+        self.columns: list[str] = self.schema.names
         stored = {image: image.id for image in self._images.values()}
         splits = self._scan_splits(id_limit) or self._group_images()
         self.images = list(self._images.values())
@@ -77,19 +79,25 @@ class Contents:
         numbers = distinct_numbers(ids, id_limit)
         for image, number in zip(self.images, numbers, strict=True):
             image.number = number
+        self.all_splits = splits  # under the folder's names
         self.splits = _choose(splits, chosen, self.folder)
         if chosen:
             wanted = {image for split in self.splits for image in split.images}
             self.images = [image for image in self.images if image in wanted]
 
+    def split(self, name: str) -> Split | None:
+        """Return the split that this export writes under `name`."""
+        return next((split for split in self.splits if split.name == name), None)
+
     def read(self, image: Image) -> Regions:
-        arrays = self._reader.read(image.file, image.row)
+        arrays = self.arrays(image)
         width, height = arrays.pop("image_size").tolist()
         self.on_read(1)
         return Regions(width, height, **arrays)
 
-    def object_ids(self, image: Image) -> list[int]:
-        return self._reader.read(image.file, image.row)["object_ids"].tolist()
+    def arrays(self, image: Image) -> dict[str, Any]:
+        """Unlike `read`, this does not count as progress."""
+        return self._reader.read(image.file, image.row)
 
     def questions(self, split: Split, *columns: str) -> Iterator[dict[str, Any]]:
         """Yield rows with `columns` where the folder has them, `image`, and `number`."""
@@ -127,11 +135,11 @@ class Contents:
             for row, (image_id, name, count) in enumerate(images):
                 self._images[entry.path, row] = Image(image_id, name, int(count), entry.path, row)
 
-    def _read_columns(self) -> list[str]:
+    def _read_schema(self) -> pa.Schema:
         for split in self.manifest.splits:
             for batch in read_batches(self.folder, self.manifest, split):
-                return batch.schema.names
-        return []
+                return batch.schema
+        return pa.schema([])
 
     def _rows(self, split: str, columns: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
         wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
@@ -164,9 +172,6 @@ class Contents:
                     if image not in used and row.get("image_id") is not None:
                         image.id = row["image_id"]
                     used.add(image)
-            if left := about["rows"] - len(ids):
-                lack = "regions" if self.has_regions else "image id"
-                log.warning(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
             if ids:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]
@@ -183,11 +188,6 @@ class Contents:
             match = re.match(r"COCO_(train|val|test)\d{4}_", stem(image.name))
             name = match[1] if match else "train"
             splits.setdefault(name, Split(name, None)).images.append(image)
-        if not splits:
-            raise VqaPrepError(
-                f"{self.folder} has neither regions nor questions with image ids, so a trainer "
-                "could not use it. Prepare it with its images."
-            )
         return list(splits.values())
 
 

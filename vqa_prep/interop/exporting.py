@@ -8,15 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import progress
 from vqa_prep.core.version import __version__
 from vqa_prep.interop.contents import COCO_NAMES, Contents, Split
 from vqa_prep.interop.encoding import json_lines_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.ids import ANY_ID, INT32_ID
 from vqa_prep.interop.target import Output, Target, one_at_a_time
-from vqa_prep.interop.trainers import anderson, ban, lxmert, mmf, openvqa, oscar, webdataset
+from vqa_prep.interop.trainers import (
+    anderson,
+    ban,
+    lxmert,
+    mmf,
+    mmf_config,
+    openvqa,
+    oscar,
+    webdataset,
+)
+from vqa_prep.interop.trainers.advice import Advice
 
 _Plan = Callable[[Contents, ExportOptions], list[Output]]
 
@@ -29,10 +40,22 @@ _PLANS: dict[str, _Plan] = {
     "oscar": oscar.plan,
     "webdataset": webdataset.plan,
 }
+_ADVICE: dict[str, Callable[[Contents, ExportOptions, Path], Advice]] = {
+    "lxmert": lxmert.advise,
+    "ban": ban.advise,
+    "openvqa": openvqa.advise,
+    "mmf": mmf_config.advise,
+    "oscar": oscar.advise,
+    "webdataset": webdataset.advise,
+}
 _ONE_TSV = {"anderson-tsv": anderson.one_file, "lxmert": lxmert.one_file}
-_OPTION_OWNERS = {"adaptive": "ban", "minival": "lxmert", "shard_size": "webdataset"}
-# MMF keeps ids in int32. The limit leaves room above it for the ids that we have to make.
-_ID_LIMITS = {"mmf": 2_000_000_000}
+_OPTION_OWNERS = {
+    "adaptive": "ban",
+    "glove": "ban",
+    "minival": "lxmert",
+    "shard_size": "webdataset",
+}
+_ID_LIMITS = {"mmf": INT32_ID, "ban": INT32_ID}  # MMF, and BAN's test.py, keep ids in int32
 
 
 @dataclass(frozen=True)
@@ -42,6 +65,7 @@ class Exported:
     bytes: int
     images: int
     questions: int
+    advice: Advice | None  # None for files that hold only features
 
 
 def export_folder(
@@ -55,7 +79,8 @@ def export_folder(
     """Write into the folder `target` or, for the TSV formats, into one file named *.tsv."""
     options = options or ExportOptions()
     root = _check_usage(format, folder, target, options)
-    contents = Contents(folder, options.splits, _ID_LIMITS.get(format, 10**18))
+    contents = Contents(folder, options.splits, _ID_LIMITS.get(format, ANY_ID))
+    _check_questions(contents)
     one_file = format in _ONE_TSV and root.suffix == ".tsv" and not root.is_dir()
     if one_file:
         outputs = [_ONE_TSV[format](contents, options, root.name)]
@@ -94,6 +119,7 @@ def export_folder(
         sum(
             split.rows for split in contents.splits if with_text and "question" in contents.columns
         ),
+        _ADVICE[format](contents, options, root) if with_text else None,
     )
 
 
@@ -111,6 +137,19 @@ def _check_usage(
     if root.is_file() and not (format in _ONE_TSV and root.suffix == ".tsv"):
         raise UsageError(f"-o {target} is a file, but {format} writes a folder.")
     return root
+
+
+def _check_questions(contents: Contents) -> None:
+    if not contents.all_splits:
+        raise VqaPrepError(
+            f"{contents.folder} has neither regions nor questions with image ids, so a trainer "
+            "could not use it. Prepare it with its images."
+        )
+    kept = {split.source: split.rows for split in contents.all_splits}
+    for name, about in contents.manifest.splits.items():
+        if left := about["rows"] - kept.get(name, 0):
+            lack = "regions" if contents.has_regions else "image id"
+            log.warning(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
 
 
 def _image_ids(contents: Contents) -> Output:
@@ -138,7 +177,8 @@ def _id_tables(contents: Contents, format: str) -> list[Output]:
         if split.start is not None or split.text_ids:
             name = f"question_ids_{split.name}.jsonl"
             log.warning(
-                f"Note: the questions of {split.name} needed new ids; {name} maps them back."
+                f"Note: the questions of {split.name} needed new ids. `vqa-prep evaluate` maps "
+                f"them back, and so does {name}."
             )
             outputs.append(json_lines_file(name, partial(_question_ids, contents, split)))
     return outputs

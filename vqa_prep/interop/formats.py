@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ImportFormat = Literal["anderson-tsv", "lxmert-tsv", "ban-hdf5", "openvqa-npz"]
+ImportFormat = Literal[
+    "anderson-tsv", "lxmert-tsv", "ban-hdf5", "openvqa-npz", "mmf-npy", "vinvl-tsv"
+]
 ExportFormat = Literal["anderson-tsv", "lxmert", "ban", "openvqa", "mmf", "oscar", "webdataset"]
 
 
@@ -11,6 +13,7 @@ ExportFormat = Literal["anderson-tsv", "lxmert", "ban", "openvqa", "mmf", "oscar
 class ExportOptions:
     splits: tuple[str, ...] = ()  # SPLIT, or SPLIT=NAME to write it under another name
     any_width: bool = False
-    adaptive: bool | None = None  # ban; None chooses by the box counts
+    adaptive: bool | None = None  # ban; only False gives hengyuan-hu's layout
     minival: str | None = None  # lxmert: its own minival.json
     shard_size: int | None = None  # webdataset: images a tar
+    glove: str | None = None  # ban: a named set or a file, in place of the folder's vectors

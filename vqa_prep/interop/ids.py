@@ -8,6 +8,9 @@ import numpy as np
 
 from vqa_prep.core.records import Id
 
+ANY_ID = 10**18
+INT32_ID = 2_000_000_000  # leaves room above it for the ids that we have to make
+
 
 def as_number(value: Id | None, limit: int) -> int | None:
     """Return an id as an integer below `limit`, if it is written as one."""

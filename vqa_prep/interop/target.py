@@ -8,7 +8,7 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,14 @@ class Output:
     name: str
     write: Callable[[Path], object]
     images: int = 0  # that `write` reads, for progress
+    is_link: bool = False
     filler: bool = False  # an empty stand-in, which never replaces a real file
+
+
+def link(name: str, original: str) -> Output:
+    """A second name for another file of the export. It is relative, so the export can move."""
+    relative = os.path.relpath(original, os.path.dirname(name) or ".")
+    return Output(name, lambda path: path.symlink_to(relative), is_link=True)
 
 
 def one_at_a_time(root: Path) -> AbstractContextManager[None]:
@@ -55,6 +62,9 @@ class Target:
             if format == self._format and (whole or self._origin not in marks)
             if os.path.lexists(self._root / name) and not {"..", "/"} & {*Path(name).parts}
         }
+        if any(output.is_link for output in outputs) and not self._has_links():
+            log.warning(f"Note: {self._root} can hold no links, which predicting on val needs.")
+            outputs = [output for output in outputs if not output.is_link]
         outputs = [
             output
             for output in outputs
@@ -76,7 +86,7 @@ class Target:
         return outputs
 
     def pending(self, outputs: Sequence[Output]) -> list[Output]:
-        return [output for output in outputs if not (self._staging / output.name).exists()]
+        return [output for output in outputs if not os.path.lexists(self._staging / output.name)]
 
     def stage(self, outputs: Sequence[Output]) -> None:
         for other in self._root.glob(f"{self._prefix}*"):
@@ -119,11 +129,24 @@ class Target:
             # Not a plain rename: a trainer's feature folder is often a link to another disk.
             self._move(self._staging / name, self._root / name)
         shutil.rmtree(self._staging)
-        return sum((self._root / name).stat().st_size for name in names)
+        return sum((self._root / name).lstat().st_size for name in names)
 
     def _stage(self, output: Output) -> None:
-        with files.atomic_path(self._staging / output.name) as path:
+        staged = self._staging / output.name
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        with nullcontext(staged) if output.is_link else files.atomic_path(staged) as path:
             output.write(path)
+
+    def _has_links(self) -> bool:
+        """exFAT drives and some network shares have none."""
+        probe = self._root / f"{RECORD}-link"
+        try:
+            probe.unlink(missing_ok=True)
+            probe.symlink_to(RECORD)
+        except OSError:
+            return False
+        probe.unlink()
+        return True
 
     def _is_foreign(self, name: str) -> bool:
         stamp = self._stamp(self._root / name)
@@ -131,7 +154,7 @@ class Target:
 
     @staticmethod
     def _move(staged: Path, final: Path) -> None:
-        if staged.stat().st_dev == final.parent.stat().st_dev:
+        if staged.lstat().st_dev == final.parent.stat().st_dev:
             staged.replace(final)
             return
         with files.atomic_path(final) as path:

@@ -1,6 +1,5 @@
 """The `data` folder of jnhwkim/ban-vqa and hengyuan-hu/bottom-up-attention-vqa."""
 
-import io
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,15 +8,24 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vqa_prep.core.logs import log
 from vqa_prep.interop.contents import Contents, Split
 from vqa_prep.interop.encoding import pickle_file, pickle_list_file
 from vqa_prep.interop.formats import ExportOptions
-from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers import features
-from vqa_prep.interop.trainers.text import asked_splits, vqa_ids, vqa_questions
-from vqa_prep.store.manifest import EMBEDDINGS, WORDS
-from vqa_prep.store.reader import read_list
+from vqa_prep.interop.target import Output, link
+from vqa_prep.interop.trainers import advice, features
+from vqa_prep.interop.trainers.ban_words import word_files
+from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.text import asked_splits, questions_file, vqa_ids, vqa_questions
+
+_FEWEST = 10  # BAN's counting module picks this many boxes, and fails on a batch without them
+_ANSWERS = ("cache/trainval_ans2label.pkl", "cache/trainval_label2ans.pkl")
+# test.py writes question ids only for a test split, so it gets val under those names.
+_VAL_AS_TEST = {
+    "test2015.hdf5": "val.hdf5",
+    "test2015_imgid2idx.pkl": "val_imgid2idx.pkl",
+    questions_file("test2015"): questions_file("val2014"),
+    **{name: name for name in ("dictionary.pkl", *_ANSWERS)},
+}
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
@@ -25,33 +33,55 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     asked = asked_splits(contents)
     outputs += [vqa_questions(contents, split) for split in asked]
     if asked:
-        outputs += _word_files(contents, asked)
+        outputs += word_files(contents, options.glove)
     if (vocabulary := contents.answers()) is not None:
         labels = {answer: label for label, answer in enumerate(vocabulary)}
-        outputs.append(pickle_file("cache/trainval_ans2label.pkl", labels))
-        outputs.append(pickle_file("cache/trainval_label2ans.pkl", vocabulary))
+        outputs.append(pickle_file(_ANSWERS[0], labels))
+        outputs.append(pickle_file(_ANSWERS[1], vocabulary))
         outputs += [
             pickle_list_file(f"cache/{split.name}_target.pkl", partial(_targets, contents, split))
             for split in contents.splits
             if split.answered or (split.source and split.name in ("train", "val"))
         ]
+    if {output.name for output in outputs}.issuperset(_VAL_AS_TEST.values()):
+        outputs += [link(f"val_as_test/data/{new}", old) for new, old in _VAL_AS_TEST.items()]
     return outputs
 
 
+def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    is_fixed = options.adaptive is False
+    needed = {_ANSWERS[0]: "answers"}
+    for split in ("train", "val"):
+        needed[questions_file(f"{split}2014")] = f"{split}'s questions"
+        needed[f"{split}{'36' * is_fixed}.hdf5"] = f"{split}'s features"
+    notes = advice.lacking(root, needed)
+    notes += score_notes(contents, "This trainer" if is_fixed else "BAN")
+    enter = advice.enter_checkout(root, "data", "main.py")
+    if is_fixed:
+        title = "Train with Python 2, in a checkout of hengyuan-hu/bottom-up-attention-vqa"
+        notes.append("It writes no predictions. BAN does, and loads the export without --fixed.")
+        return advice.Advice(title, [*enter, "python main.py"], notes=notes)
+    saved = "saved_models/ban"  # only an epoch that beats all before it is saved
+    return advice.Advice(
+        "Train in a checkout of jnhwkim/ban-vqa, where --tfidf turns tf-idf off",
+        [*enter, "python main.py --tfidf"],
+        [
+            f'cp "$(ls -t {saved}/model_epoch*.pth | head -1)" {saved}/model.pth',
+            '(cd data/val_as_test && python "$OLDPWD"/test.py --epoch -1 --label val '
+            f'--input "$OLDPWD"/{saved} --output "$OLDPWD"/results)',
+        ],
+        advice.evaluate_command(contents, "results/test2015_banc1280_val.json"),
+        notes,
+    )
+
+
 def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
-    adaptive = options.adaptive
-    if adaptive is None:
-        adaptive = not features.is_fixed(contents.images)
-    trainer, most = ("BAN", features.MOST) if adaptive else ("BAN's fixed layout", features.FIXED)
+    adaptive = options.adaptive is not False
+    trainer, most = ("BAN", features.MOST) if adaptive else ("The fixed layout", features.FIXED)
     features.check_features(contents, options, trainer, most)
     if not contents.has_regions:
         return []
-    if not adaptive:
-        features.report_padding(contents.images)
-    elif options.adaptive is None:
-        log.warning(
-            f"Note: without {features.FIXED} boxes an image, this is BAN's adaptive layout."
-        )
+    features.report_padding(contents.images, _FEWEST if adaptive else features.FIXED)
     outputs = []
     for split in contents.splits:
         base = split.coco_name if split.name.startswith("test") else split.name
@@ -65,7 +95,7 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) -> None:
-    offsets = np.cumsum([0, *(image.count for image in split.images)])
+    offsets = np.cumsum([0, *(max(image.count, _FEWEST) for image in split.images)])
     rows = (offsets[-1],) if adaptive else (len(split.images), features.FIXED)
     widths = {"image_features": contents.width, "image_bb": 4, "spatial_features": 6}
     # Through a file object, a full disk is a plain OSError.
@@ -74,7 +104,7 @@ def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) ->
         if adaptive:
             file["pos_boxes"] = np.stack([offsets[:-1], offsets[1:]], axis=1).astype("<i4")
         for row, image in enumerate(split.images):
-            regions = contents.read(image) if adaptive else features.padded(contents.read(image))
+            regions = features.padded(contents.read(image), _FEWEST if adaptive else features.FIXED)
             where = slice(offsets[row], offsets[row + 1]) if adaptive else row
             arrays = regions.features, regions.boxes, features.spatial(regions)
             for dataset, values in zip(datasets, arrays, strict=True):
@@ -84,37 +114,3 @@ def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) ->
 def _targets(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "labels", "scores"):
         yield {**vqa_ids(row), "labels": row["labels"] or [], "scores": row["scores"] or []}
-
-
-def _words(question: str) -> list[str]:
-    """These trainers cut questions themselves, and hengyuan's fails on a word that it lacks."""
-    return question.lower().replace(",", "").replace("?", "").replace("'s", " 's").split()
-
-
-def _word_files(contents: Contents, splits: list[Split]) -> list[Output]:
-    questions = (row["question"] for split in splits for row in contents.questions(split))
-    words = list(dict.fromkeys(word for question in questions for word in _words(question)))
-    outputs = [pickle_file("dictionary.pkl", [{word: i for i, word in enumerate(words)}, words])]
-    if not contents.manifest.has(EMBEDDINGS):
-        log.warning(f"Note: {contents.folder} has no GloVe vectors for glove6b_init_300d.npy.")
-        return outputs
-    ours = np.load(io.BytesIO(contents.folder.read_bytes(EMBEDDINGS)))
-    rows = {word: row for row, word in enumerate(read_list(contents.folder, WORDS))}
-    matrix = np.zeros((len(words), ours.shape[1]), "<f4")  # the model adds the padding row
-    for position, word in enumerate(words):
-        if word in rows:
-            matrix[position] = ours[rows[word]]
-    if absent := sum(word not in rows for word in words):
-        log.warning(
-            f"Note: {absent:,} of BAN's {len(words):,} words are not in the folder; they get zeros."
-        )
-    if ours.shape[1] != 300:
-        log.warning(
-            f"Note: the word vectors have {ours.shape[1]} values, and BAN is set up for 300."
-        )
-
-    def write(path: Path) -> None:
-        with path.open("wb") as stream:
-            np.save(stream, matrix)
-
-    return [*outputs, Output(f"glove6b_init_{ours.shape[1]}d.npy", write)]

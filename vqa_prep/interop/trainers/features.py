@@ -48,22 +48,28 @@ def check_features(contents: Contents, options: ExportOptions, trainer: str, mos
             )
 
 
+def width_note(contents: Contents, where: str) -> list[str]:
+    """For a trainer that has no option for the width."""
+    is_usual = contents.width in (0, WIDTH)
+    return [] if is_usual else [f"First set {where} to these features' width, {contents.width}."]
+
+
 def is_fixed(images: Sequence[Image]) -> bool:
     """Is this a set of 36 boxes an image, where a few small images may have yielded fewer?"""
     counts = [image.count for image in images]
     return max(counts) == FIXED and 2 * counts.count(FIXED) >= len(counts)
 
 
-def report_padding(images: Sequence[Image]) -> None:
-    if short := [image for image in images if image.count < FIXED]:
+def report_padding(images: Sequence[Image], least: int = FIXED) -> None:
+    if short := [image for image in images if image.count < least]:
         log.warning(
-            f"Note: {len(short):,} images, such as {short[0].name}, have fewer than {FIXED} "
+            f"Note: {len(short):,} images, such as {short[0].name}, have fewer than {least} "
             "boxes. They are filled up with boxes and features of zeros."
         )
 
 
-def padded(regions: Regions) -> Regions:
-    missing = FIXED - len(regions.boxes)
+def padded(regions: Regions, least: int = FIXED) -> Regions:
+    missing = max(least - len(regions.boxes), 0)
     arrays: dict[str, Any] = {
         name: np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
         for name, values in vars(regions).items()

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers import features
+from vqa_prep.interop.trainers import advice, features
+from vqa_prep.interop.trainers.scores import score_notes
 from vqa_prep.interop.trainers.text import asked_splits
 from vqa_prep.interop.tsv import LXMERT, tsv_line
 from vqa_prep.store.region_files import LABEL_TYPES
@@ -46,6 +48,40 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     return outputs
 
 
+def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    needed = {
+        "vqa/train.json": "train's questions",
+        "mscoco_imgfeat/train2014_obj36.tsv": "train's features",
+        "vqa/trainval_ans2label.json": "answers",
+    }
+    notes = advice.lacking(root, needed) + score_notes(contents, "LXMERT")
+    notes += features.width_note(contents, "visual_feat_dim in src/lxrt/modeling.py")
+    notes.append("It starts from BERT. For LXMERT's weights: --loadLXMERTQA snap/pretrained/model.")
+    script, val = "src/tasks/vqa.py", contents.split("val")
+    run = f"PYTHONPATH=src python {script} --output snap/vqa"
+    valid = "minival" if (root / "vqa/minival.json").exists() else "''"
+    evaluate = advice.evaluate_command(contents, "snap/vqa/minival_predict.json")
+    if val and len(_minival(val, options.minival)) not in (len(val.images), MINIVAL_ROWS):
+        evaluate = ""
+        notes.append("It predicts only on your minival, which `vqa-prep evaluate` does not know.")
+    if val and len(val.images) > MINIVAL_ROWS and not options.minival:
+        notes.append(
+            f"It scores minival, the first {MINIVAL_ROWS:,} images of val. Its published weights "
+            "were trained on all but their own: to match, give --minival."
+        )
+    return advice.Advice(
+        "Train in a checkout of airsplay/lxmert",
+        [
+            *advice.enter_checkout(root, "data", script, ("vqa", "mscoco_imgfeat")),
+            f"{run} --train train --valid {valid} --batchSize {advice.batch_size(contents, 32)} "
+            "--lr 5e-5 --epochs 4",
+        ],
+        [f"{run} --train minival --valid '' --test val --load snap/vqa/LAST"],
+        evaluate,
+        notes,
+    )
+
+
 def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
     features.require_regions(contents, "a TSV")
     _prepare(contents, options)
@@ -69,11 +105,6 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
 
 def _minival(split: Split, listing: str | None) -> set[Image]:
     if listing is None:
-        if len(split.images) > MINIVAL_ROWS:
-            log.warning(
-                f"Note: minival is the first {MINIVAL_ROWS:,} images of val. LXMERT's published "
-                "weights were trained on all but their own: to match, give --minival."
-            )
         return set(split.images[:MINIVAL_ROWS])
     with open_binary(listing) as stream:
         try:

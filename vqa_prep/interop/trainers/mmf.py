@@ -13,7 +13,8 @@ from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_lines_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers import features, text
+from vqa_prep.interop.trainers import features, mmf_config, text
+from vqa_prep.interop.trainers.spellings import MMF, Spellings
 
 _OBJECT_CLASSES = 1600  # of the bottom-up detector, whose published labels come without names
 
@@ -30,15 +31,20 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     ]
     asked, vocabulary, spell = text.asked_splits(contents), contents.answers(), None
     if vocabulary is not None:
-        spelt = text.spellings(contents, vocabulary, _clean_answer, "MMF")
+        spelt = Spellings(vocabulary, text.answer_rule(contents.manifest), MMF)
+        spelt.report()
         spell = spelt.spell
         # MMF's accuracy takes label 0 for the unknown answer, so ours move up by one.
-        outputs.append(_text_file("vocabs/answers_vqa.txt", lambda: ["<unk>", *spelt.keys]))
+        outputs.append(_text_file(mmf_config.ANSWERS, lambda: ["<unk>", *spelt.keys]))
+        outputs += mmf_config.config_files(contents, len(vocabulary) + 1) if asked else []
     for split in asked:
         records = partial(_records, contents, split, spell if split.answered else None)
         outputs.append(json_lines_file(f"annotations/imdb_{split.coco_name}.jsonl", records))
     if asked:
-        outputs.append(_text_file("vocabs/vocabulary.txt", partial(_words, contents, asked)))
+        outputs.append(_text_file(mmf_config.WORDS, partial(_words, contents, contents.all_splits)))
+        # It opens the annotations of all three splits, whichever it runs on.
+        absent = [name for s, name in mmf_config.ANNOTATIONS.items() if not contents.split(s)]
+        outputs += [Output(name, Path.touch, filler=True) for name in absent]
     return outputs
 
 
@@ -69,25 +75,22 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_info(contents: Contents, image: Image, path: Path) -> None:
-    regions = contents.read(image)
+    # MMF pads the features to max_features, but ViLBERT needs these arrays at that length too.
+    regions = features.padded(contents.read(image), contents.most_boxes)
     info: dict[str, Any] = {"bbox": regions.boxes, "num_boxes": image.count}
     info |= {"image_width": regions.width, "image_height": regions.height}
     if regions.object_ids is not None:
         objects = info["objects"] = regions.object_ids.astype("<i8")
         classes = len(contents.object_names or ()) or _OBJECT_CLASSES
         # A folder keeps only each region's best class, so the other classes are 0.
-        info["cls_prob"] = np.zeros((image.count, max(classes, objects.max() + 1)), "<f4")
-        info["cls_prob"][np.arange(image.count), objects] = regions.object_scores
+        info["cls_prob"] = np.zeros((len(objects), max(classes, objects.max() + 1)), "<f4")
+        info["cls_prob"][np.arange(len(objects)), objects] = regions.object_scores
     boxed = np.array(info)
     with path.open("wb") as stream:
         np.lib.format.write_array_header_1_0(
             stream, np.lib.format.header_data_from_array_1_0(boxed)
         )
         _PortablePickler(stream, 3).dump(boxed)
-
-
-def _clean_answer(answer: str) -> str:
-    return re.sub(r"[,?]", "", answer.lower()).replace("'s", " 's").strip()
 
 
 def _tokens(question: str) -> list[str]:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.answers.normalize import normalize
 from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers import features, text
+from vqa_prep.interop.trainers import advice, features, text
+from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spellings import OPENVQA, Spellings
 
+_FOLDERS = ("train2014", "val2014", "test2015")
 # The loader opens each of these, whichever splits it trains on.
 _ALWAYS_OPENED = {
     "v2_OpenEnded_mscoco_train2014_questions.json": "questions",
@@ -33,14 +35,41 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     features.check_features(contents, options, "openvqa", features.MOST)
     asked = text.asked_splits(contents)
     outputs = _feature_files(contents) if contents.has_regions else []
-    outputs += [text.vqa_questions(contents, split, "raw/") for split in asked]
+    # Its scoring stops unless val's questions are exactly those of val's annotations.
+    outputs += [
+        text.vqa_questions(contents, s, "raw/", answered_only=s.name == "val" and s.answered)
+        for s in asked
+    ]
     if (vocabulary := contents.answers()) is not None:
         outputs += _answer_files(contents, vocabulary)
     names = {output.name for output in outputs}
     for name, key in _ALWAYS_OPENED.items():
         if asked and f"raw/{name}" not in names:
             outputs.append(replace(json_file(f"raw/{name}", {key: []}), filler=True))
+    for folder in _FOLDERS if contents.has_regions else ():  # it exits if one is missing
+        if not any(name.startswith(f"feats/{folder}/") for name in names):
+            outputs.append(Output(f"feats/{folder}/.keep", Path.touch, filler=True))
     return outputs
+
+
+def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    train, val = (f"raw/v2_mscoco_{split}2014_annotations.json" for split in ("train", "val"))
+    needed = {train: "train's questions", "feats": "features", "answer_dict.json": "answers"}
+    notes = advice.lacking(root, needed)
+    notes += score_notes(contents, "openvqa", text.ten_answers, drops_unanswered=True)
+    notes += features.width_note(contents, "FEAT_SIZE in its model's settings")
+    return advice.Advice(
+        "Train MCAN in a checkout of MILVLG/openvqa",
+        [
+            *advice.enter_checkout(root, "data/vqa", "run.py"),
+            "cp --backup=numbered data/vqa/answer_dict.json openvqa/datasets/vqa/",
+            "python run.py --RUN train --MODEL mcan_small --DATASET vqa --SPLIT train --GPU 0 "
+            f"--BS {advice.batch_size(contents, 64)} --EVAL_EE {advice.holds(root / val)} "
+            "--VERSION mcan",
+        ],
+        evaluate=advice.evaluate_command(contents, "results/cache/result_run_mcan.json"),
+        notes=notes,
+    )
 
 
 def _feature_files(contents: Contents) -> list[Output]:
@@ -77,15 +106,15 @@ def _write_npz(contents: Contents, image: Image, path: Path) -> None:
 
 
 def _answer_files(contents: Contents, vocabulary: list[str]) -> list[Output]:
-    # openvqa applies the VQA rule to every answer, whatever rule made the vocabulary.
-    spelt = text.Spellings(vocabulary, str)
-    if text.answer_rule(contents).rule != "vqa":
-        spelt = text.spellings(contents, vocabulary, lambda a: normalize(a, "vqa"), "openvqa")
-    labels = {answer: label for label, answer in enumerate(spelt.keys)}
-    return [json_file("answer_dict.json", [labels, dict(enumerate(spelt.keys))])] + [
+    spelt = Spellings(vocabulary, text.answer_rule(contents.manifest), OPENVQA)
+    spelt.report()
+    labels = {key: label for label, key in enumerate(spelt.keys)}
+    # Its scoring normalises a prediction, but not the annotations. So those hold keys, while
+    # predictions keep the folder's spelling.
+    return [json_file("answer_dict.json", [labels, dict(enumerate(spelt.predictions))])] + [
         json_list_file(
             f"raw/v2_mscoco_{split.coco_name}_annotations.json",
-            partial(_annotations, contents, split, spelt.spell),
+            partial(_annotations, contents, split, lambda a: OPENVQA.clean(spelt.spell(a))),
             "annotations",
             text.vqa_header(split.coco_name),
         )

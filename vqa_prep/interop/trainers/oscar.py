@@ -3,49 +3,100 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vqa_prep.core.logs import log
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import COCO_NAMES, Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file, pickle_file
 from vqa_prep.interop.formats import ExportOptions
-from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers import features
+from vqa_prep.interop.target import Output, link
+from vqa_prep.interop.trainers import advice, features
+from vqa_prep.interop.trainers.scores import score_notes
 from vqa_prep.interop.trainers.text import asked_splits
 from vqa_prep.interop.tsv import to_base64
+
+_NAMES = COCO_NAMES | {"train+val": "train+val2014"}
+_FEATURES = ("_img_frcnn_feats.tsv", "_img_frcnn_feats_offset_map.json")
+# It predicts only on a test split, and always opens val's features too.
+_VAL_AS_TEST = {
+    "test2015_qla_mrcnn.json": "val2014_qla_mrcnn.json",
+    **{f"{split}{end}": f"val{end}" for split in ("val", "test2015") for end in _FEATURES},
+}
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     features.check_features(contents, options, "Oscar", features.MOST)
     outputs = []
-    for split in contents.splits if contents.has_regions else ():
-        outputs += _feature_files(contents, split)
+    groups = {split.name: [split] for split in contents.splits}
+    if "train" in groups and "val" in groups:
+        groups["train+val"] = groups["train"] + groups["val"]  # for --do_train_val
+    for name, splits in groups.items() if contents.has_regions else ():
+        images = list(dict.fromkeys(image for split in splits for image in split.images))
+        outputs += _feature_files(
+            contents, _NAMES.get(name, name) if name.startswith("test") else name, images
+        )
     asked = asked_splits(contents)
     if asked and contents.object_names is None:
         log.warning("Note: these regions have no object names, so Oscar's object tags are empty.")
-    for split in asked:
-        records = partial(_records, contents, split)
-        outputs.append(json_list_file(f"{split.coco_name}_qla_mrcnn.json", records))
+    for name, splits in groups.items() if asked else ():
+        records = partial(_records, contents, splits)
+        outputs.append(json_list_file(f"{_NAMES.get(name, name)}_qla_mrcnn.json", records))
     if (vocabulary := contents.answers()) is not None:
         labels = {answer: label for label, answer in enumerate(vocabulary)}
         outputs.append(pickle_file("trainval_ans2label.pkl", labels))
         outputs.append(pickle_file("trainval_label2ans.pkl", vocabulary))
+    if {output.name for output in outputs}.issuperset(_VAL_AS_TEST.values()):
+        outputs += [link(f"val_as_test/{new}", old) for new, old in _VAL_AS_TEST.items()]
     return outputs
 
 
-def _feature_files(contents: Contents, split: Split) -> list[Output]:
-    base = f"{split.coco_name if split.name.startswith('test') else split.name}_img_frcnn_feats"
+def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    needed = {"trainval_ans2label.pkl": "answers"}
+    for split in ("train", "val"):
+        needed[f"{split}2014_qla_mrcnn.json"] = f"{split}'s questions"
+        needed[f"{split}{_FEATURES[0]}"] = f"{split}'s features"
+
+    def run(data: Path) -> str:
+        # No -j: its workers would share one open feature file, and move each other's place in it.
+        return (
+            "python oscar/run_vqa.py --task_name vqa_text --model_type bert --do_lower_case "
+            f"--data_dir {advice.quoted(data)} --img_feat_dir {advice.quoted(data)} "
+            f"--txt_data_dir {advice.quoted(root)} --data_label_type mask --img_feat_format tsv "
+            f"--label_file {advice.quoted(root / 'trainval_ans2label.pkl')} --loss_type bce "
+            f"--img_feature_dim {(contents.width or features.WIDTH) + 6} "
+            f"--max_img_seq_length {contents.most_boxes or features.MOST}"
+        )
+
+    return advice.Advice(
+        "Train in a checkout of microsoft/Oscar that has its pre-trained base-vg-labels",
+        [
+            f"{run(root)} --model_name_or_path pretrained_models/base-vg-labels/ep_107_1192087 "
+            "--do_train --per_gpu_train_batch_size 32 --num_train_epochs 25 --output_dir results"
+        ],
+        [
+            'best="$(ls -dt results/best-* | head -1)"',
+            f'{run(root / "val_as_test")} --model_name_or_path "$best" --do_test --label2ans_file '
+            f'{advice.quoted(root / "trainval_label2ans.pkl")} --output_dir "$best"',
+        ],
+        advice.evaluate_command(contents, '"$best"/test2015_results.json'),
+        advice.lacking(root, needed) + score_notes(contents, "Oscar", drops_unknown=True),
+    )
+
+
+def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[Output]:
+    base = f"{name}_img_frcnn_feats"
     # Base64 has a known length, so the offsets need no second pass over the file.
     sizes = [
         len(_head(image)) + 4 * -(-image.count * (contents.width + 6) * 4 // 3) + 1
-        for image in split.images
+        for image in images
     ]
     offsets = [0, *itertools.accumulate(sizes[:-1])]
-    by_id = {image.number: offset for image, offset in zip(split.images, offsets, strict=True)}
+    by_id = {image.number: offset for image, offset in zip(images, offsets, strict=True)}
     return [
-        lines_file(f"{base}.tsv", lambda: map(partial(_line, contents), split.images), len(sizes)),
+        lines_file(f"{base}.tsv", lambda: map(partial(_line, contents), images), len(sizes)),
         lines_file(f"{base}.lineidx", lambda: (b"%d\n" % offset for offset in offsets)),
         json_file(f"{base}_offset_map.json", by_id),
     ]
@@ -62,13 +113,14 @@ def _line(contents: Contents, image: Image) -> bytes:
     )
 
 
-def _records(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
-    names = contents.object_names
+def _records(contents: Contents, splits: list[Split]) -> Iterator[dict[str, Any]]:
+    names = contents.object_names or []
     tags: dict[Image, str] = {}
-    for row in contents.questions(split, "labels", "scores"):
+    for row in (row for split in splits for row in contents.questions(split, "labels", "scores")):
         image = row["image"]
         if image not in tags:
-            tags[image] = " ".join(names[i] for i in contents.object_ids(image)) if names else ""
+            ids = contents.arrays(image)["object_ids"] if names else ()
+            tags[image] = " ".join(names[i] for i in ids)
         yield {
             "q": row["question"],
             "o": tags[image],

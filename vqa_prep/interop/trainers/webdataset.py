@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import yaml
 
 from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
+from vqa_prep.interop.trainers import advice
 
 IMAGES_PER_SHARD = 2000  # about 300 MB of 36 float16 regions each
 _INTERNAL = ("image", "number", "region_file", "region_row")
@@ -46,11 +49,50 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             rows = range(start, min(start + size, len(split.images)))
             name, reads = f"{split.name}-{number:06d}.tar", len(rows) * contents.has_regions
             outputs.append(Output(name, partial(write, split, rows), reads))
+    card = _card(contents, whole=not options.splits)
+    outputs.append(Output("README.md", lambda path: path.write_text(card), filler=True))
     return outputs + [
         Output(entry.path, partial(_copy, contents, entry.path))
         for entry in contents.manifest.files
         if entry.stage == "vocab"
     ]
+
+
+def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    code = "import datasets, sys; print(datasets.load_dataset(sys.argv[1]))"
+    title = "Open it with the webdataset library, or with datasets"
+    return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
+
+
+def _card(contents: Contents, whole: bool) -> str:
+    """Name the types. `datasets` would guess them from one split, which may have no answers."""
+    has_numbers = all(isinstance(image.id, int) for image in contents.images)
+    about = [("image_id", pa.int64() if has_numbers else pa.string())]
+    arrays = {}
+    if contents.has_regions:
+        about += [("image_name", pa.string()), ("width", pa.int64()), ("height", pa.int64())]
+        arrays = {k: v for k, v in contents.arrays(contents.images[0]).items() if k != "image_size"}
+    asked = pa.struct([field for field in contents.schema if field.name not in _INTERNAL])
+    about += [("questions", pa.list_(asked if len(asked) else pa.string()))]
+    columns = [("__key__", pa.string()), ("__url__", pa.string()), ("json", pa.struct(about))]
+    for name, values in arrays.items():
+        row = pa.list_(pa.from_numpy_dtype(values.dtype))
+        columns.append((f"{name}.npy", row if values.ndim == 1 else pa.list_(row)))
+    header: dict[str, Any] = {"dataset_info": {"features": _feature(pa.struct(columns))["struct"]}}
+    if whole:  # other exports may add splits, which `datasets` then finds by their file names
+        files = [{"split": split.name, "path": f"{split.name}-*.tar"} for split in contents.splits]
+        header["configs"] = [{"config_name": "default", "data_files": files}]
+    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\nExported by vqa-prep.\n"
+
+
+def _feature(kind: pa.DataType) -> dict[str, Any]:
+    """Return a type as a dataset card writes it."""
+    if pa.types.is_struct(kind):
+        return {"struct": [{"name": field.name, **_feature(field.type)} for field in kind]}
+    if pa.types.is_list(kind):
+        inner = _feature(kind.value_type)
+        return {"list": inner.get("struct") or inner.get("dtype") or inner}
+    return {"dtype": f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)}
 
 
 def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[tuple[str, bytes]]:

@@ -1,0 +1,77 @@
+"""What an export prints last: the commands that train on it, and that score the result."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vqa_prep.interop.contents import Contents
+
+_SPLITS_HINT = (
+    "If the folder has no such split, prepare it with --val-fraction, or rename one here, as in "
+    "--splits train,test=val."
+)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Commands are lines for a POSIX shell, in which every path is quoted."""
+
+    title: str  # says where the commands run
+    train: list[str]
+    predict: list[str] = field(default_factory=list)  # writes predictions for val
+    evaluate: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+def quoted(path: object) -> str:
+    return shlex.quote(str(path))
+
+
+def enter_checkout(root: Path, data: str, script: str, parts: tuple[str, ...] = ()) -> list[str]:
+    """Return the commands after which a trainer finds the export in its built-in `data` folder.
+
+    Unless the export is there already, they link it, or only its `parts`.
+    """
+    checkout = Path(str(root).removesuffix(f"/{data}"))
+    if checkout != root and (checkout / script).is_file():
+        return [f"cd {quoted(checkout)}"]
+    links = {f"{data}/{part}": root / part for part in parts} or {data: root}
+    # ln cannot replace a folder. mv can, and keeps it as data.~1~.
+    return [
+        f"ln -s {quoted(source)} {name}.new && mv -T --backup=numbered {name}.new {name}"
+        for name, source in links.items()
+    ]
+
+
+def holds(path: Path) -> bool:
+    """Is there a folder, or a file that is more than an export's empty stand-in?"""
+    return path.is_dir() or (path.exists() and path.stat().st_size > 0 and not _is_empty_list(path))
+
+
+def _is_empty_list(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(40).endswith(b": []}")
+
+
+def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:
+    """`needed` maps a file that the trainer opens to what it holds. Earlier exports count too."""
+    absent = dict.fromkeys(what for name, what in needed.items() if not holds(root / name))
+    if not absent:
+        return []
+    hint = f" {_SPLITS_HINT}" if any(what.endswith("questions") for what in absent) else ""
+    return [f"Before it can train, {root} still needs: {', '.join(absent)}.{hint}"]
+
+
+def evaluate_command(contents: Contents, predictions: str) -> str:
+    """Return nothing unless the export has a val split with answers."""
+    val = contents.split("val")
+    if val is None or not val.answered:
+        return ""
+    return f"vqa-prep evaluate {predictions} {quoted(contents.folder)} --split {val.source}"
+
+
+def batch_size(contents: Contents, usual: int) -> int:
+    """Allow two whole batches. A partial one is dropped, and openvqa fails on only one."""
+    train = contents.split("train")
+    return max(2, min(usual, train.rows // 2)) if train and train.rows else usual
