@@ -191,6 +191,7 @@ def evaluate(
     from vqa_prep.datasets.in_memory import is_table, named_tables
     from vqa_prep.datasets.selection import where_texts
     from vqa_prep.datasets.settings import InputSettings
+    from vqa_prep.interop.way_back import from_export
     from vqa_prep.jobs.job import store_table
     from vqa_prep.models.evaluate import evaluate as score
     from vqa_prep.store.folder import Folder
@@ -218,6 +219,7 @@ def evaluate(
             prediction_column,
             as_names(by),
             subset,
+            from_export,
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -43,6 +43,7 @@ def evaluate(
     prediction_column: str | None = None,
     by: Sequence[str] = (),
     subset: str | None = None,
+    from_export: Callable[[Predictions, str, str | None], Predictions] | None = None,
 ) -> dict[str, Any]:
     """`annotations` is an annotated file or a prepared folder. Scores are percentages."""
     settings = settings or InputSettings()
@@ -57,6 +58,7 @@ def evaluate(
     by = list(dict.fromkeys(by))
     if is_prepared(annotations):
         references = from_folder(annotations, settings, split, metric, by)
+        predicted = from_export(predicted, annotations, split) if from_export else predicted
     else:
         references = from_file(annotations, settings, split, subset, by)
     rule = normalize or default_rule(metric, references.rule)
@@ -67,6 +69,8 @@ def evaluate(
     lost = [str(record.id) for record in references.set_aside]
     predicted = _respelt(predicted, [*keys, *lost])
     scored = _scored(references, [key in predicted.answers for key in keys], settings.limit)
+    if predicted.is_part:
+        scored &= [key in predicted.answers for key in keys]
     scored_keys = [key for key, counts in zip(keys, scored, strict=True) if counts]
     if not scored_keys:
         raise VqaPrepError(f"{annotations} has no answered question to score.")
