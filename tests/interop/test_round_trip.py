@@ -125,7 +125,9 @@ def test_each_numbering_is_mapped_back(tmp_path, format, ids):
     images = [stored(i, f"{i}.jpg", i) for i in range(2)]
     splits = {"test": rows([0, 9], 0)} if ids == [1, 0] else {}
     folder = make_folder(tmp_path / "f", images, splits | {"val": rows(ids, 1)}, ["x", "y"])
-    edit_manifest(folder, lambda manifest: manifest["splits"]["val"].update(metric="exact"))
+    edit_manifest(
+        folder, lambda manifest: manifest["splits"]["val"].update(metric="exact", input={})
+    )
     export_folder(format, folder, tmp_path / "t")
     best = globals()[f"best_of_{format}"](tmp_path / "t")
     assert vqa_prep.evaluate(best, folder, split="val")["overall"] == 100

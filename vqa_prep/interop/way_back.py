@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from vqa_prep.core.logs import log
-from vqa_prep.core.split_names import find_split
+from vqa_prep.core.split_names import choose_split
 from vqa_prep.datasets.predictions import Predictions
 from vqa_prep.interop.contents import Contents, Image
 from vqa_prep.interop.ids import ANY_ID, INT32_ID
@@ -25,7 +25,7 @@ def from_export(predicted: Predictions, location: str, split: str | None) -> Pre
     """`location` is a prepared folder. Predictions of no export come back as they are."""
     folder = Folder(location)
     manifest = read_manifest(folder)
-    split = find_split(split or next(iter(manifest.splits)), manifest.splits)
+    split = choose_split(manifest.splits, split, location)
     predicted = _with_own_answers(predicted, folder, manifest)
     given = predicted.answers.keys()
     if predicted.by != "question id" or not all(re.fullmatch("[0-9]+", key) for key in given):

@@ -64,9 +64,11 @@ def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:
 
 
 def evaluate_command(contents: Contents, predictions: str) -> str:
-    """Return nothing unless the export has a val split with answers."""
+    """Return nothing unless the export has a val split that the folder alone can score."""
     val = contents.split("val")
-    if val is None or not val.answered:
+    if val is None or not val.answered or contents.answers() is None:
+        return ""
+    if contents.manifest.splits[str(val.source)].get("metric") == "aokvqa":
         return ""
     return f"vqa-prep evaluate {predictions} {quoted(contents.folder)} --split {val.source}"
 

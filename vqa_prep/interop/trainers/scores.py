@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from vqa_prep.answers.metrics import accuracy, credit
+from vqa_prep.answers.metrics import LITERAL, accuracy, credit
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.vocabulary import answer_index
 from vqa_prep.interop.contents import Contents
@@ -27,6 +27,12 @@ def score_notes(
         return []
     about, settings = contents.manifest.splits[val.source], answer_rule(contents.manifest)
     metric, index = about.get("metric", "vqa"), answer_index(vocabulary, settings)
+    if metric == "aokvqa":
+        return [
+            f"{trainer}'s own score on val counts the difficult questions, which A-OKVQA's leaves "
+            "out and a folder does not mark. For that, translate its predictions' ids with "
+            "question_ids_val.jsonl, and give `vqa-prep evaluate` the dataset's own JSON file."
+        ]
 
     def theirs(row: dict[str, Any]) -> list[float]:
         if ballot is None:
@@ -54,7 +60,7 @@ def score_notes(
     lost = sum(r.kind == "question" and r.split == val.source for r in contents.manifest.set_aside)
     found["never sees {} set aside or without an image"] = lost + about["rows"] - val.rows
     reasons = [text.format(f"{count:,}") for text, count in found.items() if count]
-    if metric in ("anls", "relaxed"):
+    if metric in LITERAL:
         reasons.append(f"gives no credit for a near answer, as {metric} does")
     if not reasons:
         return []
