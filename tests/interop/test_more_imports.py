@@ -193,6 +193,13 @@ def test_without_a_size_boxes_are_fractions_and_torn_rows_are_set_aside(source, 
     assert np.array_equal(found[8].boxes, with_spatial(ROWS[8])[:, -6:-2])
 
 
+def test_an_image_that_the_sizes_lack_is_set_aside(source):
+    write_tsv(source / "features.tsv", counted)
+    write_tsv(source / "hw.tsv", hw, [7, 9])
+    found, [bad] = imported("vinvl-tsv", source)
+    assert list(found) == [7, 9] and "hw.tsv has no row" in bad.reason
+
+
 def test_the_detectors_output_needs_its_sizes(source):
     write_tsv(source / "predictions.tsv", LAYOUTS["detector"]["predictions.tsv"])
     with pytest.raises(VqaPrepError, match=r"hw\.tsv beside"):

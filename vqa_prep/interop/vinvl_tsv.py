@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import IO, Any, cast
 
 import numpy as np
@@ -27,7 +27,7 @@ from vqa_prep.interop.tsv import ANDERSON, image_key, numbered_lines, split_fiel
 
 _FEATURES = re.compile(r"feat(ure)?s?")
 _MAX_LABEL_MAP = 10_000_000
-_JSON_ROW = re.compile(rb'([^\t]*)\t *("?)([\[{].*[\]}])\2\s*', re.DOTALL)
+_JSON_ROW = re.compile(rb'([^\t]*)\t *("?) *([\[{].*[\]}]) *\2\s*', re.DOTALL)
 
 
 def feature_files(parts: Listing) -> Listing:
@@ -62,16 +62,26 @@ def vinvl_rows(location: str, classes: Sequence[str] | None) -> Iterator[Row]:
     numbers = None if classes is None else {name: i for i, name in enumerate(classes)}
     with ExitStack() as stack:
         others = [_Companion(stack, each) for each in companions(location)]
-        if not others and _FEATURES.search(_name(location)):
+
+        @cache  # says it once
+        def warn_of_fractions() -> None:
             log.warning(
-                f"Note: no hw.tsv, label.tsv or predictions.tsv lies beside {_name(location)}. "
-                "Without a size, an image counts as 1 x 1, and its boxes are fractions."
+                f"Note: no hw.tsv beside {_name(location)} gives its images' sizes. Each counts as "
+                "1 x 1, and its boxes are fractions."
             )
+
+        def decode(key: Id | None, line: bytes) -> Regions:
+            regions = _decode(key, line, others, numbers)
+            if (regions.width, regions.height) == (1, 1):
+                if lacking := [other.name for other in others if not other.about(key)]:
+                    raise BadRecord(f"{lacking[0]} has no row that starts with its id and a tab")
+                warn_of_fractions()
+            return regions
+
         for number, line in numbered_lines(_open(stack, location), location):
             if line.strip():
                 key = _key(line)
-                decode = partial(_decode, key, line, others, numbers)
-                yield Row(key, location, f"line {number}", len(line), decode)
+                yield Row(key, location, f"line {number}", len(line), partial(decode, key, line))
 
 
 class _Companion:
@@ -83,7 +93,7 @@ class _Companion:
         for _, line in numbered_lines(self._stream, location):
             self._ends.setdefault(_key(line), (self._stream.tell(), len(line)))
 
-    def about(self, key: Id) -> dict[str, Any]:
+    def about(self, key: Id | None) -> dict[str, Any]:
         if key not in self._ends:
             return {}
         end, length = self._ends[key]
