@@ -15,7 +15,7 @@ from vqa_prep.core.errors import BadRecord
 
 
 def load_npy(stream: IO[bytes], max_bytes: int) -> Any:
-    """Return the file's array, or the one object that `np.save` wrapped in it."""
+    """Return the file's array, or the dict that `np.save` wrapped in it."""
     try:
         version = np.lib.format.read_magic(stream)
         read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
@@ -26,7 +26,7 @@ def load_npy(stream: IO[bytes], max_bytes: int) -> Any:
         if not dtype.hasobject:
             return np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
         value = _built(_Unpickler(io.BytesIO(data), encoding="latin1").load())
-        return {key: _built(each) for key, each in value.items()}
+        return {key: _flat(_built(each)) for key, each in value.items()}
     except BadRecord:
         raise
     except Exception as error:  # damaged pickles raise errors of almost any type
@@ -65,6 +65,11 @@ def _bytes(data: bytes | str) -> bytes:
 
 def _built(value: Any) -> Any:
     return value.value if isinstance(value, _Array) else value
+
+
+def _flat(value: Any) -> Any:
+    """Drop lists: a few nested ones that share their items can stand for billions of numbers."""
+    return value if isinstance(value, np.ndarray | np.generic | int | float | str) else None
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
