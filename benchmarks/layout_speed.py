@@ -8,25 +8,20 @@ spaCy's time leaves out its import, loading the model, and reading and writing f
 import argparse
 import json
 import os
-import resource
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.data import DATA
+from benchmarks.measuring import measure_command
 from scripts.parser_corpus import VQA1_VAL, read_records
 
 
 def time_command(*arguments: str) -> tuple[float, float]:
     """Return wall-clock and processor seconds, workers included."""
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    command = [sys.executable, "-m", "vqa_prep", "layouts", *arguments]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    run = measure_command("layouts", *arguments)
+    return run.seconds, run.cpu_seconds
 
 
 def time_spacy(questions: list[str], model: str, processes: int) -> tuple[float, float]:

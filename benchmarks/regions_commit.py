@@ -7,12 +7,11 @@ them at a time, so that a machine that slows down affects both. Starting up is t
 """
 
 import argparse
-import subprocess
 import tempfile
 from pathlib import Path
 
 from benchmarks.checkpoints import write_checkpoint
-from benchmarks.measuring import REPOSITORY, measure_command
+from benchmarks.measuring import REPOSITORY, check_out, measure_command
 from benchmarks.photographs import count_shapes, write_photographs
 
 
@@ -25,14 +24,14 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        archive = subprocess.check_output(["git", "archive", options.commit], cwd=REPOSITORY)
-        (folder / "then").mkdir()
-        subprocess.run(["tar", "-x", "-C", folder / "then"], input=archive, check=True)
         weights = write_checkpoint("hub", folder / "hub.pth")
         photos = write_photographs(folder / "photos", options.images, options.photos)
         print(f"{options.images} images in {count_shapes(photos)} shapes", flush=True)
         paths = sorted(photos.iterdir())
-        checkouts = {options.commit: folder / "then", "this checkout": REPOSITORY}
+        checkouts = {
+            options.commit: check_out(options.commit, folder / "then"),
+            "this checkout": REPOSITORY,
+        }
         runs = {label: [] for label in checkouts}
         for number in range(options.parts):
             (part := folder / f"part-{number}").mkdir()
@@ -41,13 +40,13 @@ def main():
             job = ["regions", part, "--weights", weights, "--device=cpu", "--shard-size=16"]
             for label in [*checkouts][:: -1 if number % 2 else 1]:
                 out = folder / f"{label}-{number}"
-                runs[label].append(measure_command(*job, "-o", out, checkout=checkouts[label])[:2])
-    seconds = {label: sum(each for each, _ in found) for label, found in runs.items()}
+                runs[label].append(measure_command(*job, "-o", out, checkout=checkouts[label]))
+    seconds = {label: sum(run.seconds for run in found) for label, found in runs.items()}
     for label, found in runs.items():
         print(
             f"{label:15} {options.images / seconds[label]:.3f} images a second, "
             f"{seconds[options.commit] / seconds[label]:.2f} times {options.commit}; "
-            f"peak {max(megabytes for _, megabytes in found) / 1000:.2f} GB"
+            f"peak {max(run.megabytes for run in found) / 1000:.2f} GB"
         )
 
 

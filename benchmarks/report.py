@@ -1,6 +1,6 @@
 """Time `vqa-prep report` on a synthetic folder of a million questions.
 
-    python benchmarks/report.py [--questions 1000000]
+    python -m benchmarks.report [--questions 1000000]
 
 The folder has VQA v2's proportions: 5 questions an image, 10 answers each, and 36 labelled
 regions. Its features are 4 values wide, since the report reads those of its examples only.
@@ -9,10 +9,7 @@ Every photograph is the same 640 x 480 of noise, which JPEG compresses worst.
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from benchmarks.measuring import measure_command
 from vqa_prep.core.records import Regions
 from vqa_prep.engine.workspace import write_table
 from vqa_prep.store.folder import Folder
@@ -113,13 +111,9 @@ def main() -> None:
     questions = parser.parse_args().questions
     with tempfile.TemporaryDirectory() as root:
         folder, page = build(Path(root), questions), Path(root) / "report.html"
-        command = [sys.executable, "-m", "vqa_prep", "report", folder.root, "-o", str(page)]
-        before = os.times()
-        started = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])
+        run = measure_command("report", folder.root, "-o", page)
         print(
-            f"{questions:,} questions: {seconds:.1f} s ({cpu:.1f} s of CPU), "
+            f"{questions:,} questions: {run.seconds:.1f} s ({run.cpu_seconds:.1f} s of CPU), "
             f"{page.stat().st_size / 1e6:.1f} MB, {page.read_text().count('<image ')} photographs"
         )
 

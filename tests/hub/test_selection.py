@@ -154,3 +154,14 @@ def test_a_trial_reads_only_the_start_and_the_stages_commands_take_the_options(c
         )
         assert "all after the first 2" in said
         assert [(row["question_id"], row["odd"]) for row in rows(Path(command))] == [(1, 1), (3, 1)]
+
+
+def test_printed_layouts_take_the_options_and_a_dataset(cli):
+    write_shards(dataset(simple([1, 2, 3, 4])), "data", shards=2)
+    write_shards(dataset(simple([9])), "data", "test")
+    options = ["--split=train", "--where=answer=a2,a3,a4", "--keep=answer", "--limit=2"]
+    lines = [line for line in cli("layouts", "data", *options).splitlines() if line.startswith("{")]
+    assert [(r["question_id"], r["answer"]) for r in map(json.loads, lines)] == [
+        (1, "a2"),
+        (2, "a3"),
+    ]

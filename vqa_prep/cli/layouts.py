@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from vqa_prep import api
 from vqa_prep.cli import options
 from vqa_prep.cli.running import Reading, Running, run
 from vqa_prep.cli.summary import print_set_aside, print_table, printable
+from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import counted
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 Text = str | None
 Rows = list[tuple[Id, str, "QuestionLayout"]]  # each question's id, text and result
+Copied = dict[Id, dict[str, Any]]  # each question's columns of --keep
 ROWS_SHOWN = 20
 
 
@@ -88,7 +91,9 @@ def layouts(
         return
     if with_parse and (stats or output_format not in (None, "jsonl")):
         raise UsageError("--with-parse adds to JSON lines. Leave out --format and --stats.")
-    rows, set_aside = _lay_out(questions, question or [], settings, reading, running, with_parse)
+    rows, set_aside, copied = _lay_out(
+        questions, question or [], settings, reading, running, with_parse
+    )
     if stats:
         layouts, has_content = [r.layout for *_, r in rows], [r.has_content for *_, r in rows]
         _print_statistics(layouts, has_content, as_json=output_format == "jsonl")
@@ -96,10 +101,12 @@ def layouts(
         log.info("Nothing is printed: nmn2 lines have no ids, so a gap would shift all after it.")
     elif output_format == "nmn2":
         sys.stdout.writelines(nmn2_line(result.layout) + "\n" for *_, result in rows)
-    elif output_format == "table" or (sys.stdout.isatty() and not (output_format or with_parse)):
+    elif output_format == "table" or (
+        sys.stdout.isatty() and not (output_format or with_parse or copied)
+    ):
         _print_rows(rows)
     else:
-        _print_json_lines(rows)
+        _print_json_lines(rows, copied)
     _report_foreign(rows)
     if set_aside:
         print_set_aside(set_aside, in_folder=False)
@@ -122,7 +129,9 @@ def _write_folder(
     if stats and (running.task or running.slurm or running.dry_run):
         raise UsageError("--stats needs a finished folder. Add it to the run that finishes it.")
     how, given = _sections(settings, reading, running)
-    is_file = input_exists(location) and not location.endswith(".zip")
+    is_file = (
+        files.exists(location) and not files.is_dir(location) and not location.endswith(".zip")
+    )
     if (
         is_file
         and "parser" not in given
@@ -147,7 +156,7 @@ def _lay_out(
     reading: Reading,
     running: Running,
     with_parse: bool,
-) -> tuple[Rows, list[SetAside]]:
+) -> tuple[Rows, list[SetAside], Copied]:
     if running.beam and not running.beam[0].startswith("--"):
         raise UsageError(f"Unexpected argument {running.beam[0]}. Give one file, or use -q.")
     for name, value in vars(replace(running, set=None, workers=None, shard_size=None)).items():
@@ -158,14 +167,27 @@ def _lay_out(
     if not all(map(str.strip, texts)):
         raise UsageError('-q is empty. Write -q "What color is the truck?"')
     ids, name, set_aside = list(range(len(texts))), "-q", []
+    copied: Copied = defaultdict(dict)
     if location:
+        from vqa_prep.datasets import kept
+        from vqa_prep.datasets.hub import one_split
         from vqa_prep.datasets.read import read_questions
+        from vqa_prep.datasets.selection import no_such_column
+        from vqa_prep.datasets.splits import first_of_each_split
 
         if location != "-" and not input_exists(location):
             hint = "For one question, use -q." if " " in location else "Check the path."
             raise UsageError(f"{location} does not exist. {hint}")
-        read = read_questions(location, None, how)
-        ids, texts = (read.table[column].to_pylist() for column in ("question_id", "question"))
+        read = read_questions(one_split(location, reading.split, reading.subset), None, how)
+        table = first_of_each_split(read.table, how.limit)
+        ids, texts = (table[column].to_pylist() for column in ("question_id", "question"))
+        for column in how.keep:
+            if kept.PREFIX + column not in table.column_names:
+                raise no_such_column("--keep", column, location, read.header)
+            for question_id, value in zip(
+                ids, table[kept.PREFIX + column].to_pylist(), strict=True
+            ):
+                copied[question_id][column] = value
         name, set_aside = Source(location).name, read.set_aside
         chosen = chosen if "parser" in chosen else _default_parser(read.format, location) | chosen
     found = api.lay_out(
@@ -177,7 +199,7 @@ def _lay_out(
     )
     rows: Rows = list(zip(ids, texts, found, strict=True))
     set_aside += [SetAside("question", i, r.refused, name) for i, _, r in rows if r.refused]
-    return [row for row in rows if not row[2].refused], set_aside
+    return [row for row in rows if not row[2].refused], set_aside, copied
 
 
 def _sections(
@@ -204,7 +226,7 @@ def _default_parser(format: str, location: str) -> dict[str, Any]:
     return own_trees if format == "conllu" else FORMATS[format].defaults("layouts")
 
 
-def _print_json_lines(rows: Rows) -> None:
+def _print_json_lines(rows: Rows, copied: Copied) -> None:
     for question_id, question, result in rows:
         row: dict[str, Any] = {
             "question_id": question_id,
@@ -215,7 +237,7 @@ def _print_json_lines(rows: Rows) -> None:
         }
         if parse := result.parse:
             row |= {"words": parse.words, "heads": parse.heads, "deps": parse.deps}
-        sys.stdout.write(json.dumps(row) + "\n")
+        sys.stdout.write(json.dumps(row | copied.get(question_id, {}), default=str) + "\n")
 
 
 def _print_rows(rows: Rows) -> None:

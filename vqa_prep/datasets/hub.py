@@ -10,7 +10,13 @@ from typing import Any
 
 from vqa_prep.core import files, parts
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.split_names import USUAL_SPLITS, clean_name, guess_split, usual_name
+from vqa_prep.core.split_names import (
+    USUAL_SPLITS,
+    choose_split,
+    clean_name,
+    guess_split,
+    usual_name,
+)
 from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.datasets.readers import cocoqa
 
@@ -45,6 +51,14 @@ def find_splits(places: Sequence[str], subset: str | None) -> dict[str, Entry]:
         for path in paths:
             grouped[_split_of(parts.expand(path)[0])].append(path)
     return {name: {"questions": parts.join([*dict.fromkeys(p)])} for name, p in grouped.items()}
+
+
+def one_split(location: str, split: str | None, subset: str | None) -> str:
+    """Return the files of one split of a dataset's folder. Any other location stays as it is."""
+    if not subset and not is_dataset_folder(location):
+        return location
+    entries = find_splits([files.absolute(location)], subset)
+    return entries[choose_split(entries, split, location)]["questions"]
 
 
 def _split_of(path: str) -> str:

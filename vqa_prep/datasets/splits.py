@@ -1,6 +1,7 @@
 """Divide one table into splits: by its split column, and by `val_fraction`."""
 
 import hashlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -57,6 +58,14 @@ def divide(
         parts["train"] = parts["train"].filter(pc.invert(held_out))
     extras = [name for name in ("split", "group", "unscored") if name in table.column_names]
     return {name: part.drop_columns(extras) for name, part in parts.items()}
+
+
+def first_of_each_split(table: pa.Table, limit: int | None) -> pa.Table:
+    """Apply --limit to a table that is not divided."""
+    if limit is None or "split" not in table.column_names:
+        return table.slice(0, limit)
+    counters: dict[str | None, Iterator[int]] = defaultdict(itertools.count)
+    return table.filter([next(counters[clean_name(s)]) < limit for s in table["split"].to_pylist()])
 
 
 def without_imageless(table: pa.Table) -> tuple[pa.Table, dict[str, int]]:

@@ -13,7 +13,7 @@ from vqa_prep.core.split_names import choose_split, find_split
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.hub import find_splits, is_dataset_folder
+from vqa_prep.datasets.hub import one_split
 from vqa_prep.datasets.paths import ABSENT, first_steps, fold, value_at
 from vqa_prep.datasets.read import read_questions, without_lone_split
 from vqa_prep.datasets.selection import Filter, no_such_column
@@ -40,10 +40,7 @@ def is_prepared(location: str) -> bool:
 def from_file(
     location: str, settings: InputSettings, split: str | None, subset: str | None, by: list[str]
 ) -> References:
-    if subset or is_dataset_folder(location):
-        entries = find_splits([files.absolute(location)], subset)
-        divided = "train" if settings.val_fraction else split
-        location = entries[choose_split(entries, divided, location)]["questions"]
+    location = one_split(location, "train" if settings.val_fraction else split, subset)
     settings = replace(settings, keep=tuple(by))
     read = read_questions(None, location, settings, pictures=settings.val_fraction is not None)
     table, set_aside = without_lone_split(read), read.set_aside
