@@ -5,24 +5,32 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.records import SetAside
-from vqa_prep.datasets.collect import COLUMNS, QuestionTable
+from vqa_prep.datasets.arrays import COLUMNS
+from vqa_prep.datasets.collect import QuestionTable
 
-_ANSWER_COLUMNS = ("answers", "main_answer", "question_type", "answer_type", "unscored")
+_ANSWER_COLUMNS = (
+    "answers",
+    "main_answer",
+    "question_type",
+    "answer_type",
+    "unscored",
+    "answer_scores",
+    "right_choice",
+)
 
 
 def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) -> QuestionTable:
     """Return the questions, in their order, with their answers. `names` are the two files'."""
     question_ids, annotation_ids = _comparable(asked.table, answered.table, "question_id")
-    positions = pc.index_in(question_ids, annotation_ids)
-    unasked = annotation_ids.filter(pc.invert(pc.is_in(annotation_ids, question_ids)))
-    unanswered = asked.table["question_id"].filter(positions.is_null())
-    _explain(unasked, asked, f"{names[1]} answers the question id {{}}, which {names[0]} lacks")
-    reasons = _explain(
-        unanswered, answered, f"{names[0]} has the question id {{}}, which {names[1]} lacks"
-    )
-
-    questions, annotations = asked.table, answered.table
+    questions, annotations, reasons = asked.table, answered.table, []
     if not question_ids.equals(annotation_ids):  # the official files are in the same order
+        positions = pc.index_in(question_ids, annotation_ids)
+        unasked = annotation_ids.filter(pc.invert(pc.is_in(annotation_ids, question_ids)))
+        unanswered = questions["question_id"].filter(positions.is_null())
+        _explain(unasked, asked, f"{names[1]} answers the question id {{}}, which {names[0]} lacks")
+        reasons = _explain(
+            unanswered, answered, f"{names[0]} has the question id {{}}, which {names[1]} lacks"
+        )
         questions = questions.filter(positions.is_valid())
         annotations = annotations.take(positions.drop_null())
     if not len(questions):
@@ -32,8 +40,9 @@ def join(asked: QuestionTable, answered: QuestionTable, names: tuple[str, str]) 
     for name in questions.column_names:
         if name not in columns or name not in _ANSWER_COLUMNS:
             columns[name] = questions[name]
-    table = pa.table({name: columns[name] for name in COLUMNS if name in columns})
-    return QuestionTable(table, asked.set_aside + reasons, answered.format)
+    table = pa.table({name: columns[name] for name in (*COLUMNS, *columns) if name in columns})
+    header = tuple(dict.fromkeys(asked.header + answered.header))
+    return QuestionTable(table, asked.set_aside + reasons, answered.format, header=header)
 
 
 def _explain(ids: pa.ChunkedArray, other: QuestionTable, problem: str) -> list[SetAside]:

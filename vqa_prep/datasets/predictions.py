@@ -10,8 +10,9 @@ from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets import delimited, json_stream
-from vqa_prep.datasets.columns import USUAL_NAMES, fold
+from vqa_prep.datasets.columns import USUAL_NAMES
 from vqa_prep.datasets.json_stream import Shape
+from vqa_prep.datasets.paths import fold
 from vqa_prep.datasets.rows import as_id, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
@@ -44,6 +45,7 @@ class Predictions:
     answers: dict[str, str]  # keys are text, so that 7 and "7" are one id
     column: str  # that they were read from
     source: str  # the file, for messages
+    is_part: bool = False  # a known part of a split, such as LXMERT's minival; only that is scored
 
 
 def read_predictions(

@@ -9,10 +9,13 @@ from vqa_prep.core.records import Id
 
 # Column name to value, as the file has it. A row that cannot be used has a "problem" instead.
 # A column that the row names must be filled, apart from `answers` and those in _OPTIONAL.
+# "record" is what the row was made from, for --where and --keep.
 Row = dict[str, Any]
 
-_OPTIONAL = ("main_answer", "question_type", "answer_type")
-_FILLED = ("image_name", "split", "group")
+SAMPLE_RECORDS = 100  # to recognise a file by, so that a malformed first record does not hide it
+
+_OPTIONAL = ("main_answer", "right_choice", "question_type", "answer_type")
+FILLED = ("image_name", "split", "group")
 _NAMES = {"image_name": "image", "group": "value to split by"}
 
 
@@ -36,7 +39,7 @@ def check(row: Row, max_question_length: int) -> None:
     row["question_id"] = as_id(row["question_id"], "question id")
     if "question" in row:
         _check_question(row["question"], max_question_length)
-    for key in _FILLED:
+    for key in FILLED:
         if key in row:
             name = _NAMES.get(key, key)
             row[key] = "" if row[key] is None else as_text(row[key], name).strip()
@@ -47,6 +50,8 @@ def check(row: Row, max_question_length: int) -> None:
     for key in _OPTIONAL:
         if row.get(key) is not None:
             row[key] = as_text(row[key], key)
+    if row.get("choices") is not None:
+        row["choices"] = answer_texts(row["choices"])
     if row.get("answers") is not None:
         row["answers"] = answer_texts(row["answers"]) or None
 
@@ -98,18 +103,13 @@ def answer_texts(answers: Any) -> list[str]:
     """Accept a list of texts, or of VQA's {"answer": text} objects."""
     if not isinstance(answers, list):
         raise BadRecord(f"its answers are {_describe(answers)}, not a list")
-    try:  # most of a large job's time is spent here
-        texts = [answer["answer"] for answer in answers]
-        if "".join(texts).isascii():
-            return texts
-    except (TypeError, KeyError):
-        pass
     return [as_text(_unwrap(answer), "answer") for answer in answers]
 
 
 def _unwrap(answer: Any) -> Any:
     if isinstance(answer, dict):
-        return next((value for key, value in answer.items() if key.lower() == "answer"), None)
+        fields = {key.lower(): value for key, value in answer.items()}
+        return fields.get("answer", fields.get("text"))  # the second is SQuAD's
     return answer
 
 

@@ -3,17 +3,17 @@
 import importlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from types import ModuleType
 from typing import Any
 
-from vqa_prep.core.devices import usable_cores
+from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.processes import process_map
+from vqa_prep.core.processes import process_map, rarely_collecting
 from vqa_prep.core.progress import progress
-from vqa_prep.core.query import MODULE_TYPES, Query, QueryError, parse_layout, to_layout
+from vqa_prep.core.query import Query, QueryError, parse_layout, to_layout
 from vqa_prep.layouts.english import is_english
 from vqa_prep.layouts.rules.question import ANYTHING, to_query
 from vqa_prep.layouts.settings import LayoutSettings
@@ -21,11 +21,12 @@ from vqa_prep.layouts.shapes import shapes_query
 from vqa_prep.layouts.tree import Parse
 from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
 
-VERSION = 2  # raise it whenever the rules give another query for some question
+VERSION = 3  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
-_BATCH = 4096  # questions whose trees are in memory at once
-_MOST_WORKERS = 8  # past this, reading and printing take longer than parsing
+BATCH = 5_000  # questions whose trees are in memory at once
+_MOST_WORKERS = 16  # past this, reading and writing take longer than parsing
+_QUESTIONS_PER_WORKER = 7_500  # about as long to parse as a worker takes to start
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class QuestionLayout:
     has_content: bool  # False: nothing in the question says where to look
     parse: Parse | None = None
     refused: str | None = None  # why the question is past a limit; it then has no content
+    modules: tuple[str, ...] = field(default=(), repr=False)  # the layout's module instances
 
 
 def identify(settings: LayoutSettings) -> dict[str, Any]:
@@ -57,9 +59,10 @@ def lay_out(
         return _lay_out_all(questions, settings, with_parse)
     distinct = list(dict.fromkeys(questions))
     results: dict[str, QuestionLayout] = {}
-    for start in range(0, len(distinct), _BATCH):
-        batch = distinct[start : start + _BATCH]
-        results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
+    for start in range(0, len(distinct), BATCH):
+        batch = distinct[start : start + BATCH]
+        with rarely_collecting():
+            results.update(zip(batch, _lay_out_all(batch, settings, with_parse), strict=True))
     return [results[question] for question in questions]
 
 
@@ -73,14 +76,13 @@ def lay_out_in_parallel(
     """The same as `lay_out`, with progress and worker processes if there are many questions."""
     if with_parse and settings.parser == "shapes":
         raise UsageError("The SHAPES grammar makes no tree for --with-parse. Add --parser builtin.")
-    size = shard_size or _BATCH
+    size = shard_size or BATCH
     if settings.parser in ("shapes", "conllu") or len(questions) <= size:
         return lay_out(questions, settings, with_parse)
     # Questions of like length share a shard, which gives the parser fuller batches.
     distinct = sorted(set(questions), key=lambda text: (len(text), text), reverse=True)
     shards = [distinct[start : start + size] for start in range(0, len(distinct), size)]
-    if workers is None:  # the other parsers take seconds and much memory to load
-        workers = min(usable_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+    workers = workers or workers_for(len(distinct), settings)
     work = partial(lay_out, settings=settings, with_parse=with_parse)
     found: dict[str, QuestionLayout] = {}
     with (
@@ -91,6 +93,12 @@ def lay_out_in_parallel(
             found.update(zip(shard, results, strict=True))
             advance(len(shard))
     return [found[question] for question in questions]
+
+
+def workers_for(questions: int, settings: LayoutSettings) -> int:
+    """Return how many processes repay their start. Other parsers take long, and much memory."""
+    most = min(given_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
+    return max(min(most, questions // _QUESTIONS_PER_WORKER), 1)
 
 
 def refusal(question: str) -> str | None:
@@ -104,19 +112,17 @@ def refusal(question: str) -> str | None:
     return None
 
 
-def count_foreign(questions: Iterable[str], has_content: Iterable[bool]) -> int:
+def count_foreign(without_content: Iterable[str]) -> int:
     """Count the questions that have no content because they are not English."""
-    pairs = zip(questions, has_content, strict=True)
-    return sum(not content and not is_english(question) for question, content in pairs)
+    return sum(uses for text, uses in Counter(without_content).items() if not is_english(text))
 
 
 def count_modules(layouts: Iterable[str]) -> Counter[str]:
-    """Count each use of each module instance, such as `attend[truck]`."""
+    """Count each use of each module instance, such as `attend[truck]`, in stored layouts."""
     counts: Counter[str] = Counter()
     for layout, uses in Counter(layouts).items():
-        for node in parse_layout(layout).walk():
-            if node.type in MODULE_TYPES:
-                counts[node.instance] += uses
+        for instance in parse_layout(layout).modules:
+            counts[instance] += uses
     return counts
 
 
@@ -160,10 +166,10 @@ def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> Que
 def _result(
     query: Query, has_content: bool, parse: Parse | None, settings: LayoutSettings
 ) -> QuestionLayout:
-    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), has_content, parse)
+    layout = to_layout(query, settings.roots)
+    return QuestionLayout(str(query), str(layout), has_content, parse, None, tuple(layout.modules))
 
 
 def _empty(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
     """A layout without content, for a question that is refused for `reason` or is not English."""
-    query = Query("what", (ANYTHING,))
-    return QuestionLayout(str(query), str(to_layout(query, settings.roots)), False, refused=reason)
+    return replace(_result(Query("what", (ANYTHING,)), False, None, settings), refused=reason)

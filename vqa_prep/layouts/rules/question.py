@@ -1,15 +1,17 @@
 """From a parsed question to its query."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from vqa_prep.core.query import Query
 from vqa_prep.layouts import universal
+from vqa_prep.layouts.rules.comparisons import Comparison, read_comparison
 from vqa_prep.layouts.rules.concepts import describe
 from vqa_prep.layouts.rules.constructions import Reading, read_question
 from vqa_prep.layouts.rules.detail import full_arguments, paper_arguments
 from vqa_prep.layouts.rules.opening import find_opening
 from vqa_prep.layouts.rules.phrases import tidy_sentence
-from vqa_prep.layouts.tree import Parse, build_sentences
+from vqa_prep.layouts.tree import Parse, Word, build_sentences
 
 # A root needs something to attend to, even in "what is this?".
 ANYTHING = Query("thing")
@@ -17,8 +19,14 @@ ANYTHING = Query("thing")
 
 def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     """Return the query, and whether the question gave it any word to attend to."""
-    reading = _read(parse)
+    sentences = build_sentences(parse)
+    words = [word for sentence in sentences for word in sentence]
+    reading = _read(sentences, is_universal=not universal.LABELS.isdisjoint(parse.deps))
+    for word in words:  # without cycles the tree is freed at once, not by the garbage collector
+        word.head = None
     cut = paper_arguments if detail == "paper" else full_arguments
+    if isinstance(reading, Comparison):
+        return _compare(reading, cut), True
     queries, has_content = [], False
     for part in _separate_denials(reading):
         arguments = cut(part)
@@ -28,10 +36,17 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     return queries[0] if len(queries) == 1 else Query("and", tuple(queries)), has_content
 
 
-def _read(parse: Parse) -> Reading:
+def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Query:
+    first, second = (Query(side.root, tuple(cut(side))) for side in comparison.sides)
+    if first == second and cut is not full_arguments:  # "the red cube" and "the blue cube"
+        return _compare(comparison, full_arguments)
+    query = Query(comparison.operator, (first, second))
+    return Query("not", (query,)) if comparison.negated else query
+
+
+def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparison:
     """Read the first sentence that asks something; the others are its context."""
-    sentences = build_sentences(parse)
-    if not universal.LABELS.isdisjoint(parse.deps):
+    if is_universal:
         for words in sentences:
             universal.convert(words)
     sentences = [words for words in map(tidy_sentence, sentences) if words]
@@ -39,7 +54,10 @@ def _read(parse: Parse) -> Reading:
         return Reading("what", [], [], [])
     openings = [find_opening(words) for words in sentences]
     asking = next((i for i, o in enumerate(openings) if o.form != "statement"), 0)
-    reading = read_question(sentences.pop(asking), openings[asking])
+    question, before = sentences.pop(asking), sentences[asking - 1] if asking else []
+    if comparison := read_comparison(question, openings[asking], before):
+        return comparison
+    reading = read_question(question, openings[asking])
     reading.context += [concept for words in sentences for concept in describe(words[0].root())]
     return reading
 
