@@ -7,7 +7,6 @@ import logging
 import shlex
 import shutil
 import time
-from collections import Counter
 from pathlib import Path
 
 from vqa_prep import api
@@ -17,7 +16,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
 from vqa_prep.core.logs import at_level, log
 
-CONFIDENT = 0.2  # OWL-ViT is seldom surer than 0.5
+CONFIDENT = 0.15  # OWL-ViT is seldom surer than 0.5
 ASKED = ("astronaut.png", "IS(helmet) AND NOT(IS(giraffe))")  # no question has these words
 QUESTIONS = [
     ("chelsea.png", "What animal is this?", "cat"),
@@ -50,10 +49,8 @@ def demo(output: options.Output = "demo-output") -> None:
     for image, group in itertools.groupby(examples, lambda example: example["image_id"]):
         rows = list(group)
         names = examples.object_names or []
-        counts = Counter(
-            names[n] for n in rows[0]["object_ids"][rows[0]["object_scores"] > CONFIDENT]
-        )
-        found = ", ".join(name if n == 1 else f"{name} ({n})" for name, n in counts.items())
+        confident = rows[0]["object_ids"][rows[0]["object_scores"] > CONFIDENT]
+        found = ", ".join(dict.fromkeys(names[n] for n in confident))
         print(printable(f"{image}: found {found or 'nothing'}"))
         for row in rows:
             print(printable(f"  {row['question']:<{width}}  {row['query']}"))

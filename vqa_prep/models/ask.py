@@ -218,5 +218,5 @@ def _draw(
             ((answer, chance),) = _likeliest(model.network.answers, output.softmax(0), 1)
             outputs.append(f"{answer} ({chance:.0%})")
     # OWL-ViT is seldom surer than 0.5, so its attentions would hardly show on a scale up to 1.
-    bounded = model.network.fixed and not model.grounded
-    return pictures.draw_tree(image, boxes, steps, outputs, bounded, title)
+    full = 0.2 if model.grounded else float(model.network.fixed)
+    return pictures.draw_tree(image, boxes, steps, outputs, full, title)

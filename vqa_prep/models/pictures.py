@@ -53,8 +53,8 @@ def highlight(image: Image.Image, boxes: np.ndarray, strengths: np.ndarray) -> I
     return panel
 
 
-def _relative(weights: np.ndarray) -> np.ndarray:
-    return weights.clip(0) / max(weights.max(), 1e-9)
+def _relative(weights: np.ndarray, full: float = 0.0) -> np.ndarray:
+    return weights.clip(0) / max(weights.max(), full, 1e-9)
 
 
 def _page(width: int, height: int, title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
@@ -69,10 +69,13 @@ def draw_tree(
     boxes: np.ndarray,
     steps: Sequence[Step],
     outputs: Sequence[np.ndarray | str],
-    bounded: bool,
+    full: float,
     title: str,
 ) -> Image.Image:
-    """Leaves on the left, the answer on the right. An output is an attention, or an answer."""
+    """Leaves on the left, the answer on the right. An output is an attention, or an answer.
+
+    An attention is drawn relative to its largest value or, if that is less, to `full`.
+    """
     if len(steps) > MAX_MODULES:
         raise UsageError(
             f"A picture holds {MAX_MODULES} modules, and this layout has {len(steps)}."
@@ -103,7 +106,7 @@ def draw_tree(
             )
             draw.text((x + image.width // 2, y + middle), _fit(output, SIDE), _INK, _font(), "mm")
         else:
-            page.paste(highlight(image, boxes, output if bounded else _relative(output)), (x, y))
+            page.paste(highlight(image, boxes, _relative(output, full)), (x, y))
             scale = f"max {output.max():.2f}, sum {output.sum():.2f}"
             draw.text((x, y + image.height + 3), scale, _FAINT, _font(13))
     return page

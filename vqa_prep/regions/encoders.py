@@ -42,10 +42,10 @@ class Tower:
         other_size = self.side != model.config.image_size
         self.options = {"interpolate_pos_encoding": True} if other_size else {}
 
-    def place(self, device: torch.device, precision: str) -> None:
+    def place(self, device: torch.device, precision: str, plain_share: float = 0.0) -> None:
         self.device = device
         keep_first_layers_exact(self.model.to(device), precision)
-        pack_linears(self.model, device)
+        pack_linears(self.model, device, plain_share)
 
     def prepare(self, pixels: np.ndarray) -> Tensor:
         square = {"height": self.resized, "width": self.resized}
@@ -78,7 +78,8 @@ class EncoderGrid(NeuralDetector[Prepared, ComputePath]):
         tokens = 1024 * (1 if device.type == "cpu" else 16)  # as for timm: a CPU's cache decides
         super().__init__(settings, device, min(max(tokens // tower.cells**2, 1), 256))
         self.tower = tower
-        tower.place(device, settings.precision)
+        # Later layers magnify the early ones' rounding, so those round as in transformers itself.
+        tower.place(device, settings.precision, plain_share=0.5)
         self.start(lambda path: path)
 
     def prepare(self, image: ImageInput, pixels: np.ndarray, settings: RegionSettings) -> Prepared:

@@ -12,11 +12,12 @@ _CHECKED_ROWS = 4
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 
 
-def pack_linears(model: nn.Module, device: torch.device) -> None:
+def pack_linears(model: nn.Module, device: torch.device, plain_share: float = 0.0) -> None:
+    """The first `plain_share` of the layers are left as they are."""
     if device.type == "cpu" and has_onednn():
-        for layer in model.modules():
-            if type(layer) is nn.Linear:
-                layer.forward = _PackedLinear(layer.weight, layer.bias)  # type: ignore[assignment]
+        layers = [layer for layer in model.modules() if type(layer) is nn.Linear]
+        for layer in layers[round(plain_share * len(layers)) :]:
+            layer.forward = _PackedLinear(layer.weight, layer.bias)  # type: ignore[assignment]
 
 
 class _PackedLinear:
