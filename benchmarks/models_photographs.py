@@ -26,6 +26,7 @@ RUNS = {
     **{model: (model, {}) for model in MODELS},
     **{f"{model}-shuffled": (model, {}) for model in MODELS},
     "question-only": ("nmn", {"use": "lstm"}),
+    "question-only-small": ("nmn", {"use": "lstm"}),  # the preset that was chosen without grounding
 }
 
 
@@ -41,7 +42,8 @@ def score(name, seed, folder, run, val):
     """Return each val question's score in percent."""
     model, changes = RUNS[name]
     with shuffled_images(val.manifest) if name.endswith("shuffled") else nullcontext():
-        train(model, folder, run, changes | {"seed": seed})
+        preset = "small" if name.endswith("small") else None
+        train(model, folder, run, changes | {"seed": seed}, preset=preset)
         answers = [record["answer"] for record in predict(run, folder, "val", "last")]
     return 100 * np.array(score_answers(answers, val, np.arange(len(val))))
 
