@@ -88,6 +88,31 @@ def milliseconds(read: Callable[[int], object], count: int, reads: int) -> float
     return sorted(times)[1] / reads * 1000
 
 
+def batch_ratio(examples: Examples, maps: list[np.ndarray], size: int) -> tuple[float, float]:
+    """Return the milliseconds a row of whole batches, and of their features alone, taking turns."""
+    collate, maps = vqa_prep.Collate(3129), [*map(np.asarray, maps)]
+    ways = [
+        lambda rows: collate(examples.__getitems__(rows)),
+        lambda rows: np.stack(
+            [
+                maps[r // QUESTIONS_PER_IMAGE // SHARD][r // QUESTIONS_PER_IMAGE % SHARD]
+                for r in rows
+            ]
+        ),
+    ]
+    for each in maps:  # as `examples` has, in its first epoch
+        each[:, :, ::2048].max()
+    times: list[list[float]] = [[], []]
+    random = np.random.default_rng(0)
+    for _ in range(40_000 // size):
+        for way, taken in zip(ways, times, strict=True):
+            rows, started = random.integers(len(examples), size=size).tolist(), time.perf_counter()
+            way(rows)
+            taken.append(time.perf_counter() - started)
+    ours, bare = (float(np.median(taken)) / size * 1000 for taken in times)
+    return ours, bare
+
+
 def private_megabytes() -> float:
     status = Path("/proc/self/status").read_text()
     return int(status.split("RssAnon:")[1].split()[0]) * 1024 / 1e6
@@ -129,10 +154,16 @@ def main() -> None:
         ours = milliseconds(examples.__getitem__, len(examples), 10_000)
         npz = milliseconds(from_npz, SMALL, 500)
         bare = milliseconds(lambda i: np.array(maps[i // SHARD][i % SHARD]), shards * SHARD, 10_000)
+        batches = {size: batch_ratio(examples, maps, size) for size in (32, 128, 512)}
     print(f"{shards * SHARD * image_bytes / 1e9:.1f} GB, {len(examples):,} questions")
     print(f"vqa_prep.load     {ours:.3f} ms a read")
     print(f"compressed .npz   {npz:.3f} ms: load is {npz / ours:.1f} times as fast")
     print(f"bare memory map   {bare:.3f} ms: load takes {ours / bare:.1f} times as long")
+    for size, (collated, gathered) in batches.items():
+        print(
+            f"batches of {size}: {collated:.3f} ms a row collated, {gathered:.3f} gathered from "
+            f"the map: {collated / gathered:.2f} times as long"
+        )
     print(f"private memory at the end: {private:.0f} MB; in a worker, {worker:.0f} MB")
 
 

@@ -64,7 +64,7 @@ def vqamed2019():
     )
     write(
         f"{start}-Validation/All_QA_Pairs_val.txt",
-        "\ufeffsynpic2|Is it 2?|a2\r\n\r\n",
+        '\ufeffValidation set\r\n"synpic2"|"Is it 2?"|"a2"\r\n\r\n',
         f"{start}-Validation/Val_images/synpic2.png",
         2,
     )

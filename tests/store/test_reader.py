@@ -2,6 +2,8 @@ import json
 import pickle
 import shutil
 
+import fsspec
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -109,3 +111,38 @@ def test_a_manifest_that_does_not_fit(copy, edit, message):
     (copy / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(VqaPrepError, match=message):
         vqa_prep.load(copy, "train")
+
+
+@pytest.mark.parametrize("block_rows", [2, 1000])
+def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, block_rows):
+    monkeypatch.setattr("vqa_prep.store.reader._BATCH_ROWS", 2)
+    monkeypatch.setattr("vqa_prep.store.rows.BLOCK_ROWS", block_rows)
+    examples, rows, collate = vqa_prep.load(adaptive, "train"), [5, 0, -1, 3, 0], Collate(7)
+    expected = collate([examples[row] for row in rows])
+    looked_at = examples.__getitems__(rows[::-1])
+    looked_at.reverse()  # as a collate function of one's own may
+    assert looked_at[1:3][0]["question_id"] == examples[0]["question_id"]
+    for fetched in (examples.__getitems__(rows), looked_at, pickle.loads(pickle.dumps(looked_at))):
+        batch = collate(fetched)
+        assert batch.keys() == expected.keys()
+        for key, values in expected.items():
+            assert (
+                np.array_equal(batch[key], values)
+                if hasattr(values, "shape")
+                else batch[key] == values
+            )
+    with pytest.raises(IndexError):
+        examples.__getitems__([0, len(examples)])
+
+
+def test_a_remote_image_costs_one_request(adaptive, monkeypatch):
+    store = fsspec.filesystem("memory")
+    store.put(str(adaptive), "/one-request", recursive=True)
+    remote, local = (vqa_prep.load(place, "train") for place in ("memory://one-request", adaptive))
+    rows = list(range(len(local)))
+    Collate()(remote.__getitems__(rows))  # fetches each file's boxes
+    calls, real = [], type(store).cat_ranges
+    monkeypatch.setattr(type(store), "cat_ranges", lambda *a: calls.append(len(a[1])) or real(*a))
+    batch, expected = (Collate()(each.__getitems__(rows)) for each in (remote, local))
+    assert calls == [len(set(zip(expected["region_file"], expected["region_row"], strict=True)))]
+    assert all(np.array_equal(batch[key], expected[key]) for key in ("features", "boxes"))

@@ -23,7 +23,7 @@ _SIGN_OF_A_ROW = re.compile(r"\.(?:jpe?g|png|tiff?|bmp|webp)[,\t;|]", re.IGNOREC
 
 @dataclass(frozen=True)
 class Header:
-    line: int  # from 1
+    line: int  # from 1; the records begin after it
     delimiter: str
     names: list[str]
     known: int  # how many of the names have a role
@@ -39,10 +39,7 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
     known, best = known_names(settings), None
     for number, line in enumerate(islice(source.lines(), SEARCH_LINES), 1):
         for delimiter in _DELIMITERS:
-            try:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            except csv.Error:
-                continue
+            cells = _cells(line, delimiter)
             if len(cells) > MAX_COLUMNS:
                 raise VqaPrepError(
                     f"{source.location}, line {number}: more than the limit of {MAX_COLUMNS:,} "
@@ -62,19 +59,28 @@ def known_names(settings: InputSettings) -> set[str]:
 
 def _given_header(source: Source, names: list[str]) -> Header:
     """For a file with no header, the delimiter is the one that gives most lines the right width."""
-    lines = [line for line in islice(source.lines(), SEARCH_LINES) if line.strip()]
+    lines = list(islice(source.lines(), SEARCH_LINES))
 
-    def fitting(delimiter: str) -> int:
-        unquoted = (re.sub(r'"[^"]*"', "", line).rstrip(f"{delimiter}\n ") for line in lines)
-        return sum(line.count(delimiter) == len(names) - 1 for line in unquoted)
+    def widths(delimiter: str) -> list[int]:
+        return [sum(bool(cell.strip()) for cell in _cells(line, delimiter)) for line in lines]
 
-    delimiter = max("|\t;,", key=fitting)
-    if 2 * fitting(delimiter) < len(lines):
+    delimiter = max("|\t;,", key=lambda each: widths(each).count(len(names)))
+    found = widths(delimiter)
+    if 2 * found.count(len(names)) < sum(width > 1 for width in found) or len(names) not in found:
         raise VqaPrepError(
             f"{source.location}: most of its lines do not have the {len(names)} cells that "
             f"input.columns names ({', '.join(names)}). Name each of its columns, in order."
         )
-    return Header(0, delimiter, names, len(names))
+    # A title is narrower than a row, and asks nothing.
+    first = next(n for n, line in enumerate(lines) if found[n] >= len(names) or "?" in line)
+    return Header(first, delimiter, names, len(names))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
 
 
 def _rank(header: Header) -> tuple[int, int]:

@@ -86,7 +86,7 @@ def _recognise(source: Source, settings: InputSettings) -> str:
     header = delimited.find_header(source, settings)
     if header and (
         header.known > 1
-        or header.line == 0
+        or settings.columns
         or suffix in ("csv", "tsv")
         or _is_table(header, settings)
     ):

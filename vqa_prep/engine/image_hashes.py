@@ -15,18 +15,19 @@ _NOTE = f"{WORK}/image-hashes.json"
 
 class ImageHashes:
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._saved = folder, folder.read_note(_NOTE) or {}
+        self._folder, stored = folder, folder.read_note(_NOTE) or {}
+        self._saved = _checksum(stored)
         # An image's location -> its stamp and SHA-256. The first release kept URLs' secrets here.
         self.known: dict[str, list[str]] = {
             location: entry
-            for location, entry in self._saved.items()
+            for location, entry in stored.items()
             if without_secrets(location) == location
         }
 
     def save(self) -> None:
-        if self.known != self._saved:
+        if (checksum := _checksum(self.known)) != self._saved:
             self._folder.write_json(_NOTE, self.known)
-            self._saved = dict(self.known)
+            self._saved = checksum
 
     def of(self, source: str, stamps: Mapping[str, str]) -> dict[str, str]:
         """Return the hash of each named image that can be read. Only changed files are read."""
@@ -51,3 +52,8 @@ class ImageHashes:
         prefix = f"{source}/"
         ours = ((k.removeprefix(prefix), v) for k, v in self.known.items() if k.startswith(prefix))
         return {name: digest for name, (_, digest) in ours if name not in listing}
+
+
+def _checksum(entries: Mapping[str, list[str]]) -> int:
+    """Tell whether the entries have changed, without holding a copy of them."""
+    return sum(hash((location, *entry)) for location, entry in entries.items())

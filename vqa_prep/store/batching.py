@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.store.reader import Examples, dense_targets
+from vqa_prep.store.fetched import ARRAYS, Fetched, Ragged, dense_targets
+from vqa_prep.store.reader import Examples
 from vqa_prep.store.region_files import LABEL_TYPES
 
 if TYPE_CHECKING:
     import torch
 
-_PADDED = ("features", "boxes", *LABEL_TYPES, "labels", "scores")
+_PADDED = ("features", "boxes", *LABEL_TYPES)
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,30 @@ class Collate:
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
         import torch
 
-        batch: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
-        if "features" in batch:
-            counts = np.array([len(features) for features in batch["features"]])
-            batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
-        if "token_ids" in batch:
-            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
+        batch = (
+            items.columns()
+            if isinstance(items, Fetched) and items.is_untouched
+            else _columns(items)
+        )
         if batch.keys() >= {"labels", "scores"}:
             batch.pop("targets", None)
             if self.answer_count is not None:
-                batch["targets"] = dense_targets(items, self.answer_count)
+                batch["targets"] = dense_targets(
+                    batch["labels"], batch["scores"], self.answer_count
+                )
+        if "features" in batch:
+            counts = np.array([*map(len, batch["features"])])
+            batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
         for key, values in batch.items():
-            if key in _PADDED:
-                batch[key] = torch.from_numpy(_pad(values))
-            elif isinstance(values, np.ndarray) or isinstance(values[0], np.ndarray):
-                batch[key] = torch.from_numpy(np.asarray(values))
+            if isinstance(values, Ragged):
+                batch[key] = values.padded()
+            elif isinstance(values, list) and isinstance(values[0], np.ndarray):
+                batch[key] = _pad(values) if key in _PADDED else np.array(values)
+        if "token_ids" in batch:
+            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
+        batch = {
+            k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
+        }
         if self.dtype and "features" in batch:
             batch["features"] = batch["features"].to(self.dtype)
         if self.tokenizer and "question" not in batch:
@@ -70,8 +80,17 @@ class Collate:
 collate = Collate()
 
 
+def _columns(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    columns = {key: [item[key] for item in items] for key in items[0]}
+    are_arrays = (key for key in ARRAYS if isinstance(items[0].get(key), np.ndarray))
+    return columns | {key: Ragged.from_arrays(columns[key]) for key in are_arrays}
+
+
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
+    lengths = set(map(len, arrays))
+    shape = (len(arrays), max(lengths), *arrays[0].shape[1:])
+    if len(lengths) == 1:
+        return np.concatenate(arrays).reshape(shape)
     padded = np.zeros(shape, arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array

@@ -7,7 +7,7 @@ from vqa_prep.core.errors import UsageError, explained
 from vqa_prep.core.files import Location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
-from vqa_prep.store.region_reader import RegionReader
+from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
 
 
 class AddRegions:
@@ -22,11 +22,16 @@ class AddRegions:
         with explained():
             if not read_manifest(Folder(folder)).region_files():
                 raise UsageError(f"{folder} has no regions. Prepare it with its images.")
-        self._reader = RegionReader(Folder(folder))
+        self._reader = RegionReader(Folder(folder), OPEN_FOR_TRAINING)
 
     def __call__(self, batch: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         # Asking for one column, as in dataset["question"], brings only that column here.
-        pointers = zip(batch.get("region_file", ()), batch.get("region_row", ()), strict=False)
-        rows = [self._reader.read(name, row) if name else {} for name, row in pointers]
-        keys = dict.fromkeys(key for row in rows for key in row)
-        return {**batch, **{key: [row.get(key) for row in rows] for key in keys}}
+        names, rows = batch.get("region_file"), batch.get("region_row")
+        if not names or not rows or not any(names):
+            return dict(batch)
+        if not all(names):  # splits with and without regions were joined
+            raise UsageError(
+                "Some of these rows have no regions. Filter them out by `region_file`."
+            )
+        views = self._reader.views(names, rows)
+        return {**batch, **{key: [view.copy() for view in each] for key, each in views.items()}}

@@ -1,15 +1,9 @@
 """`vqa_prep.load`: one split of a prepared folder as a map-style dataset."""
 
-import bisect
 import io
-import itertools
 import json
 import operator
-import os
-import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,13 +14,14 @@ import pyarrow.parquet as pq
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
+from vqa_prep.store.fetched import Fetched, arrays_of
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, EMBEDDINGS, WORDS, Manifest, read_manifest
 from vqa_prep.store.region_files import read_index
-from vqa_prep.store.region_reader import RegionReader
+from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
+from vqa_prep.store.rows import MappedRows
 
-_ARRAYS = {"token_ids": np.int64, "labels": np.int64, "scores": np.float32}
-_BATCH_ROWS = 8192
+_BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
 
 
 class Examples:
@@ -39,36 +34,22 @@ class Examples:
         if split not in self.manifest.splits:
             known = ", ".join(self.manifest.splits) or "none, only regions"
             raise VqaPrepError(f"{self.folder} has no split {split!r}. Its splits: {known}.")
-        self._regions = RegionReader(self.folder) if regions else None
+        self._regions = RegionReader(self.folder, OPEN_FOR_TRAINING) if regions else None
         self._rows = self.manifest.splits[split]["rows"]
         self._unpack()
 
     def _unpack(self) -> None:
-        """Decode the Parquet once into a mapped file, whose pages all workers share."""
-        descriptor, self._path = tempfile.mkstemp(prefix="vqa-prep-", suffix=".arrow")
-        weakref.finalize(self, _remove_if_owner, self._path, os.getpid())
-        with os.fdopen(descriptor, "wb") as sink:
-            batches = read_batches(self.folder, self.manifest, self.split)
-            first = next(batches, pa.record_batch({}))
-            with pa.ipc.new_file(sink, first.schema) as writer:
-                for batch in itertools.chain([first], batches):
-                    writer.write_batch(batch)
-        self._map()
-
-    def _map(self) -> None:
-        self._table = pa.ipc.open_file(pa.memory_map(self._path)).read_all()
-        batches = self._table.to_batches()
-        self._starts = [0, *itertools.accumulate(map(len, batches))]
-        self._batches = [dict(zip(b.schema.names, b.columns, strict=True)) for b in batches]
+        self._text = MappedRows.write(read_batches(self.folder, self.manifest, self.split))
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("folder", "manifest", "split", "_regions", "_rows", "_path")
-        return {key: self.__dict__[key] for key in kept}
+        kept = ("folder", "manifest", "split", "_regions", "_rows")
+        return {key: self.__dict__[key] for key in kept} | {"path": self._text.path}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        path = state.pop("path")
         self.__dict__.update(state)
         try:
-            self._map()
+            self._text = MappedRows(path)
         except FileNotFoundError:  # on another machine, or after the first process ended
             self._unpack()
 
@@ -76,44 +57,48 @@ class Examples:
         return self._rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
+        for batch in self._text.table.to_batches(_ROWS_AT_ONCE):
+            yield from map(self._completed, batch.to_pylist())
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = operator.index(index)
         if not -self._rows <= index < self._rows:
             raise IndexError(f"{self.split} has {self._rows} rows, so there is no row {index}.")
-        index %= self._rows
-        batch = bisect.bisect_right(self._starts, index) - 1
-        row = index - self._starts[batch]
-        item = {name: column[row].as_py() for name, column in self._batches[batch].items()}
-        for name, dtype in _ARRAYS.items():
-            if name in item:
-                item[name] = np.array(item[name] or (), dtype)
+        return self._completed(self._text.row(index % self._rows))
+
+    def _completed(self, item: dict[str, Any]) -> dict[str, Any]:
+        item |= arrays_of(item)
         if self._regions and item.get("region_file"):
             item |= self._regions.read(item["region_file"], item["region_row"])
         return item
 
-    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+    def __getitems__(self, indices: Sequence[int]) -> Fetched:
         """What a DataLoader calls. These items also have dense `targets`.
 
         transformers.Trainer keeps only the keys that the model names, before Collate sees them.
         """
-        items = [self[index] for index in indices]
-        if "labels" in self.columns and self.manifest.has(ANSWERS):
-            for item, row in zip(items, dense_targets(items, len(self.answers)), strict=True):
-                item["targets"] = row
-        return items
+        rows = np.asarray(indices, np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self._rows:
+            self[rows.min()], self[rows.max()]  # they raise, unless they only count from the end
+            rows = rows % self._rows
+        return Fetched(self._text.take(rows), self._regions, self._answer_count)
+
+    @cached_property
+    def _answer_count(self) -> int | None:
+        return (
+            len(self.answers) if "labels" in self.columns and self.manifest.has(ANSWERS) else None
+        )
 
     def __repr__(self) -> str:
         return f"<{self._rows:,} examples of {self.split} in {self.folder}>"
 
     @property
     def columns(self) -> list[str]:
-        return self._table.column_names
+        return self._text.table.column_names
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return a whole column without reading any regions."""
-        return self._table[name]
+        return self._text.table[name]
 
     @cached_property
     def words(self) -> list[str]:
@@ -135,14 +120,6 @@ class Examples:
         if not self.manifest.has(EMBEDDINGS):
             return None
         return np.load(io.BytesIO(self.folder.read_bytes(EMBEDDINGS)))
-
-
-def dense_targets(items: Sequence[dict[str, Any]], answer_count: int) -> np.ndarray:
-    targets = np.zeros((len(items), answer_count), np.float32)
-    for target, item in zip(targets, items, strict=True):
-        known = item["labels"] < answer_count  # the vocabulary may have grown since training
-        target[item["labels"][known]] = item["scores"][known]
-    return targets
 
 
 def read_list(folder: Folder, path: str) -> list[str]:
@@ -167,9 +144,3 @@ def read_batches(
                 f"{folder.location(entry.path)} cannot be read ({error}). "
                 "Run `vqa-prep verify` on its folder."
             ) from None
-
-
-def _remove_if_owner(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker must leave its parent's file alone
-        with suppress(FileNotFoundError):
-            os.unlink(path)

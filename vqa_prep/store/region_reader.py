@@ -1,16 +1,18 @@
-"""Random reads of one image's regions, straight from their bytes in the file.
+"""Random reads of images' regions, straight from their bytes in the files.
 
-HDF5 is asked once where each array lies. Positioned reads then share no handle state, so they
-are safe after a fork, and they keep nothing of the store in the process.
+HDF5 is asked once where each array lies. A local file is then mapped, so that workers share its
+pages and a batch is filled with one copy. A remote one costs a ranged request for each image.
 """
 
 import functools
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
@@ -18,78 +20,123 @@ from vqa_prep.store.folder import Folder
 from vqa_prep.store.region_files import LABEL_TYPES, open_region_file
 
 _PER_REGION = ("features", "boxes", *LABEL_TYPES)
-_OPEN_FILES = 64  # a quarter of macOS's limit, since train and val are often open together
+OPEN_FOR_TRAINING = 2048  # files; VQA v2 has 800
+_REMOTE_FILES = 256  # whose boxes and labels are held; each takes about 300 kB
 
 
 @dataclass(frozen=True, slots=True)
-class _Array:
+class _Place:
+    location: str
     start: int
     dtype: np.dtype
-    row_shape: tuple[int, ...]
-    row_bytes: int
+    shape: tuple[int, ...]
+
+    def byte_of(self, row: int) -> int:
+        return self.start + row * math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def array_in(self, content: Any, start: int, rows: int) -> np.ndarray:
+        if len(content) < start + self.byte_of(rows) - self.start:
+            raise _cut_short(self.location)
+        return np.ndarray((rows, *self.shape[1:]), self.dtype, content, start)
 
 
-class _LocalFile:
-    def __init__(self, location: str) -> None:
-        self._file = open(location, "rb", buffering=0)  # noqa: SIM115 - lives as long as we do
-
-    def read_into(self, out: np.ndarray, start: int) -> int:
-        return os.preadv(self._file.fileno(), [out.data], start)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
-
-
-class _RemoteFile:
-    def __init__(self, location: str) -> None:
-        self._location = location
-
-    def read_into(self, out: np.ndarray, start: int) -> int:
-        fs, path = files.filesystem(self._location)  # per read: a connection cannot cross a fork
-        data = fs.cat_file(path, start=start, end=start + out.nbytes)
-        out.reshape(-1).view(np.uint8)[: len(data)] = np.frombuffer(data, np.uint8)
-        return len(data)
+@dataclass(frozen=True, slots=True)
+class _File:
+    offsets: list[int]
+    arrays: dict[str, np.ndarray]  # a remote file's lack `features`
+    sizes: dict[str, int]  # of what is mapped, by location
 
 
 class RegionReader:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
-        self._arrays: dict[str, dict[str, _Array]] = {}
-        kind: Any = _LocalFile if folder.is_local else _RemoteFile
-        self._open = functools.lru_cache(_OPEN_FILES)(kind)
+    def __init__(self, folder: Folder, open_files: int = 4) -> None:
+        """For random reads, keep many files open. What was read of them counts as resident."""
+        self._folder, self._open_files = folder, open_files
+        self._places = functools.cache(self._locate_all)
+        most = open_files if folder.is_local else _REMOTE_FILES
+        self._open = functools.lru_cache(most)(self._map if folder.is_local else self._fetch)
 
-    def __reduce__(self) -> tuple[type, tuple[Folder]]:
-        return RegionReader, (self._folder,)
+    def __reduce__(self) -> tuple[type, tuple[Folder, int]]:
+        return RegionReader, (self._folder, self._open_files)
 
     def read(self, name: str, row: int) -> dict[str, np.ndarray]:
         """Return `features`, `boxes`, `image_size` (width, height) and any label arrays."""
-        location = self._folder.location(name)
-        arrays = self._arrays.get(name) or self._arrays.setdefault(name, _locate(location))
-        file: _LocalFile | _RemoteFile = self._open(location)
+        return {key: view.copy() for key, (view,) in self.views([name], [row]).items()}
 
-        def rows(array: _Array, first: int, count: int) -> np.ndarray:
-            out = np.empty((count, *array.row_shape), array.dtype)
-            if count and file.read_into(out, array.start + first * array.row_bytes) != out.nbytes:
-                raise VqaPrepError(f"{location} is cut short. Run `vqa-prep verify` on its folder.")
-            return out
-
-        first, end = rows(arrays["offsets"], row, 2).tolist()
-        result = {k: rows(arrays[k], first, end - first) for k in _PER_REGION if k in arrays}
-        result["image_size"] = rows(arrays["image_sizes"], row, 1)[0]
+    def views(self, names: Sequence[str], rows: Sequence[int]) -> dict[str, list[np.ndarray]]:
+        """The same for several images, as read-only views that the caller should copy soon."""
+        opened = {name: self._open(name) for name in set(names)}
+        # Touching a page that was cut off a mapped file would kill the process.
+        for location, size in (pair for file in opened.values() for pair in file.sizes.items()):
+            if _has_shrunk(location, size):
+                raise _cut_short(location)
+        found = [(opened[name], row) for name, row in zip(names, rows, strict=True)]
+        spans = [(f.arrays, slice(f.offsets[row], f.offsets[row + 1])) for f, row in found]
+        result = {} if self._folder.is_local else {"features": self._fetch_features(names, spans)}
+        for key in _PER_REGION:
+            if all(key in file.arrays for file in opened.values()):
+                result[key] = [arrays[key][span] for arrays, span in spans]
+        result["image_size"] = [file.arrays["image_sizes"][row] for file, row in found]
         return result
 
+    def _locate_all(self, name: str) -> dict[str, _Place]:
+        return _locate(self._folder.location(name))
 
-def _locate(location: str) -> dict[str, _Array]:
+    def _map(self, name: str) -> _File:
+        places, mapped = self._places(name), {}
+        for location in {place.location for place in places.values()}:
+            with pa.memory_map(location) as file:  # the buffer outlives it, and holds no descriptor
+                mapped[location] = file.read_buffer()
+        arrays = {k: p.array_in(mapped[p.location], p.start, p.shape[0]) for k, p in places.items()}
+        sizes = {location: len(content) for location, content in mapped.items()}
+        return _File(arrays["offsets"].tolist(), arrays, sizes)
+
+    def _fetch(self, name: str) -> _File:
+        small = {key: place for key, place in self._places(name).items() if key != "features"}
+        whole = [(place, slice(0, place.shape[0])) for place in small.values()]
+        arrays = dict(zip(small, _download(whole), strict=True))
+        return _File(arrays["offsets"].tolist(), arrays, {})
+
+    def _fetch_features(self, names: Sequence[str], spans: list[Any]) -> list[np.ndarray]:
+        places = (self._places(name)["features"] for name in names)
+        return _download([(place, span) for place, (_, span) in zip(places, spans, strict=True)])
+
+
+def _download(wanted: list[tuple[_Place, slice]]) -> list[np.ndarray]:
+    """Ask for each distinct range of rows once, and for all of them at the same time."""
+    fs = files.filesystem(wanted[0][0].location)[0]  # anew: a connection cannot cross a fork
+    ranges = [(p.location, p.byte_of(span.start), p.byte_of(span.stop)) for p, span in wanted]
+    distinct = [each for each in dict.fromkeys(ranges) if each[1] < each[2]]
+    paths = {location: files.filesystem(location)[1] for location in {r[0] for r in distinct}}
+    starts, ends = [r[1] for r in distinct], [r[2] for r in distinct]
+    contents = fs.cat_ranges([paths[r[0]] for r in distinct], starts, ends)
+    for error in (content for content in contents if isinstance(content, Exception)):
+        raise VqaPrepError(f"{wanted[0][0].location.rpartition('/')[0]} cannot be read: {error}")
+    fetched = dict(zip(distinct, contents, strict=True))
+    return [
+        place.array_in(fetched.get(key, b""), 0, span.stop - span.start)
+        for (place, span), key in zip(wanted, ranges, strict=True)
+    ]
+
+
+def _has_shrunk(location: str, size: int) -> bool:
+    try:
+        return os.stat(location).st_size < size
+    except FileNotFoundError:  # a later `prepare` has replaced it, and the map is still whole
+        return False
+
+
+def _cut_short(location: str) -> VqaPrepError:
+    return VqaPrepError(f"{location} is cut short. Run `vqa-prep verify` on its folder.")
+
+
+def _locate(location: str) -> dict[str, _Place]:
     with open_region_file(location) as file:
         found = {k: file[k] for k in ("offsets", "image_sizes", *_PER_REGION) if k in file}
         if any(dataset.chunks for dataset in found.values()):
             raise VqaPrepError(
                 f"{location} was repacked by another program. Run `vqa-prep verify` on its folder."
             )
+        # An empty array has no place in the file.
         return {
-            key: _Array(
-                d.id.get_offset(), d.dtype, d.shape[1:], math.prod(d.shape[1:]) * d.dtype.itemsize
-            )
-            for key, d in found.items()
+            k: _Place(location, d.id.get_offset() or 0, d.dtype, d.shape) for k, d in found.items()
         }

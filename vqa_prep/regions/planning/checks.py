@@ -59,8 +59,9 @@ def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | N
 def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wanted:
     _recover_hashes(work, set(map(real_location, job.earlier)))
     wanted = find_images(work, job)
-    names = Counter(image.name for image in wanted.images.values())
-    if record.settings["given_boxes"] and max(names.values(), default=0) > 1:
+    images = wanted.images.values() if record.settings["given_boxes"] else ()
+    names = Counter(image.name for image in images)
+    if max(names.values(), default=0) > 1:
         raise VqaPrepError(
             f"Two image folders hold a {names.most_common(1)[0][0]}, and regions.given_boxes "
             "cannot tell them apart. Prepare each into a folder of its own."

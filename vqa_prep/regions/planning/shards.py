@@ -1,6 +1,5 @@
 """Plan the region shards. Plans only grow: new, edited and retried images form new shards."""
 
-import sys
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -40,7 +39,7 @@ def region_receipts(work: Workspace) -> list[Receipt]:
 
 def read_work_list(folder: Folder, name: str) -> WorkList | None:
     note = folder.read_note(name)
-    images = note and [ImageFile(sys.intern(source), *rest) for source, *rest in note["images"]]
+    images = note and [ImageFile.named(*each) for each in note["images"]]
     return note and WorkList(note["path"], note["fingerprint"], images)
 
 
@@ -69,12 +68,14 @@ class RegionPlan:
 
     def _match_stored_rows(self) -> Match:
         work, folder = self.work, self.work.folder
-        lists = [*filter(None, (read_work_list(folder, n) for n in folder.names(WORK_LISTS)))]
-        for each in lists:
+        self._listed: set[str] = set()
+        for each in filter(
+            None, (read_work_list(folder, name) for name in folder.names(WORK_LISTS))
+        ):
+            self._listed.add(each.path)
             if each.path not in work.receipts and folder.exists(each.path):
                 # Its worker died between publishing the file and writing the receipt.
                 work.add(record_regions(folder, each.path, each.fingerprint))
-        self._listed = {each.path for each in lists}
         self._receipts: dict[str, Receipt] = {}
         self._damaged: list[str] = []
         for receipt in region_receipts(work):
@@ -88,7 +89,10 @@ class RegionPlan:
                 self._receipts[receipt.path] = receipt  # it still tells which images it had
         # A crash can leave both a shard and its compacted copy. Prefer the copy: it has fewer rows.
         order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
-        mine = [each for each in lists if each.fingerprint == self.fingerprint]
+        # The lists are read again one by one, so that they are never all in memory.
+        done_first = sorted(self._listed, key=lambda path: (path not in self._receipts, path))
+        lists = (read_work_list(folder, _list_path(path)) for path in done_first)
+        mine = (each for each in lists if each and each.fingerprint == self.fingerprint)
         match = match_images(work.image_hashes, self.wanted, order, mine)
         for image in match.unplanned:
             if reason := self._not_retried.get((image.name, image.image_id)):
@@ -98,6 +102,8 @@ class RegionPlan:
 
     def check_loss(self, earlier_sources: set[str]) -> None:
         """Refuse to throw most of the folder's extraction away."""
+        if not self._receipts:
+            return
         kept = set(self._match.rows.values())
         edited = {i.name for i in self.wanted.images.values() if i.source in earlier_sources}
         receipts = self._receipts.values()

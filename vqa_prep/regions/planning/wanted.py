@@ -1,6 +1,7 @@
 """Work out which image files a job needs."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -28,14 +29,17 @@ BY_CONTENT = "image_sha256"  # the column that tells embedded pictures apart
 @dataclass(frozen=True, slots=True)
 class ImageFile:
     source: str
-    name: str
+    location: str  # the whole path identifies an image: ids and base names repeat between splits
     stamp: str
     image_id: Id
 
+    @classmethod
+    def named(cls, source: str, name: str, stamp: str, image_id: Id) -> "ImageFile":
+        return cls(sys.intern(source), f"{source}/{name}", stamp, image_id)
+
     @property
-    def location(self) -> str:
-        """The whole path identifies an image: ids and base names repeat between splits."""
-        return f"{self.source}/{self.name}"
+    def name(self) -> str:
+        return self.location[len(self.source) + 1 :]
 
 
 @dataclass(frozen=True)
@@ -190,7 +194,7 @@ def _want_embedded(
                 continue
             if digest not in located:
                 table = tables[min(int(place.partition("/")[0]), len(tables) - 1)]
-                image = ImageFile(table, f"{place}/{digest}", "", image_id)
+                image = ImageFile.named(table, f"{place}/{digest}", "", image_id)
                 wanted.images[image.location], located[digest] = image, image.location
                 work.image_hashes.known[image.location] = [image.stamp, digest]
             lookup.found[image_id, digest] = located[digest]
@@ -219,7 +223,7 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
         return listings[location]
 
     def want(source: str, name: str, stamp: str, image_id: Id) -> str:
-        image = ImageFile(source, name, stamp, image_id)
+        image = ImageFile.named(source, name, stamp, image_id)
         return wanted.images.setdefault(image.location, image).location
 
     where = {split.name: split.source.images or "" for split in job.splits}
@@ -244,6 +248,8 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
     check_set_up(checked, where, job.allow_missing)
     for location in job.galleries:
         source = real_location(location)
-        for name, stamp in listing_of(location).items():
-            want(source, name, stamp, id_from_name(name))
+        listing = listing_of(location)
+        names = list(reversed(listing))
+        while names:  # each name is let go as its image is made, since there may be millions
+            want(source, name := names.pop(), listing.pop(name), id_from_name(name))
     return wanted
