@@ -144,5 +144,6 @@ def test_a_remote_image_costs_one_request(adaptive, monkeypatch):
     calls, real = [], type(store).cat_ranges
     monkeypatch.setattr(type(store), "cat_ranges", lambda *a: calls.append(len(a[1])) or real(*a))
     batch, expected = (Collate()(each.__getitems__(rows)) for each in (remote, local))
-    assert calls == [len(set(zip(expected["region_file"], expected["region_row"], strict=True)))]
+    images = {(row["region_file"], row["region_row"]) for row in local if len(row["features"])}
+    assert calls == [len(images)]
     assert all(np.array_equal(batch[key], expected[key]) for key in ("features", "boxes"))

@@ -26,7 +26,7 @@ class ImageHashes:
 
     def save(self) -> None:
         if (checksum := _checksum(self.known)) != self._saved:
-            self._folder.write_json(_NOTE, self.known)
+            self._folder.write_large_dict(_NOTE, self.known)
             self._saved = checksum
 
     def of(self, source: str, stamps: Mapping[str, str]) -> dict[str, str]:

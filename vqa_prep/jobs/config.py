@@ -57,6 +57,8 @@ def prepare_request(
     `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
+    if len(targets) > 1 and isinstance(targets, Sequence) and _is_config(targets[0]):
+        raise UsageError(f"Unexpected argument {targets[1]}. A config names its own files.")
     target = next(iter(targets)) if len(targets) == 1 and isinstance(targets, Sequence) else ""
     is_shipped = target in shipped_configs() and not (typed and files.exists(target))
     if is_shipped and not data and is_dataset_folder(target) and has_splits(files.absolute(target)):
@@ -92,6 +94,10 @@ def prepare_request(
     stages = stages or [name for name in stage_names() if name in mentioned]
     request = _build_request(config, root, changes, splits, stages, borrowing)
     return dataclasses.replace(_mark_given_names(request, are_named), suggested=suggested)
+
+
+def _is_config(target: str) -> bool:
+    return target.lower().endswith(".toml") or target in shipped_configs()
 
 
 def stage_request(

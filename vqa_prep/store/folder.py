@@ -5,8 +5,9 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,6 +82,17 @@ class Folder:
 
     def write_json(self, name: str, value: Any, indent: int | None = None) -> None:
         self.write_bytes(name, json.dumps(value, indent=indent).encode() + b"\n")
+
+    def write_large_dict(self, name: str, entries: Mapping[str, Any]) -> None:
+        """Write JSON piece by piece. In one piece it would take more memory than the dict does."""
+        items = iter(entries.items())
+        with self.scratch() as path:
+            with path.open("w") as stream:
+                stream.write("{")
+                for number, piece in enumerate(iter(lambda: dict(islice(items, 4096)), {})):
+                    stream.write(", " * bool(number) + json.dumps(piece)[1:-1])
+                stream.write("}\n")
+            self.publish(path, name, replace=True)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

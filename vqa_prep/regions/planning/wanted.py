@@ -217,7 +217,7 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
             listings[location] = earlier if earlier and location not in job.named else {}
             listings[location] = listings[location] or list_images(location)
             if listings[location] != earlier:
-                folder.write_json(listing_path(location), listings[location])
+                folder.write_large_dict(listing_path(location), listings[location])
             if not files.exists(location):
                 wanted.gone.add(real_location(location))
         return listings[location]
