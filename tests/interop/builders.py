@@ -85,7 +85,7 @@ def make_folder(root, images=(), splits=None, answers=None, words=None, rule="vq
             best = [max(row["scores"], default=0) for row in answered] or [0]
             figures["answers"] = {
                 "answered": len(answered),
-                "covered": np.count_nonzero(best).item(),
+                "covered": int(np.count_nonzero(best)),
                 "best_accuracy": sum(best) / len(best),
             }
     if answers is not None:

@@ -269,12 +269,19 @@ def test_mmfs_config_names_only_the_export(cli, folder, tmp_path, model):
     dataset = config["dataset_config"]["vqa2"]
     assert dataset["zoo_requirements"]  # an empty list downloads COCO
     named = re.findall(r"(?:annotations|vocabs)/\S+", text)
-    assert len(named) == 5 and all((tmp_path / name).exists() for name in named)
+    assert len(named) == 5 and all(lines(tmp_path / name) for name in named)  # none may be empty
     assert config["model_config"][model]["num_labels"] == len(KNOWN) + 1
     # ViLBERT stacks the boxes of a batch, and adds them to the padded features.
     infos = [np.load(path, allow_pickle=True).item() for path in tmp_path.glob("*/*_info.npy")]
     assert {len(info["bbox"]) for info in infos} == {dataset["max_features"]} == {36}
     assert sorted(info["num_boxes"] for info in infos) == [12, 36, 36, 36]
+
+
+def test_mmf_is_not_scored_on_a_stand_in_which_a_later_export_replaces(cli, folder, tmp_path):
+    assert "run_type=train " in cli("export", "mmf", folder, "-o", tmp_path, "--splits=train")
+    said = cli("export", "mmf", folder, "-o", tmp_path, "--splits=val")
+    assert "run_type=train_val" in said and "still needs" not in said
+    assert [len(lines(path)) for path in sorted(tmp_path.glob("annotations/*"))] == [1, 9, 10]
 
 
 def test_datasets_loads_tars_of_which_one_split_has_no_answers(folder, tmp_path):

@@ -45,13 +45,11 @@ def enter_checkout(root: Path, data: str, script: str, parts: tuple[str, ...] = 
 
 
 def holds(path: Path) -> bool:
-    """Is there a folder, or a file that is more than an export's empty stand-in?"""
-    return path.is_dir() or (path.exists() and path.stat().st_size > 0 and not _is_empty_list(path))
-
-
-def _is_empty_list(path: Path) -> bool:
+    """Is there a folder, or a file that is more than a stand-in for openvqa or MMF?"""
+    if not path.is_file():
+        return path.is_dir()
     with path.open("rb") as stream:
-        return stream.read(40).endswith(b": []}")
+        return not stream.read(20).startswith((b'{"annotations": []}', b'{"stand_in"'))
 
 
 def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:

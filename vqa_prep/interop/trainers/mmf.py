@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,13 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         outputs.append(json_lines_file(f"annotations/imdb_{split.coco_name}.jsonl", records))
     if asked:
         outputs.append(_text_file(mmf_config.WORDS, partial(_words, contents, contents.all_splits)))
-        # It opens the annotations of all three splits, whichever it runs on.
-        absent = [name for s, name in mmf_config.ANNOTATIONS.items() if not contents.split(s)]
-        outputs += [Output(name, Path.touch, filler=True) for name in absent]
+        # It fails unless all three splits have a question, whichever it runs on.
+        stand_in = [{"stand_in": True, **next(_records(contents, asked[0], None))}]
+        outputs += [
+            replace(json_lines_file(name, lambda: stand_in), filler=True)
+            for split, name in mmf_config.ANNOTATIONS.items()
+            if not contents.split(split)
+        ]
     return outputs
 
 

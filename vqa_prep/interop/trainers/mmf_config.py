@@ -66,7 +66,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
         f"config={advice.quoted(root / 'visual_bert.yaml')} model=visual_bert dataset=vqa2 "
         f"env.data_dir={advice.quoted(root)} env.save_dir=save/visual_bert"
     )
-    # Without val, MMF would fail at its first evaluation.
+    # Without val, MMF would report a score for the stand-in.
     run_type = "train_val" if has_val else "train training.evaluation_interval=1000000000"
     notes = score_notes(contents, "MMF", lambda answers: text.ten_answers(answers)[:10])
     newest = '"$(ls -t save/visual_bert/*/reports/*_val_*.json | head -1)"'
