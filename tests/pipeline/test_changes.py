@@ -29,8 +29,8 @@ def test_a_new_answer_rule_leaves_the_rest_alone(cli, job, out):
     cli(*job)
     regions = written(out, "regions/*")
     said = computed(cli(*job, "--set", "answers.top=1"))
-    assert "answers" in said
-    assert not any(stage in said for stage in ("regions", "tokens", "layouts"))
+    assert "examples" in said
+    assert not any(stage in said for stage in ("regions", "tokens", "layouts", "answers"))
     assert written(out, "regions/*") == regions
     assert vqa_prep.load(out, "train").answers == ["yes"]
 
