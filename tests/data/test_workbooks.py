@@ -5,6 +5,7 @@ import datetime
 import openpyxl
 import pytest
 
+import vqa_prep
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.read import read_questions
 from vqa_prep.datasets.settings import InputSettings
@@ -64,3 +65,12 @@ def test_a_stray_cell_in_the_far_corner_is_refused(tmp_path):
     book.save(tmp_path / "qa.xlsx")
     with pytest.raises(VqaPrepError, match="over the limit"):
         read_questions(str(tmp_path / "qa.xlsx"), None, InputSettings())
+
+
+def test_predictions_in_a_workbook(tmp_path):
+    read(tmp_path, {"Data": [HEADER, *ROWS[:2]]})
+    book = openpyxl.Workbook()
+    for row in (["Run 7"], ["id", "answer", "Prediction"], [0, 2, 2], [1, 0.3, 3]):
+        book.active.append(row)
+    book.save(tmp_path / "p.xlsx")
+    assert vqa_prep.evaluate(tmp_path / "p.xlsx", tmp_path / "qa.xlsx")["overall"] == 50

@@ -26,7 +26,19 @@ from tests.hub.building import (
     simple,
     write_shards,
 )
-from tests.support import LIGHT, PIXELS, colour, draw, image_names, manifest, number_of, rows
+from tests.hub.server import hub
+from tests.support import (
+    LIGHT,
+    PIXELS,
+    SETTINGS,
+    colour,
+    draw,
+    image_names,
+    manifest,
+    number_of,
+    rows,
+    run,
+)
 from vqa_prep import VqaPrepError
 from vqa_prep.core.images import open_images
 from vqa_prep.datasets.read import read_questions
@@ -252,3 +264,36 @@ def test_rows_can_be_read_in_any_order(tmp_path_factory, order, group):
     images = open_images(path)
     assert [images.read(names[n]) for n in order] == [b"%d" % n for n in order]
     images.close()
+
+
+def test_the_hubs_own_client_reads_only_what_a_trial_needs(out, tmp_path):
+    repository()
+    with hub(tmp_path / "repo") as (endpoint, downloaded):
+        job = ["prepare", "hf://datasets/me/data", "-o", out, *LIGHT, "--stages", QUICK]
+        environment = {"HF_ENDPOINT": endpoint, "no_proxy": "127.0.0.1", "HF_TOKEN": ""}
+        done = run(*job, "--splits=val", env=environment)
+        assert done.returncode == 0, done.stderr
+        assert seen(out, "val") == expected(VAL)
+        assert not any(name.startswith("train") for name in downloaded)
+        assert run(*job, "--workers=2", env=environment).returncode == 0
+    assert (seen(out), seen(out, "val")) == (expected(TRAIN), expected(VAL))
+
+
+def test_empty_rows_and_capitals_read_like_a_clean_table_which_exports(cli, out):
+    records = [{key.title(): value for key, value in each.items()} for each in simple([1, 2])]
+    records.insert(1, dict.fromkeys(records[0]))
+    pq.write_table(pa.Table.from_pylist(records), "qa.parquet")
+    settings = SETTINGS | {"regions.cells": 6, "regions.size": 12}
+    assert not prepare("qa.parquet", settings=settings).set_aside
+    assert seen(out) == expected([1, 2])
+    assert [row["question_id"] for row in rows(out)] == [0, 1]
+    cli("export", "lxmert", out, "-o", "lxmert", "--any-width")
+    assert (
+        len(
+            {
+                each["img_id"]
+                for each in json.loads(next(Path("lxmert").rglob("train.json")).read_text())
+            }
+        )
+        == 2
+    )

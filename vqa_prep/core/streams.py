@@ -62,6 +62,10 @@ class Source:
         codec = codecs.lookup(self.encoding or "utf-8")
         encoding = webencodings.Encoding(codec.name, codec)
         with self.binary() as stream:
+            if _starts_with(stream, _ZIP_MAGIC):
+                raise VqaPrepError(
+                    f'{self.location} is a workbook or document. Save it as text, or "CSV UTF-8".'
+                )
             try:
                 yield from webencodings.iter_decode(
                     iter(lambda: stream.read(_BLOCK), b""), encoding, self.errors

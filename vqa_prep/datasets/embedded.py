@@ -63,6 +63,8 @@ def records(
     prefix = f"{file}/{table.schema.get_field_index(pictures or '')}"
     previous, digest = None, None
     for row, record in enumerate(record for batch in batches for record in batch.to_pylist()):
+        if all(value is None or value == "" for value in record.values()):  # a sheet's empty row
+            continue
         for name, texts in labels.items():  # a class's number is no answer; -1 means none
             record[name] = texts[record[name]] if record[name] in range(len(texts)) else None
         if pictures and len(found := pictures_in(record[pictures])) != 1:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.core.urls import without_secrets
-from vqa_prep.datasets import delimited, json_stream
+from vqa_prep.datasets import delimited, json_stream, workbooks
 from vqa_prep.datasets.columns import USUAL_NAMES
 from vqa_prep.datasets.json_stream import Shape
 from vqa_prep.datasets.paths import fold
@@ -111,8 +111,11 @@ def _choose_column(names: dict[str, str], given: str | None, location: str) -> s
 def _records(location: str, encoding: str | None, column: str | None) -> Iterator[Any]:
     """`encoding` is for a spreadsheet's table. JSON is always Unicode."""
     source, table = Source(location), Source(location, encoding)
-    start = Source(location, "latin-1").head(1 << 16).lstrip()[:1]  # any bytes decode as Latin-1
     settings = InputSettings(answer_column=column or "prediction")
+    if source.magic().startswith(workbooks.MAGIC):
+        yield from workbooks.read_sheet(source, settings)[1]
+        return
+    start = Source(location, "latin-1").head(1 << 16).lstrip()[:1]  # any bytes decode as Latin-1
     if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
     elif start == "{":

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -30,8 +31,9 @@ from vqa_prep.models.run import Run, deciding, load_model, note_other_rules, rea
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.stage import RegionStage
+from vqa_prep.text.columns import TOKENS, encode
 from vqa_prep.text.stage import TokenStage
-from vqa_prep.text.tokens import encode, tokenize
+from vqa_prep.text.tokens import tokenize
 
 # The settings that `ask --set` may change, to point at the same files in a new place.
 _MOVABLE = (
@@ -143,8 +145,7 @@ def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
         raise VqaPrepError(
             "This run's questions were tokenised by another release. Use the version in run.json."
         )
-    index = {word: number for number, word in enumerate(run.words)}
-    return np.array(encode(tokens, index, max(len(tokens), 1)), np.int64)
+    return encode(pa.array([tokens], TOKENS), run.words, max(len(tokens), 1))[0].astype(np.int64)
 
 
 def _regions(run: Run, settings: RegionSettings, name: str, content: bytes) -> dict[str, Any]:

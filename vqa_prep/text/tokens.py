@@ -34,12 +34,6 @@ def tokenize(question: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
-def encode(tokens: Sequence[str], index: Mapping[str, int], length: int) -> list[int]:
-    """Return exactly `length` ids: the tail is cut off, or padded on the right."""
-    ids = [index.get(token, UNKNOWN_ID) for token in tokens[:length]]
-    return ids + [PAD_ID] * (length - len(ids))
-
-
 @cache
 def _simplify(character: str) -> str:
     if character.isascii():
