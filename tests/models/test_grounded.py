@@ -70,7 +70,7 @@ def test_names_are_the_folders_nouns_and_reach_the_reader_report_and_exports(hom
     cli("verify", home / "out")
     cli("report", home / "out", "-o", tmp_path / "report.html")
     assert f"{name} {item['object_scores'][best]:.2f}" in (tmp_path / "report.html").read_text()
-    cli("export", home / "out", "--format", "oscar", "-o", tmp_path / "oscar")
+    cli("export", "oscar", home / "out", "-o", tmp_path / "oscar")
     tags = " ".join(names[n] for n in item["object_ids"])
     assert any(tags in path.read_text() for path in (tmp_path / "oscar").glob("*.json"))
 
