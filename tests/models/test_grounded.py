@@ -70,7 +70,7 @@ def test_names_are_the_folders_nouns_and_reach_the_reader_report_and_exports(hom
     cli("verify", home / "out")
     cli("report", home / "out", "-o", tmp_path / "report.html")
     assert f"{name} {item['object_scores'][best]:.2f}" in (tmp_path / "report.html").read_text()
-    cli("export", "oscar", home / "out", "-o", tmp_path / "oscar")
+    cli("export", "oscar", home / "out", "--any-width", "-o", tmp_path / "oscar")
     tags = " ".join(names[n] for n in item["object_ids"])
     assert any(tags in path.read_text() for path in (tmp_path / "oscar").glob("*.json"))
 
@@ -104,6 +104,16 @@ def test_new_questions_or_names_cost_no_extraction_and_only_new_words(home, tmp_
     with pytest.raises(VqaPrepError, match="line 1"):
         prepare(home, tmp_path / "other", names=tmp_path / "words.txt")
     assert not (tmp_path / "other").exists()
+
+
+def test_without_questions_only_a_word_list_gives_names(home, tmp_path, cli):
+    (tmp_path / "words.txt").write_text("cat\n")
+    command = ["regions", home / "i", "-o", tmp_path / "out", "--detector", "open-vocab"]
+    command += ["--weights", home / "owlvit"]
+    assert "named from" not in cli(*command)
+    assert "named from 1 word)" in cli(*command, "--names", tmp_path / "words.txt")
+    with pytest.raises(UsageError, match="names needs a folder"):
+        list(vqa_prep.extract([], detector="open-vocab", names=tmp_path / "words.txt"))
 
 
 def test_a_folder_that_borrows_regions_names_them_by_its_own_words(home, tmp_path):
@@ -167,6 +177,7 @@ def scene_batch(query):
         ("count(or(car, giraffe))", "3"),
         ("COUNT(giraffe) > 1", "yes"),
         ("COUNT(car) > 1", "no"),
+        ("COUNT(zebra) > 1", "no"),
         ("IS(car) AND NOT(IS(zebra))", "yes"),
         ("is(zebra)", "no"),
         ("is(red, car)", "yes"),

@@ -45,8 +45,7 @@ class AnswerSpace(nn.Module):
     def __init__(self, shape: DataShape) -> None:
         super().__init__()
         self.parts = [width for width in (shape.image_part, shape.box_part) if width]
-        self.views = 3 * len(self.parts)
-        answers = len(shape.answers)
+        self.views, answers = 3 * len(self.parts), len(shape.answers)
         self.register_buffer("vectors", torch.zeros(answers, shape.feature_width))
         self.register_buffer("directions", torch.zeros_like(self.vectors))
         self.register_buffer("usual", torch.zeros(self.views, answers))

@@ -18,6 +18,7 @@ from vqa_prep.models.programs import program_of
 
 MOST = 10  # every count up to this can be answered
 LSTM_SHARE = 0.3  # at full strength, it learns a small training set by heart
+SHARPNESS = 2.5  # of measure. Softer, its many large counts together would outweigh a clear 1
 FAINT = 0.03  # at this attention, a thing is as likely absent as present
 KINSHIP = 5.0  # how much classify[color] favours answers that are like the word "color"
 # The first weights of a further box's attention relative to the best one's, of its own, and of 1.
@@ -109,7 +110,7 @@ class Measure(nn.Module):
         counting = torch.tensor([name == "count" for name in scene.names], device=a.device)
         places = torch.where(counting[:, None], self.numbers, self.yes_no)  # [n, A]
         logits = totals.gather(1, places.clamp(0, a.shape[1])).masked_fill(places < 0, -torch.inf)
-        return (logits - logits.amax(1, keepdim=True)).clamp(min=-FAR)
+        return SHARPNESS * (logits - logits.amax(1, keepdim=True)).clamp(min=-FAR)
 
 
 class Mix(nn.Module):
@@ -125,7 +126,7 @@ class Mix(nn.Module):
     def forward(self, batch: Batch, z_modules: Tensor, h: Tensor, z_lstm: Tensor) -> Tensor:
         roots = [program_of(layout)[-1].node for layout in batch.layouts]
         kinds = [0 if root.type == "classify" else 1 + (root.name == "count") for root in roots]
-        # Answer logic rules answers out for good, but a layout may have misread its question.
-        evidence = (z_modules - z_modules.amax(1, keepdim=True)).clamp(min=-2 * FAR)
+        z = z_modules / z_modules.new_tensor([1, SHARPNESS, SHARPNESS])[kinds, None]
+        evidence = (z - z.amax(1, keepdim=True)).clamp(min=-2 * FAR)  # a layout may be wrong
         trust = (QUICKER * self.trust[kinds, None]).exp()
         return trust * evidence + LSTM_SHARE * z_lstm + self.hints(h, batch.tokens)

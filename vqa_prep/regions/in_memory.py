@@ -39,8 +39,9 @@ def region_stage(options: Values) -> RegionStage:
     values = {key.removeprefix("detector_"): value for key, value in options.items()}
     stage = RegionStage(StageRecord(values))
     reject_unused(stage.settings.detector, values)
-    if stage.settings.from_:
-        raise UsageError("regions.from needs a folder. Use it with `prepare`.")
+    if stage.settings.from_ or stage.settings.names:
+        key = "from" if stage.settings.from_ else "names"
+        raise UsageError(f"regions.{key} needs a folder. Use it with `prepare`.")
     return stage
 
 
