@@ -22,7 +22,8 @@ SHARPNESS = 2.5  # of measure. Softer, its many large counts together would outw
 FAINT = 0.03  # at this attention, a thing is as likely absent as present
 KINSHIP = 5.0  # how much classify[color] favours answers that are like the word "color"
 # The first weights of a further box's attention relative to the best one's, of its own, and of 1.
-FURTHER = (1.0, 1.7, -0.95)
+FURTHER = (1.0, 1.7, -0.75)
+PRESENT = -7.3  # a word whose best logit in SigLIP is above this speaks for yes
 
 
 def with_logic_answers(answers: Sequence[str]) -> tuple[str, ...]:
@@ -102,6 +103,9 @@ class Measure(nn.Module):
         self.weights = nn.Parameter(torch.zeros(len(FURTHER)))
 
     def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
+        # A box that lies within a better one, or round it, is the same thing again.
+        nested = _nesting(scene.boxes) * (a[:, None] > a[:, :, None])
+        a = a * (1 - nested[:, :, 1:].amax(2) ** 10)
         ranked = F.pad(a[:, 1:], (0, 1)).sort(1, descending=True).values
         best, others = ranked[:, :1] + 1e-5, ranked[:, 1:]
         signs = torch.stack([others / best, others, torch.ones_like(others)], 2)
@@ -113,15 +117,24 @@ class Measure(nn.Module):
         return SHARPNESS * (logits - logits.amax(1, keepdim=True)).clamp(min=-FAR)
 
 
+def _nesting(boxes: Tensor) -> Tensor:
+    """[n, N, 4] -> [n, N, N]: the share of the smaller box that the two have in common."""
+    i, j = boxes[:, :, None], boxes[:, None]
+    shared = (i[..., 2:].minimum(j[..., 2:]) - i[..., :2].maximum(j[..., :2])).clamp(min=0).prod(3)
+    area = shared.diagonal(0, 1, 2).clamp(min=1e-6)
+    return shared / area[:, None].minimum(area[:, :, None])
+
+
 class Mix(nn.Module):
     """The modules' evidence, added to the question's prior. Each kind of root earns its own trust.
 
-    So a dataset whose yes/no questions are too subtle for them leaves `measure[is]` as it was.
+    A yes/no question's verbs and adjectives seldom have a box, so SigLIP is asked about them too.
     """
 
     def __init__(self, width: int, shape: DataShape) -> None:
         super().__init__()
-        self.hints, self.trust = WordHints(width, shape), nn.Parameter(torch.zeros(3))
+        self.hints, self.trust = WordHints(width, shape), nn.Parameter(torch.zeros(4))
+        self.part, self.yes = shape.image_part, AnswerLogic(shape.answers).yes_no[:1]
 
     def forward(self, batch: Batch, z_modules: Tensor, h: Tensor, z_lstm: Tensor) -> Tensor:
         roots = [program_of(layout)[-1].node for layout in batch.layouts]
@@ -129,4 +142,11 @@ class Mix(nn.Module):
         z = z_modules / z_modules.new_tensor([1, SHARPNESS, SHARPNESS])[kinds, None]
         evidence = (z - z.amax(1, keepdim=True)).clamp(min=-2 * FAR)  # a layout may be wrong
         trust = (QUICKER * self.trust[kinds, None]).exp()
-        return trust * evidence + LSTM_SHARE * z_lstm + self.hints(h, batch.tokens)
+        presence = torch.zeros_like(z)
+        for n in (n for n, root in enumerate(roots) if root.name == "is" and self.part):
+            words = [batch.text_vectors[m.name] for m in roots[n].walk() if m.type == "attend"]
+            V = batch.features[n, batch.region_mask[n], : self.part].float()
+            logits = V @ torch.stack(words).to(V.device)[:, : self.part].T  # [N, words]
+            presence[n, self.yes] = logits.amax(0).min().float() - PRESENT
+        prior = LSTM_SHARE * z_lstm + self.hints(h, batch.tokens)
+        return trust * evidence + (0.1 + self.trust[3]) * presence + prior
