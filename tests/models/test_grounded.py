@@ -16,6 +16,7 @@ from tests.regions.tiny_encoders import save_encoder
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.query import parse_query, to_layout
 from vqa_prep.models.ask import ask
+from vqa_prep.models.grounded import PRESENT, Mix
 from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.nmn import Nmn
 from vqa_prep.models.predicting import predict
@@ -145,12 +146,13 @@ def test_either_encoder_alone_trains(model, home, tmp_path):
     assert np.isfinite(train("nmn", tmp_path / "out", tmp_path / "run").epochs[-1]["loss"])
 
 
-# Two giraffes and a red car. Each word is an axis, and the last is 1.
+# Two giraffes, one of them boxed twice, and a red car. Each word is an axis, and the last is 1.
 WORDS = ("giraffe", "car", "zebra", "red", "blue", "color")
 VECTORS = dict(zip(WORDS, torch.eye(7)[:6] + torch.eye(7)[6], strict=True))
 SCENE = [
     ([0, 0, 1, 1], {}),
     ([0, 0, 0.3, 0.9], {"giraffe": 9}),
+    ([0, 0, 0.3, 0.4], {"giraffe": 8.5}),
     ([0.4, 0, 0.6, 0.9], {"giraffe": 8}),
     ([0.7, 0.5, 1, 1], {"car": 9, "red": 6}),
     ([0.7, 0, 1, 0.4], {"blue": 6}),
@@ -194,3 +196,16 @@ def test_untrained_modules_already_answer(query, answer):
     model.network.types["classify"].match.space.fit(vectors, *blank)
     logits, _ = model.run_layouts(scene_batch(query))
     assert model.network.answers[logits.argmax()] == answer
+
+
+def test_yes_gains_where_siglip_sees_every_word():
+    mix = Mix(4, DataShape(3, ("no", "yes", "red"), 7, image_part=7))
+    nothing, h = torch.zeros(1, 3), torch.zeros(1, 4)
+    seen, unseen, counted = (
+        mix(scene_batch(query), nothing, h, nothing)[0].tolist()
+        for query in ("is(red, car)", "is(car, zebra)", "count(car)")
+    )
+    # Red's best logit is 6 - 9, and the zebra's is -9.
+    assert seen == pytest.approx([0, 0.1 * (-3 - PRESENT), 0])
+    assert unseen == pytest.approx([0, 0.1 * (-9 - PRESENT), 0])
+    assert counted == [0, 0, 0]

@@ -90,7 +90,10 @@ def ask(
         settings = _stage_settings(run, RegionStage, {**moved, "regions.device": device})
         item |= _regions(run, settings, image, content)
         if run.settings.grounded and "layout" in item:
-            vectors = _text_vectors(settings, words_of([item["layout"]]))
+            from vqa_prep.regions.text_encoder import TextEncoder
+
+            words = words_of([item["layout"]])
+            vectors = dict(zip(words, TextEncoder(settings)(words), strict=True))
 
     batch, trace = MakeBatch(run.shape, vectors)([item])[0].to(where), Trace()
     with torch.no_grad():
@@ -165,12 +168,6 @@ def _regions(run: Run, settings: RegionSettings, name: str, content: bytes) -> d
         "boxes": regions.boxes,
         "image_size": np.array([regions.width, regions.height]),
     }
-
-
-def _text_vectors(settings: RegionSettings, words: list[str]) -> dict[str, np.ndarray]:
-    from vqa_prep.regions.text_encoder import TextEncoder
-
-    return dict(zip(words, TextEncoder(settings)(words), strict=True))
 
 
 def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) -> Tensor:

@@ -1,6 +1,8 @@
 """Layers for an `open-vocab` folder, where a region's feature times a word's vector is a logit.
 
 Region 0 is the whole image. A feature has SigLIP's part, OWL-ViT's, or both in that order.
+NMN's modules, in the second half, work for any word before any training. Parameters are offsets
+from that working start, to which weight decay pulls them back.
 """
 
 from collections.abc import Sequence
@@ -12,6 +14,8 @@ from torch import Tensor, nn
 from vqa_prep.models.answer_logic import AnswerLogic
 from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.layers import Regions
+from vqa_prep.models.nmn_modules import Scene
+from vqa_prep.models.programs import program_of
 from vqa_prep.text.tokens import PAD_ID
 
 FAR = 15.0  # a logit this far below zero is a certain no
@@ -19,6 +23,14 @@ _AXES = 64  # of the answers' vectors, along which a word can favour answers
 _GAIN = 1.3  # what the views' first weights sum to
 _NAMED = 3.0  # the first penalty of an answer that the question names
 QUICKER = 4.0  # a table of logits has far to go from zero, so its steps are made this much longer
+MOST = 10  # every count up to this can be answered
+LSTM_SHARE = 0.3  # at full strength, it learns a small training set by heart
+SHARPNESS = 2.5  # of measure. Softer, its many large counts together would outweigh a clear 1
+FAINT = 0.03  # at this attention, a thing is as likely absent as present
+KINSHIP = 5.0  # how much classify[color] favours answers that are like the word "color"
+# The first weights of a further box's attention relative to the best one's, of its own, and of 1.
+FURTHER = (1.0, 1.7, -0.75)
+PRESENT = -7.3  # a word whose best logit in SigLIP is above this speaks for yes
 
 
 def plain_regions(batch: Batch) -> Regions:
@@ -140,3 +152,129 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def answers_of(answers: Sequence[str]) -> tuple[str, ...]:
+    """Add the yes, no and small numbers that the data lacks, for hand-written queries."""
+    logic = AnswerLogic(answers)
+    numbers = [str(n) for n in range(MOST + 1) if n not in logic.counts.values()]
+    return (*answers, *numbers, *(() if logic.yes_no else ("yes", "no")))
+
+
+class Attend(nn.Module):
+    """The encoders' own logits for the word. The whole image is no place to attend to."""
+
+    def __init__(self, shape: DataShape) -> None:
+        super().__init__()
+        self.image_part = shape.image_part
+        self.start = [0.0, 1.0] if shape.box_part else [0.5, 0.0]  # of the two parts' gains
+        self.gains = nn.Parameter(torch.zeros(2))
+
+    def forward(self, ids: Tensor, scene: Scene) -> Tensor:
+        words, gains = scene.words, self.gains + self.gains.new_tensor(self.start)
+        part = torch.arange(words.shape[1], device=words.device) >= self.image_part
+        logits = (scene.V @ (words * gains[part.long()])[..., None]).squeeze(2)
+        return F.pad(logits[:, 1:].sigmoid(), (1, 0))
+
+
+class And(nn.Module):
+    """The stronger attention, narrowed by the weaker one's shape.
+
+    Adjectives and verbs score far below nouns, so a plain product would find no red car anywhere.
+    """
+
+    def forward(self, ids: Tensor, scene: Scene, a: Tensor, b: Tensor) -> Tensor:
+        a_leads = a.amax(1, keepdim=True) >= b.amax(1, keepdim=True)
+        strong, weak = a.where(a_leads, b), b.where(a_leads, a)
+        return strong * (weak / (weak.amax(1, keepdim=True) + FAINT) + 1e-8).sqrt()
+
+
+class Classify(nn.Module):
+    """Matches the attended regions with each answer. Its word says what kind of answer is meant."""
+
+    def __init__(self, instances: int, width: int, shape: DataShape, answers: int) -> None:
+        super().__init__()
+        self.extra = answers - len(shape.answers)
+        self.own = nn.Parameter(torch.randn(instances, width) / width**0.5)
+        self.from_word = nn.Linear(shape.feature_width, width)
+        self.prior = nn.Parameter(torch.zeros(instances, len(shape.answers)))
+        self.match = MatchAnswers(width, shape)
+
+    def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
+        space = self.match.space
+        word = directions(scene.words, space.vectors.mean(0), space.parts)
+        state = self.own[ids] + self.from_word(word)
+        # Squared, so that many faint boxes do not outweigh the one that fits.
+        relative = a / (a.amax(1, keepdim=True) + 1e-12)
+        logits = self.match(state, scene.V, scene.mask, relative**2)
+        logits = logits + KINSHIP * word @ space.directions.T + QUICKER * self.prior[ids]
+        return F.pad(logits, (0, self.extra), value=-FAR)
+
+
+class Measure(nn.Module):
+    """Weighs, for each k, whether the k-th most attended box is one more of the thing.
+
+    A count's logit is the sum of that evidence up to it, and yes is the evidence for a first.
+    """
+
+    numbers: Tensor  # [A]: the count that each answer stands for, or -1
+    yes_no: Tensor  # [A]: 1 for yes and 0 for no, or -1
+
+    def __init__(self, answers: Sequence[str]) -> None:
+        super().__init__()
+        logic = AnswerLogic(answers)
+        numbers = torch.tensor([logic.counts.get(label, -1) for label in range(len(answers))])
+        yes_no = torch.full((len(answers),), -1)
+        yes_no[logic.yes_no] = torch.tensor([1, 0])
+        self.register_buffer("numbers", numbers, persistent=False)
+        self.register_buffer("yes_no", yes_no, persistent=False)
+        self.weights = nn.Parameter(torch.zeros(len(FURTHER)))
+
+    def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
+        # A box that lies within a better one, or round it, is the same thing again.
+        nested = _nesting(scene.boxes) * (a[:, None] > a[:, :, None])
+        a = a * (1 - nested[:, :, 1:].amax(2) ** 10)
+        ranked = F.pad(a[:, 1:], (0, 1)).sort(1, descending=True).values
+        best, others = ranked[:, :1] + 1e-5, ranked[:, 1:]
+        signs = torch.stack([others / best, others, torch.ones_like(others)], 2)
+        further = signs @ (self.weights + a.new_tensor(FURTHER))
+        totals = F.pad(torch.cat([(best / FAINT).log(), further], 1).cumsum(1), (1, 0))
+        counting = torch.tensor([name == "count" for name in scene.names], device=a.device)
+        places = torch.where(counting[:, None], self.numbers, self.yes_no)  # [n, A]
+        logits = totals.gather(1, places.clamp(0, a.shape[1])).masked_fill(places < 0, -torch.inf)
+        return SHARPNESS * (logits - logits.amax(1, keepdim=True)).clamp(min=-FAR)
+
+
+def _nesting(boxes: Tensor) -> Tensor:
+    """[n, N, 4] -> [n, N, N]: the share of the smaller box that the two have in common."""
+    i, j = boxes[:, :, None], boxes[:, None]
+    shared = (i[..., 2:].minimum(j[..., 2:]) - i[..., :2].maximum(j[..., :2])).clamp(min=0).prod(3)
+    area = shared.diagonal(0, 1, 2).clamp(min=1e-6)
+    return shared / area[:, None].minimum(area[:, :, None])
+
+
+class Mix(nn.Module):
+    """The modules' evidence, added to the question's prior. Each kind of root earns its own trust.
+
+    A yes/no question's verbs and adjectives seldom have a box, so SigLIP is asked about them too.
+    """
+
+    def __init__(self, width: int, shape: DataShape) -> None:
+        super().__init__()
+        self.hints, self.trust = WordHints(width, shape), nn.Parameter(torch.zeros(4))
+        self.part, self.yes = shape.image_part, AnswerLogic(shape.answers).yes_no[:1]
+
+    def forward(self, batch: Batch, z_modules: Tensor, h: Tensor, z_lstm: Tensor) -> Tensor:
+        roots = [program_of(layout)[-1].node for layout in batch.layouts]
+        kinds = [0 if root.type == "classify" else 1 + (root.name == "count") for root in roots]
+        z = z_modules / z_modules.new_tensor([1, SHARPNESS, SHARPNESS])[kinds, None]
+        evidence = (z - z.amax(1, keepdim=True)).clamp(min=-2 * FAR)  # a layout may be wrong
+        trust = (QUICKER * self.trust[kinds, None]).exp()
+        presence = torch.zeros_like(z)
+        for n in (n for n, root in enumerate(roots) if root.name == "is" and self.part):
+            words = [batch.text_vectors[m.name] for m in roots[n].walk() if m.type == "attend"]
+            V = batch.features[n, batch.region_mask[n], : self.part].float()
+            logits = V @ torch.stack(words).to(V.device)[:, : self.part].T  # [N, words]
+            presence[n, self.yes] = logits.amax(0).min().float() - PRESENT
+        prior = LSTM_SHARE * z_lstm + self.hints(h, batch.tokens)
+        return trust * evidence + (0.1 + self.trust[3]) * presence + prior

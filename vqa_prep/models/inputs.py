@@ -20,7 +20,7 @@ class DataShape:
     grid: int = 0  # cells along one side, or 0 for detected regions
     pixels: bool = False  # the features are each cell's pixels
     instances: tuple[str, ...] = ()  # the modules with weights of their own: "attend[truck]"
-    image_part: int = 0  # for a grounded model, the widths of SigLIP's part of a feature
+    image_part: int = 0  # on an open-vocab folder, the widths of SigLIP's part of a feature
     box_part: int = 0  # and of OWL-ViT's
     revision: int = 2  # of the models. In 1, HieCoAtt had no affinity bias or final LSTM dropout
 

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from vqa_prep.core.query import MODULE_TYPES
-from vqa_prep.models import grounded_modules
+from vqa_prep.models import grounded
 from vqa_prep.models import nmn_modules as modules
 from vqa_prep.models.answer_logic import AnswerLogic
-from vqa_prep.models.grounded import plain_regions
-from vqa_prep.models.grounded_modules import with_logic_answers
 from vqa_prep.models.inputs import Batch, DataShape, Trace
 from vqa_prep.models.layers import RegionInput, Regions, Words, masked_mean, recur
 from vqa_prep.models.programs import Step, program_of
@@ -25,7 +23,7 @@ class ModuleNetwork(nn.Module):
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
         self.fixed = settings.modules == "fixed"
-        self.answers = with_logic_answers(shape.answers) if settings.grounded else shape.answers
+        self.answers = grounded.answers_of(shape.answers) if settings.grounded else shape.answers
         self.logic = AnswerLogic(self.answers)
         # Each type numbers its instances from 1. Row 0 is shared by the rare and the unseen.
         rows = dict.fromkeys(MODULE_TYPES, 1)
@@ -40,11 +38,11 @@ class ModuleNetwork(nn.Module):
         cells, answers = shape.grid**2, len(self.answers)
         self.types = nn.ModuleDict()
         if settings.grounded:
-            self.types["attend"] = grounded_modules.Attend(shape)
+            self.types["attend"] = grounded.Attend(shape)
             self.types["re-attend"] = modules.GeometricReAttend(rows["re-attend"], hidden)
-            self.types["combine[and]"] = grounded_modules.And()
-            self.types["measure"] = grounded_modules.Measure(self.answers)
-            self.types["classify"] = grounded_modules.Classify(
+            self.types["combine[and]"] = grounded.And()
+            self.types["measure"] = grounded.Measure(self.answers)
+            self.types["classify"] = grounded.Classify(
                 rows["classify"], settings.classify_width, shape, answers
             )
             return
@@ -155,7 +153,7 @@ class Nmn(nn.Module):
         learned = self.use == "both" and settings.mix == "learned"
         self.mix = nn.Linear(settings.lstm_width + settings.width, 1) if learned else None
         if self.grounded and self.use == "both":
-            self.grounded_mix = grounded_modules.Mix(settings.lstm_width, shape)
+            self.grounded_mix = grounded.Mix(settings.lstm_width, shape)
 
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         if self.use != "lstm":
@@ -179,7 +177,7 @@ class Nmn(nn.Module):
     def run_layouts(self, batch: Batch, trace: Trace | None = None) -> tuple[Tensor, Regions]:
         """Return the logits of the modules alone, and the regions as they saw them."""
         if self.grounded:
-            regions = plain_regions(batch)
+            regions = grounded.plain_regions(batch)
         else:
             features, boxes, mask = self.regions(batch)
             regions = Regions(self.drop(self.project(features).relu()).float(), boxes, mask)

@@ -55,24 +55,18 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
         grid = math.isqrt(regions["max_regions"]) if detector in ("grid", "pixels") else 0
         width = regions["feature_size"]
         shape = replace(shape, feature_width=width, grid=grid, pixels=detector == "pixels")
-        if settings.grounded:
-            shape = _with_parts(shape, first)
+        if settings.grounded and first.text_vectors is None:
+            raise UsageError(
+                f"A grounded model needs text vectors, and {first.folder} has none. Prepare a "
+                "folder with --set regions.detector=open-vocab, or choose another --preset."
+            )
+        image, box = (regions["identity"].get(f"{m}_width", 0) for m in ("siglip", "owlvit"))
+        shape = replace(shape, image_part=image, box_part=box)
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
         counts = count_modules(text for s in splits for text in s.column("layout").to_pylist())
         common = [name for name, count in counts.items() if count >= settings.min_instance_count]
         shape = replace(shape, instances=tuple(sorted(common)))
     return shape
-
-
-def _with_parts(shape: DataShape, examples: Examples) -> DataShape:
-    if examples.text_vectors is None:
-        raise UsageError(
-            f"A grounded model starts from text vectors, and {examples.folder} has none. Prepare "
-            "a folder with --set regions.detector=open-vocab, or choose another --preset."
-        )
-    identity = examples.manifest.stages["regions"]["identity"]
-    image_part, box_part = (identity.get(f"{kind}_width", 0) for kind in ("siglip", "owlvit"))
-    return replace(shape, image_part=image_part, box_part=box_part)
 
 
 def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) -> TrainSettings:
