@@ -179,3 +179,14 @@ def test_a_later_task_reads_the_stored_plan_unless_the_input_has_changed(
     assert "regions 4 images" in cli(*job, "--task=1/3")  # its old shard, and one of the new
     cli(*job, status=1)
     assert {number_of(row["features"]) for row in rows(tmp_path / "out")} == set(range(10)) - {4}
+
+
+def test_threads_and_parsing_processes_write_what_one_core_does(cli, tmp_path, monkeypatch):
+    job = [*make_data(tmp_path, 12), "--shard-size=5", "-o"]
+    cli(*job, tmp_path / "one", "--workers=1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("vqa_prep.core.processes._ROWS_PER_THREAD", 1)
+    monkeypatch.setattr("vqa_prep.layouts.lay_out._QUESTIONS_PER_WORKER", 1)
+    monkeypatch.delattr("vqa_prep.layouts.stored.lay_out")  # so only other processes can parse
+    cli(*job, tmp_path / "two")
+    assert content(tmp_path / "two") == content(tmp_path / "one")

@@ -19,6 +19,7 @@ from vqa_prep.engine.stage import Figures, TextStage, Values, VocabularyFile
 from vqa_prep.engine.workspace import Workspace, read_table, write_table
 from vqa_prep.layouts import lay_out
 from vqa_prep.layouts.settings import LayoutSettings
+from vqa_prep.layouts.stored import lay_out_stored
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MODULES
 
@@ -58,16 +59,15 @@ class LayoutStage(TextStage[LayoutSettings]):
         if (key := fingerprint(vars(self.record))) not in _checked:
             self.check_unchanged()
             _checked.add(key)
-        rows = sum(shard.rows for shard in shards)
-        with process_map(min(lay_out.workers_for(rows, self.settings), len(shards) or 1)) as each:
-            list(each(self._parse, shards))
-
-    def _parse(self, shard: Shard) -> None:
-        questions = shard.folder.read_json(shard.input)
-        found = lay_out.lay_out(questions, self.settings)
-        columns = {name: [getattr(each, name) for each in found] for name in self.columns}
-        columns[_MODULES] = pa.array([each.modules for each in found], pa.list_(pa.string()))
-        shard.deliver(partial(write_table, pa.table({"question": questions, **columns})))
+        workers = lay_out.workers_for(sum(shard.rows for shard in shards), self.settings)
+        work = partial(lay_out_stored, settings=self.settings)
+        schema = pa.schema(
+            {"question": pa.string(), **self.columns, _MODULES: pa.list_(pa.string())}
+        )
+        with process_map(min(workers, len(shards) or 1)) as each:
+            found = each(work, [(shard.root, shard.input) for shard in shards])
+            for shard, columns in zip(shards, found, strict=True):
+                shard.deliver(partial(write_table, pa.table(columns, schema=schema)))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
         """The planner does the lookup for all chunks, so that no worker holds every layout."""
