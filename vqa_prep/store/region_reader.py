@@ -17,7 +17,8 @@ import pyarrow as pa
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.region_files import LABEL_TYPES, open_region_file
+from vqa_prep.store.manifest import NAMES
+from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file, read_index
 
 _PER_REGION = ("features", "boxes", *LABEL_TYPES)
 OPEN_FOR_TRAINING = 2048  # files; VQA v2 has 800
@@ -78,8 +79,17 @@ class RegionReader:
         result["image_size"] = [file.arrays["image_sizes"][row] for file, row in found]
         return result
 
+    def object_names(self, name: str) -> list[str] | None:
+        """Return what the `object_ids` of a region file index, if that is known."""
+        if self._folder.exists(names_path(name)):
+            return self._folder.read_json(NAMES)
+        return read_index(self._folder.location(name)).object_names
+
     def _locate_all(self, name: str) -> dict[str, _Place]:
-        return _locate(self._folder.location(name))
+        places = _locate(self._folder.location(name))
+        if self._folder.exists(names := names_path(name)):
+            places |= _locate(self._folder.location(names))
+        return places
 
     def _map(self, name: str) -> _File:
         places, mapped = self._places(name), {}
