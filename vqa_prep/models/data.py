@@ -17,6 +17,7 @@ from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.programs import program_of
 from vqa_prep.models.settings import TrainSettings
 from vqa_prep.store.batching import Collate, ShardSampler
+from vqa_prep.store.fetched import Fetched
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.reader import Examples
 from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
@@ -72,8 +73,10 @@ class MakeBatch:
     text_vectors: Mapping[str, np.ndarray] | None = None
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> tuple[Batch, Tensor | None]:
-        keys = [key for key in _MODEL_INPUTS if key in items[0]]
-        columns = Collate(len(self.shape.answers))([{k: item[k] for k in keys} for item in items])
+        if not isinstance(items, Fetched):  # items of several splits, whose other keys may differ
+            keys = [key for key in _MODEL_INPUTS if key in items[0]]
+            items = [{key: item[key] for key in keys} for item in items]
+        columns = Collate(len(self.shape.answers))(items)
         tokens = columns["token_ids"]
         tokens = tokens[:, : max(int((tokens != PAD_ID).sum(1).max()), 1)]
         tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN_ID)  # added after training
@@ -126,7 +129,7 @@ def load_batches(
     on_gpu = device.type == "cuda"
     datasets: list[Any] = list(splits)
     loader: DataLoader[Any] = DataLoader(
-        ConcatDataset(datasets),
+        datasets[0] if len(datasets) == 1 else ConcatDataset(datasets),
         batch_sampler=[batch.tolist() for batch in rows],
         collate_fn=MakeBatch(shape, splits[0].text_vectors),
         num_workers=(4 if on_gpu else 0) if workers is None else workers,
