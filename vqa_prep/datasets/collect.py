@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -164,6 +165,8 @@ def _reject_duplicates(
     others = [str(record.id) for record in set_aside if record.id is not None]
     if others:
         ids = pa.chunked_array([*ids.cast(pa.string()).chunks, pa.array(others)])
+    if ids.type == pa.int64() and np.diff(np.sort(ids.to_numpy())).all():  # quicker than counting
+        return
     counts = pc.value_counts(ids)
     repeated = counts.filter(pc.greater(counts.field("counts"), 1))
     if len(repeated):

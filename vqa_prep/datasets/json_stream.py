@@ -25,6 +25,7 @@ _FAST = msgspec.json.Decoder(float_hook=Decimal)
 _OPENING = re.compile(r'\{\s*"[^"\\]*"')  # a record's start, up to its first key
 _BRACKETS = bytes.maketrans(b"[{]}", b"(())"), bytes(set(range(256)) - set(b"[{]}"))
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_RUN = 1 << 16  # with less text than this in hand, more is read before a run of records
 _EDGE = 16  # this close to the end of what was read, a number or an escape may be cut in two
 _TOO_DEEP = f"JSON nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LONG = f"a value longer than the limit of {MAX_LINE:,} characters"
@@ -201,6 +202,8 @@ class _Cursor:
         A cut at any other place is no valid JSON. So if anything is odd, this gives nothing, and
         `value` takes the rest of the text in hand one by one, with its messages.
         """
+        if len(self._text) - self._at < _RUN and not self._is_odd:
+            self._read_more()
         self.peek()
         opening = None if self._is_odd else _OPENING.match(self._text, self._at)
         last = self._text.rfind(opening[0], self._at + 1) if opening else -1
