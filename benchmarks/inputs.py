@@ -122,7 +122,7 @@ def write_features(directory: Path, images: int) -> None:
 
 
 def apart(write: Callable[..., None], *arguments: object) -> None:
-    """Write in a process of its own, since a child's peak memory starts at its parent's."""
+    """Write in a process of its own, which gives its memory back."""
     maker = multiprocessing.Process(target=write, args=arguments)
     maker.start()
     maker.join()

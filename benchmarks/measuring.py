@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -47,10 +48,13 @@ def measure(
         def watch() -> None:
             nonlocal peak
             while not ended.wait(0.1):
-                with suppress(psutil.Error):
+                with suppress(psutil.Error, OSError):
                     parent = psutil.Process(process.pid)
                     family = [parent, *parent.children(recursive=True)]
-                    peak = max(peak, sum(each.memory_info().rss for each in family))
+                    # ru_maxrss will not do: it starts at the size of the process that we are.
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    own = (int(size) * 1024 for size in re.findall(r"VmHWM:\s*(\d+)", status))
+                    peak = max(peak, *own, sum(each.memory_info().rss for each in family))
                     if until and until():
                         parent.kill()
 
@@ -61,8 +65,7 @@ def measure(
         log.seek(0)
         if process.returncode and not (until and until()):
             raise Failed(log.read())
-        megabytes = max(peak, usage.ru_maxrss * 1024) / 1e6
-        return Measured(seconds, usage.ru_utime + usage.ru_stime, megabytes, log.read())
+        return Measured(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6, log.read())
 
 
 def measure_command(*arguments: object, checkout: Path = REPOSITORY) -> Measured:

@@ -3,7 +3,7 @@
     python -m benchmarks.scale [usual] [commit] [embedded] [task] [--share 1]
 
 usual     tokens and answers for 1.1 million questions, against the usual script
-commit    all three text stages on them, against the first release
+commit    all three text stages on them, against the first release, which needs ijson and filelock
 embedded  50,000 questions on 10,000 pictures inside Parquet, against the same in a folder
 task      how soon a `--task` starts on a million tiny images, and what planning them takes
 """
@@ -80,7 +80,9 @@ def task(root: Path, share: float) -> None:
     inputs.apart(inputs.write_tiny_images, root, count := int(1_000_000 * share))
     out = root / "planned"
     job = ["regions", root / "tiny", "-o", out, "--detector=pixels", "--size=3"]
-    idle = measure_command(*job[:1], "--help")
+    (few := root / "few").mkdir()
+    inputs.write_tiny_images(few, 1000)
+    idle = measure_command("regions", few / "tiny", "-o", few / "out", *job[4:], "--task=9/10")
     first = show("the first task, which plans", measure_command(*job, "--task=999999/1000000"))
     print(
         f"  planning holds {(first.megabytes - idle.megabytes) * 1e6 / count:,.0f} bytes an image"

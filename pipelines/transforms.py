@@ -17,12 +17,13 @@ from vqa_prep.core.split_names import clean_name, counted_splits, usual_name
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, kind_of_lists
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.readers.own import answers_of
-from vqa_prep.layouts.lay_out import lay_out
+from vqa_prep.layouts.lay_out import QuestionLayout, lay_out
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.pipelines.shard_transforms import add_counts
 from vqa_prep.text.tokens import tokenize
 
 Row = Any  # a dict; Beam would refuse a stricter hint than the one that it infers upstream
+_REMEMBERED = 200_000  # layouts, which take about 100 MB
 
 
 @dataclass
@@ -49,9 +50,19 @@ class ParseLayouts(beam.PTransform):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = build(LayoutSettings, without_none(settings), "layouts")
+        self._known: dict[str, QuestionLayout] = {}
+
+    def _lay_out(self, questions: list[str]) -> list[QuestionLayout]:
+        """Most questions repeat in other batches, so each worker remembers the latest."""
+        if self.settings.parser == "conllu":  # a treebank may give one text two trees
+            return lay_out(questions, self.settings)
+        known = self._known = self._known if len(self._known) < _REMEMBERED else {}
+        new = [question for question in questions if question not in known]
+        known.update(zip(new, lay_out(new, self.settings), strict=True))
+        return [known[question] for question in questions]
 
     def _parse(self, rows: list[Row]) -> Iterator[Row]:
-        for row, found in zip(rows, lay_out([*map(_question, rows)], self.settings), strict=True):
+        for row, found in zip(rows, self._lay_out([*map(_question, rows)]), strict=True):
             if found.refused:
                 log.warning(f"{row['question'][:40]!r} is laid out as empty: {found.refused}.")
             yield {

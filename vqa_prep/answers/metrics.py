@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 from vqa_prep.answers.normalize import normalize, tidy
@@ -111,9 +112,9 @@ def _comparable(texts: list[str], metric: str, rule: str) -> list[str]:
     if metric == "aokvqa" and rule == "plain":
         return texts
     if metric == "vqa" and rule == "vqa":
-        texts = [tidy(text) for text in texts]
+        texts = list(map(tidy, texts))
         if len(texts) > 2 and len(set(texts[1:])) == 1:
             return texts  # the official script normalises nothing when the annotators all agree
     if metric == "textvqa" and rule == "vqa":
         texts = [t.lower().replace(",", "").replace("?", "").replace("'s", " 's") for t in texts]
-    return [normalize(text, rule) for text in texts]
+    return list(map(normalize, texts, repeat(rule)))

@@ -22,6 +22,7 @@ from vqa_prep.answers.metrics import (
 )
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.processes import rarely_collecting
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.choices import chosen_texts, unlettered
 from vqa_prep.datasets.paths import fold
@@ -33,6 +34,7 @@ from vqa_prep.models.references import References, from_file, from_folder, is_pr
 _NEVER_EXACT = ("anls", "relaxed", "choice", "given")  # the others are, with one answer a question
 
 
+@rarely_collecting()
 def evaluate(
     predictions: str | Iterable[Any],
     annotations: str,
@@ -202,6 +204,7 @@ def _by_value(table: pa.Table, column: str, scores: list[float]) -> dict[str, fl
     groups: dict[str, list[float]] = defaultdict(list)
     cells = table[column].to_pylist()
     for cell, score in zip(cells, scores, strict=True):
-        for text in set(texts_of(cell)) - {""}:
+        for text in [cell.strip()] if type(cell) is str else set(texts_of(cell)):
             groups[text].append(score)
+    groups.pop("", None)
     return {text: percent(groups[text]) for text in sorted(groups)}

@@ -49,7 +49,7 @@ class _File:
 
 
 class RegionReader:
-    def __init__(self, folder: Folder, open_files: int = 4) -> None:
+    def __init__(self, folder: Folder, open_files: int = 1) -> None:
         """For random reads, keep many files open. What was read of them counts as resident."""
         self._folder, self._open_files = folder, open_files
         self._places = functools.cache(self._locate_all)
