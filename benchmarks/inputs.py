@@ -97,10 +97,16 @@ def write_pictured(directory: Path, images: int) -> None:
 
 
 def write_tiny_images(directory: Path, count: int) -> None:
-    (directory / "tiny").mkdir()
+    """The folder `tiny`, and tiny.json, which asks about each image by its id."""
+    (directory / "tiny").mkdir(parents=True)
     for number in range(count):
         path = directory / f"tiny/COCO_train2014_{number:012d}.ppm"
         path.write_bytes(b"P6 1 1 255 " + number.to_bytes(3))
+    questions = [
+        {"question_id": n, "image_id": n // QUESTIONS_PER_IMAGE, "question": "What is it?"}
+        for n in range(count * QUESTIONS_PER_IMAGE)
+    ]
+    (directory / "tiny.json").write_text(json.dumps({"questions": questions}))
 
 
 def write_features(directory: Path, images: int) -> None:

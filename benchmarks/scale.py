@@ -1,16 +1,18 @@
 """Jobs at full size, each against its yardstick in the same run.
 
-    python -m benchmarks.scale [usual] [commit] [embedded] [task] [--share 1]
+    python -m benchmarks.scale [usual] [commit] [embedded] [task] [plan] [--share 1]
 
 usual     tokens and answers for 1.1 million questions, against the usual script
 commit    all three text stages on them, against the first release, which needs ijson and filelock
 embedded  50,000 questions on 10,000 pictures inside Parquet, against the same in a folder
-task      how soon a `--task` starts on a million tiny images, and what planning them takes
+task      how soon a `--task` starts on a million tiny images
+plan      what the planner holds for each of them, beyond what it holds for 1,000
 """
 
 import argparse
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -23,7 +25,7 @@ FIRST_RELEASE = "30b937c"
 
 def show(label: str, run: Measured) -> Measured:
     figures = f"{run.seconds:7.1f} s {run.cpu_seconds:7.1f} s of CPU {run.megabytes:7,.0f} MB"
-    print(f"  {label:<42}{figures}", flush=True)
+    print(f"  {label:<50}{figures}", flush=True)
     return run
 
 
@@ -77,25 +79,41 @@ def embedded(root: Path, share: float) -> None:
 
 
 def task(root: Path, share: float) -> None:
-    inputs.apart(inputs.write_tiny_images, root, count := int(1_000_000 * share))
-    out = root / "planned"
-    job = ["regions", root / "tiny", "-o", out, "--detector=pixels", "--size=3"]
-    (few := root / "few").mkdir()
-    inputs.write_tiny_images(few, 1000)
-    idle = measure_command("regions", few / "tiny", "-o", few / "out", *job[4:], "--task=9/10")
-    first = show("the first task, which plans", measure_command(*job, "--task=999999/1000000"))
-    print(
-        f"  planning holds {(first.megabytes - idle.megabytes) * 1e6 / count:,.0f} bytes an image"
-    )
+    inputs.apart(inputs.write_tiny_images, place := root / "task", int(1_000_000 * share))
+    job = ["regions", place / "tiny", "-o", place / "out", "--detector=pixels", "--size=3"]
+    show("the first task, which plans", measure_command(*job, "--task=999999/1000000"))
+    has_started = lambda: any(place.glob("out/.work/heartbeats/*"))  # noqa: E731
     command = ["-m", "vqa_prep", *job, "--task=1/16"]
-    show(
-        "a task, until its first shard",
-        measure(*command, until=lambda: any(out.glob(".work/heartbeats/*"))),
-    )
+    show("a task, until its first shard", measure(*command, until=has_started))
+
+
+def plan(root: Path, share: float) -> None:
+    count = int(1_000_000 * share)
+    few, many = (dict(planning_steps(root / f"plan-{n}", n)) for n in (1000, count))
+    for name, run in many.items():
+        each = (run.megabytes - few[name].megabytes) * 1e6 / (count - 1000)
+        show(f"{name}: {each:,.0f} bytes an image", run)
+
+
+def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
+    """The images are extracted, and the questions read, by commands that are not measured."""
+    inputs.apart(inputs.write_tiny_images, place, count)
+    out = ["-o", place / "out"]
+    job = ["regions", place / "tiny", *out, "--detector=pixels", "--size=3"]
+    yield "the first plan", measure_command(*job, "--task=999999/1000000")
+    measure_command(*job, "--task=0/1")
+    yield "finishing", measure_command(*job)
+    yield "nothing to do", measure_command(*job)
+    (place / "moved").mkdir()
+    (place / "tiny").rename(place / "moved/tiny")
+    light = ["--set=regions.detector=pixels", "--set=regions.size=3", "--stages=regions"]
+    job = ["prepare", place / "tiny.json", "--images", place / "moved", *out, *light]
+    measure_command(*job)
+    yield "with questions, after a move", measure_command(*job)
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (usual, commit, embedded, task)}
+    jobs = {job.__name__: job for job in (usual, commit, embedded, task, plan)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", help=f"some of {', '.join(jobs)}; by default, all")
     parser.add_argument("--share", type=float, default=1, help="of the full size")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vqa_prep.core.errors import explained
 from vqa_prep.core.files import Location
 from vqa_prep.core.logs import IN_SUMMARY, log
 from vqa_prep.jobs.estimate import estimate
@@ -13,6 +14,7 @@ from vqa_prep.report.findings import cached_findings
 from vqa_prep.store.folder import Folder
 
 
+@explained()
 def launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
     folder, size = Folder(output), options.shard_size
     request = replace(

@@ -3,12 +3,13 @@
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import islice
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.images import EXTENSIONS
+from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.records import Id
 
 _COCO_PREFIX = r"(?:(?:COCO|abstract_v002)_[a-z]+\d{4}_)?"
@@ -51,10 +52,11 @@ def _bare(name: str) -> str:
 class ImageFinder:
     """Tries the closest kind of match first. Where several files fit, it never picks one."""
 
-    def __init__(self, names: Iterable[str], location: str = "") -> None:
-        self._names = dict.fromkeys(names)
+    def __init__(self, names: Collection[str], location: str = "") -> None:
+        self._names = names if isinstance(names, dict) else dict.fromkeys(names)
+        self._ordered = list(self._names)
         self._folders = [part for part in _fold(location).split("/") if part]
-        self._indexes: dict[str, dict[str, list[str]]] = {}
+        self._indexes: dict[str, KeyIndex] = {}
 
     def by_name(self, name: str) -> str:
         if name in self._names:
@@ -95,37 +97,30 @@ class ImageFinder:
     @cached_property
     def _folders_of_namesakes(self) -> set[str]:
         """The folders with a file that is named like one in the folder above."""
-        places = [name.rpartition("/")[::2] for name in self._names if "/" in name]
+        places = (name.rpartition("/")[::2] for name in self._names if "/" in name)
         return {
             folder
             for folder, base in places
             if posixpath.join(posixpath.dirname(folder), base) in self._names
         }
 
-    def _numbers(self, name: str) -> list[str]:
-        match = self._numbering.fullmatch(stem(name))
-        return [str(int(match[1]))] if match else []
-
     @cached_property
-    def _numbering(self) -> re.Pattern[str]:
+    def _numbers(self) -> Callable[[str], list[str]]:
         """Beside `8.png`, a `0_9.png` is not image 9. Among only names like `img_8.png`, it is."""
         plain = any(_PLAINLY_NUMBERED.fullmatch(stem(name)) for name in self._names)
-        return _PLAINLY_NUMBERED if plain else _NUMBERED
+        pattern = _PLAINLY_NUMBERED if plain else _NUMBERED
+        return lambda name: [str(int(m[1]))] if (m := pattern.fullmatch(stem(name))) else []
 
     def _is_above(self, dropped: str) -> bool:
         """May these leading folders be dropped? `cats/1.jpg` must not find `dogs/1.jpg`."""
         last = dropped.rstrip("/").rpartition("/")[2]
         return not last or [last] == self._folders[-1:] or [f"{last}.zip"] == self._folders[-1:]
 
-    def _look(
-        self, kind: str, keys: Callable[[str], Iterable[str]], key: str, asked: Id
-    ) -> str | None:
+    def _look(self, kind: str, keys: Callable[[str], list[str]], key: str, asked: Id) -> str | None:
+        names = self._ordered
         if kind not in self._indexes:
-            index = self._indexes[kind] = defaultdict(list)
-            for name in self._names:
-                for each in keys(name):
-                    index[each].append(name)
-        found = self._indexes[kind].get(key, [])
+            self._indexes[kind] = KeyIndex(len(names), lambda number: keys(names[number]))
+        found = [names[number] for number in islice(self._indexes[kind].find(key), 2)]
         if len(found) > 1:
             raise AmbiguousImage(
                 f"image {asked} could be {found[0]} or {found[1]}; give the folder that holds "

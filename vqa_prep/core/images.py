@@ -5,10 +5,11 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from vqa_prep.core import files, parts
 from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.records import Id
 from vqa_prep.core.streams import Source
 
 EXTENSIONS = (
@@ -17,6 +18,18 @@ EXTENSIONS = (
     *(".heic", ".heif"),  # not decoded, but a phone's photographs must not vanish without a word
 )
 MAX_FILE_BYTES = 500_000_000
+
+
+class ImageFile(NamedTuple):
+    source: str
+    name: str
+    stamp: str
+    image_id: Id = ""
+
+    @property
+    def location(self) -> str:
+        """The whole path identifies an image: ids and base names repeat between splits."""
+        return f"{self.source}/{self.name}"
 
 
 class ImageSource(Protocol):
@@ -77,10 +90,11 @@ class _FolderImages:
 
     def stamps(self) -> dict[str, str]:
         if not files.is_url(self._location):
-            return dict(sorted(_walk(self._location, "", frozenset())))
+            found = dict(_walk(self._location, "", frozenset()))
+            return {name: found[name] for name in sorted(found)}
         fs, path = files.filesystem(self._location)
-        found = {k[len(path) + 1 :]: v for k, v in sorted(fs.find(path, detail=True).items())}
-        return {name: files.stamp_of(info) for name, info in found.items() if is_image_name(name)}
+        infos = {k[len(path) + 1 :]: v for k, v in sorted(fs.find(path, detail=True).items())}
+        return {name: files.stamp_of(info) for name, info in infos.items() if is_image_name(name)}
 
     def read(self, name: str) -> bytes:
         try:

@@ -1,59 +1,103 @@
 """The hash of each image file that a folder has met, also after that file is gone."""
 
 import hashlib
-from collections.abc import Mapping
+import sqlite3
+import weakref
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
+from operator import attrgetter
 
 from vqa_prep.core.errors import BadRecord
-from vqa_prep.core.images import open_images
+from vqa_prep.core.images import ImageFile, open_images
 from vqa_prep.core.progress import progress
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.store.folder import WORK, Folder
 
-_NOTE = f"{WORK}/image-hashes.json"
+_NOTE = f"{WORK}/image-hashes.json"  # each image's location -> its stamp and SHA-256
+_ADD = "INSERT INTO hashes VALUES (?1, ?2, ?3) ON CONFLICT (location) DO "
+_KEEP = _ADD + "NOTHING"
+_REPLACE = _ADD + "UPDATE SET stamp = ?2, digest = ?3 WHERE stamp != ?2 OR digest != ?3"
 
 
 class ImageHashes:
+    """While a job runs they lie in a temporary database, which moves to disk when it is large."""
+
     def __init__(self, folder: Folder) -> None:
-        self._folder, stored = folder, folder.read_note(_NOTE) or {}
-        self._saved = _checksum(stored)
-        # An image's location -> its stamp and SHA-256. The first release kept URLs' secrets here.
-        self.known: dict[str, list[str]] = {
-            location: entry
-            for location, entry in stored.items()
-            if without_secrets(location) == location
-        }
+        self._folder, self._database = folder, sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._database.executescript(
+            "PRAGMA cache_size = -16000; PRAGMA journal_mode = OFF;"  # 16 MB
+            "CREATE TABLE hashes (location BLOB PRIMARY KEY, stamp, digest) WITHOUT ROWID"
+        )
+        self._is_saved = True
+        with suppress(FileNotFoundError, ValueError):  # what is lost is hashed again
+            self._database.executemany(_KEEP, self._stored())
+
+    def _stored(self) -> Iterator[tuple[bytes, str, str]]:
+        for location, (stamp, digest) in self._folder.read_large_dict(_NOTE):
+            if without_secrets(location) == location:
+                yield _encoded(location), stamp, digest
+            else:  # the first release kept URLs' secrets here
+                self._is_saved = False
 
     def save(self) -> None:
-        if (checksum := _checksum(self.known)) != self._saved:
-            self._folder.write_large_dict(_NOTE, self.known)
-            self._saved = checksum
+        if not self._is_saved:
+            rows = self._database.execute("SELECT * FROM hashes")
+            self._folder.write_large_dict(_NOTE, ((_decoded(row[0]), row[1:]) for row in rows))
+            self._is_saved = True
 
-    def of(self, source: str, stamps: Mapping[str, str]) -> dict[str, str]:
+    def is_empty(self) -> bool:
+        return not self._database.execute("SELECT 1 FROM hashes LIMIT 1").fetchone()
+
+    def digest_of(self, image: ImageFile) -> str | None:
+        """None unless the file was hashed since it last changed."""
+        query = "SELECT digest FROM hashes WHERE location = ? AND stamp = ?"
+        row = self._database.execute(query, (_encoded(image.location), image.stamp)).fetchone()
+        return row and row[0]
+
+    def add(self, hashed: Iterable[tuple[ImageFile, str]], replace: bool = True) -> None:
+        rows = ((_encoded(image.location), image.stamp, digest) for image, digest in hashed)
+        self._change(_REPLACE if replace else _KEEP, rows)
+
+    def forget(self, source: str, names: Iterable[str]) -> None:
+        rows = ([_encoded(f"{source}/{name}")] for name in names)
+        self._change("DELETE FROM hashes WHERE location = ?", rows)
+
+    def _change(self, statement: str, rows: Iterable[Sequence[bytes | str]]) -> None:
+        if self._database.executemany(statement, rows).rowcount:
+            self._is_saved = False
+
+    def read_files(self, images: Iterable[ImageFile], count: int) -> None:
+        """Hash these `count` images. Those of one source should come together."""
+        with progress("checking", count, "images") as advance:
+            for source, own in groupby(images, attrgetter("source")):
+                with closing(open_images(source)) as files:
+                    for image in own:
+                        with suppress(BadRecord):  # a worker sets it aside, with the reason
+                            self.add([(image, hashlib.sha256(files.read(image.name)).hexdigest())])
+                        advance(1)
+
+    def of(self, source: str, stamps: dict[str, str]) -> dict[str, str]:
         """Return the hash of each named image that can be read. Only changed files are read."""
+        images = [ImageFile(source, name, stamp) for name, stamp in stamps.items()]
+        if changed := [image for image in images if not self.digest_of(image)]:
+            self.read_files(changed, len(changed))
+        return {image.name: digest for image in images if (digest := self.digest_of(image))}
 
-        def is_known(name: str) -> bool:
-            return self.known.get(f"{source}/{name}", [None])[0] == stamps[name]
-
-        if changed := [name for name in stamps if not is_known(name)]:
-            with (
-                closing(open_images(source)) as images,
-                progress("checking", len(changed), "images") as advance,
-            ):
-                for name in changed:
-                    with suppress(BadRecord):  # a worker sets it aside, with the reason
-                        digest = hashlib.sha256(images.read(name)).hexdigest()
-                        self.known[f"{source}/{name}"] = [stamps[name], digest]
-                    advance(1)
-        return {name: self.known[f"{source}/{name}"][1] for name in stamps if is_known(name)}
-
-    def gone_from(self, source: str, listing: Mapping[str, str]) -> dict[str, str]:
+    def gone_from(self, source: str, listing: Container[str]) -> dict[str, str]:
         """Return the hash of each file that `source` once had and now lacks."""
-        prefix = f"{source}/"
-        ours = ((k.removeprefix(prefix), v) for k, v in self.known.items() if k.startswith(prefix))
-        return {name: digest for name, (_, digest) in ours if name not in listing}
+        query = "SELECT location, digest FROM hashes WHERE location > ? AND location < ?"
+        prefix, after = _encoded(f"{source}/"), _encoded(f"{source}0")  # "0" follows "/"
+        rows = self._database.execute(query, (prefix, after))
+        named = ((_decoded(location.removeprefix(prefix)), digest) for location, digest in rows)
+        return {name: digest for name, digest in named if name not in listing}
 
 
-def _checksum(entries: Mapping[str, list[str]]) -> int:
-    """Tell whether the entries have changed, without holding a copy of them."""
-    return sum(hash((location, *entry)) for location, entry in entries.items())
+def _encoded(location: str) -> bytes:
+    """A file's name need not be UTF-8, which the database's text must be."""
+    return location.encode(errors="surrogatepass")
+
+
+def _decoded(location: bytes) -> str:
+    return location.decode(errors="surrogatepass")

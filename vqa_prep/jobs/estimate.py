@@ -1,25 +1,27 @@
 """What a run would do, found without writing or downloading anything."""
 
-import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from vqa_prep.core.images import is_image_name
+from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
-from vqa_prep.jobs.inputs import read_source
+from vqa_prep.jobs.inputs import QUESTIONS_PER_SHARD, read_source
 from vqa_prep.jobs.job import load_job
 from vqa_prep.jobs.request import Request, complete
-from vqa_prep.regions.planning.wanted import (
+from vqa_prep.regions.planning.images import Images
+from vqa_prep.regions.planning.lookup import (
+    ImageKey,
     Lookup,
     check_set_up,
     finder_for,
-    image_keys,
-    list_images,
-    look_up,
+    look_up_named,
 )
+from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import read_receipts
 
@@ -49,10 +51,9 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
     result, listing = Estimate(), cache(list_images)
     regions = request.stages["regions"].settings if "regions" in request.stages else None
     extracts = regions is not None and not regions.from_
-    images = (
-        {(request.gallery, name) for name in listing(request.gallery)} if request.gallery else set()
-    )
-    lookups: dict[str, Lookup[str]] = {}
+    images, lookups = Images(), dict[str, Lookup]()
+    for name in listing(request.gallery) if request.gallery else ():
+        images.add(real_location(request.gallery or ""), name, "")
     where: dict[str, str] = {}
     columns: set[str] = set()
     for origin, source in request.sources.items():
@@ -62,14 +63,15 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
             split = result.splits[name] = SplitEstimate(len(table))
             if extracts and source.embeds and "image_sha256" in table.column_names:
                 split.images = len(digests := table["image_sha256"].drop_null().unique())
-                images.update(("", digest) for digest in digests.to_pylist())
+                for digest in digests.to_pylist():
+                    images.add("embedded", digest, "")
             elif extracts and source.images:
-                keys = list(dict.fromkeys(image_keys(table)))
-                find = finder_for(listing(source.images), source.images)
-                lookups[name], where[name] = look_up(keys, find, name, source.images), source.images
-                found = set(lookups[name].found.values())
-                split.images, split.missing = len(found), len(lookups[name].missing)
-                images.update((os.path.realpath(source.images), image) for image in found)
+                want = _wanting(images, listing(source.images), source.images)
+                starts = range(0, len(table), QUESTIONS_PER_SHARD)
+                chunks = (table.slice(start, QUESTIONS_PER_SHARD) for start in starts)
+                lookup = lookups[name] = look_up_named(chunks, want, name, source.images)
+                split.images, split.missing = lookup.count_found(), len(lookup.reasons)
+                where[name] = source.images
     check_set_up(lookups, where, request.allow_missing)
 
     for name, stage in request.stages.items():
@@ -78,13 +80,26 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
             result.downloads += stage.downloads()
     result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
     if regions and images:
-        held = {name for r in read_receipts(folder).values() for name in r.details.get("names", ())}
-        held.update([name.rpartition("/")[2] for name in held if not is_image_name(name)])
         result.images = len(images)
-        result.extracted = 0 if request.overwrite else sum(name in held for _, name in images)
+        result.extracted = 0 if request.overwrite else _count_held(folder, images)
         each = regions.spec.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)
         result.new_bytes += each * (result.images - result.extracted)
     if folder.is_local:
         root = Path(folder.root)
         result.free_bytes = shutil.disk_usage(next(filter(Path.exists, [root, *root.parents]))).free
     return result
+
+
+def _wanting(images: Images, listing: dict[str, str], location: str) -> Callable[[ImageKey], int]:
+    find, source = finder_for(listing, location), real_location(location)
+    return lambda key: images.add(source, find(key), "")
+
+
+def _count_held(folder: Folder, images: Images) -> int:
+    """Count those that are named like a stored row. An embedded one's name ends in its hash."""
+    by_name, is_held = KeyIndex(len(images), lambda n: [images.names[n]]), bytearray(len(images))
+    for receipt in read_receipts(folder).values():
+        for name in receipt.details.get("names", ()):
+            for number in by_name.find(name if is_image_name(name) else name.rpartition("/")[2]):
+                is_held[number] = True
+    return sum(is_held)

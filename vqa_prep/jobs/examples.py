@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,9 +19,8 @@ from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import TextStage
 from vqa_prep.engine.workspace import read_table, staged_path, write_table
 from vqa_prep.jobs.plan import Plan
-from vqa_prep.regions.planning.match import Row
-from vqa_prep.regions.planning.shards import Placed
-from vqa_prep.regions.planning.wanted import Lookup, image_keys
+from vqa_prep.regions.planning.lookup import Lookup
+from vqa_prep.regions.planning.placed import Placed, StoredRows
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.reader import read_list
@@ -40,7 +40,7 @@ _FROM_INPUT = {
 class ExampleFile:
     split: Split
     chunk: str
-    pointers: pa.Table | None  # to each row's regions; null where the question is set aside
+    images: np.ndarray | None  # each question's number in `stored`; negative if it is set aside
     rows: int
     fingerprint: str
     path: str = ""
@@ -49,13 +49,14 @@ class ExampleFile:
 @dataclass
 class ExamplePlan:
     columns: dict[str, pa.DataType | None]  # the same in every split, as `datasets` requires
+    stored: StoredRows
     files: list[ExampleFile] = field(default_factory=list)
     set_aside: list[SetAside] = field(default_factory=list)
 
 
 def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
     present = {column for split in plan.splits for column in split.columns}
-    result = ExamplePlan({name: kind for name, kind in _FROM_INPUT.items() if name in present})
+    result = ExamplePlan({n: kind for n, kind in _FROM_INPUT.items() if n in present}, placed.rows)
     stages: list[Any] = [*plan.text_stages, *([RegionStage] if placed.splits else [])]
     for stage in stages:
         if taken := result.columns.keys() & stage.columns.keys():
@@ -72,14 +73,15 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
     for split in plan.splits:
         result.set_aside += split.set_aside
         files: list[ExampleFile] = []
-        for chunk, rows in zip(split.chunks, split.chunk_rows, strict=True):
-            pointers, key = None, ""
+        for number, (chunk, rows) in enumerate(zip(split.chunks, split.chunk_rows, strict=True)):
+            images, key = None, ""
             if lookup := placed.splits.get(split.name):
-                pointers, key = _pointers(plan.work.folder, split, chunk, lookup, result.set_aside)
-                rows -= pointers["region_file"].null_count
+                images = lookup.chunks[number]
+                key, rows = fingerprint(placed.rows.locate(images)), int((images >= 0).sum())
+                result.set_aside += _without_image(plan.work.folder, split, number, lookup)
             if rows:  # `datasets` cannot open an empty shard
                 key = fingerprint(shared, split.name, split.metric, len(files), chunk, key)
-                files.append(ExampleFile(split, chunk, pointers, rows, key))
+                files.append(ExampleFile(split, chunk, images, rows, key))
         for number, file in enumerate(files):
             path = f"examples/{split.name}-{number:05d}-of-{len(files):05d}.parquet"
             result.files.append(replace(file, path=path))
@@ -98,21 +100,15 @@ def _kept_columns(plan: Plan, ours: Collection[str]) -> dict[str, pa.DataType]:
     return {name: kept.common_type(each) for name, each in kinds.items()}
 
 
-def _pointers(
-    folder: Folder, split: Split, chunk: str, lookup: Lookup[Row], set_aside: list[SetAside]
-) -> tuple[pa.Table, str]:
-    """Return each row's region file and row, and their fingerprint."""
-    columns = ["question_id", "image_id", lookup.by]
-    table = read_table(folder, chunk, [name for name in columns if name in split.columns])
-    keys = image_keys(table, lookup.by)
-    file_name = split.source.location.rpartition("/")[2]
-    rows: list[Row | tuple[None, None]] = []
-    for question_id, key in zip(table["question_id"].to_pylist(), keys, strict=True):
-        rows.append(lookup.found.get(key, (None, None)))
-        if reason := lookup.missing.get(key):
-            set_aside.append(SetAside("question", question_id, reason, file_name, split.name))
-    pointers = [list(column) for column in zip(*rows, strict=True)]
-    return pa.table(pointers, schema=pa.schema(RegionStage.columns)), fingerprint(rows)
+def _without_image(folder: Folder, split: Split, chunk: int, lookup: Lookup) -> list[SetAside]:
+    images, file_name = lookup.chunks[chunk], split.source.location.rpartition("/")[2]
+    if (images >= 0).all():
+        return []
+    ids = read_table(folder, split.chunks[chunk], ["question_id"])[0].filter(images < 0)
+    return [
+        SetAside("question", question_id, lookup.reasons[~number], file_name, split.name)
+        for question_id, number in zip(ids.to_pylist(), images[images < 0], strict=True)
+    ]
 
 
 def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
@@ -127,8 +123,10 @@ def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
     writer, shards = ExampleWriter(plan.text_stages, lists, examples.columns), []
     for index, file in enumerate(todo):
         joined = [paths[file.chunk] for paths in results if file.chunk in paths]
-        if file.pointers is not None:
-            joined.append(work.write_joined(file.pointers, "pointers", file.fingerprint))
+        if file.images is not None:
+            pointers = [*map(list, zip(*examples.stored.locate(file.images), strict=True))]
+            table = pa.table(pointers, schema=pa.schema(RegionStage.columns))
+            joined.append(work.write_joined(table, "pointers", file.fingerprint))
         path, key = staged_path(file.path, file.fingerprint), file.fingerprint
         options = {"joined": joined, "metric": file.split.metric}
         shards.append(

@@ -15,7 +15,8 @@ from vqa_prep.jobs.examples import ExamplePlan, plan_examples
 from vqa_prep.jobs.job import TABLES, describe_source, save_job
 from vqa_prep.jobs.plan import Plan
 from vqa_prep.jobs.status import PLANNED
-from vqa_prep.regions.planning.shards import WORK_LISTS, Placed
+from vqa_prep.regions.planning.placed import Placed
+from vqa_prep.regions.planning.shards import WORK_LISTS
 from vqa_prep.regions.planning.wanted import listing_path
 from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
@@ -135,7 +136,7 @@ def _split_entry(
         "rows_in": split.rows + len(split.set_aside),
     }
     if split.name in placed.splits:
-        entry["images"] = len(set(placed.splits[split.name].found.values()))
+        entry["images"] = placed.splits[split.name].count_found()
     totals = _totals(examples)
     for stage in plan.text_stages:
         if totals[stage.name]:

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -83,16 +83,25 @@ class Folder:
     def write_json(self, name: str, value: Any, indent: int | None = None) -> None:
         self.write_bytes(name, json.dumps(value, indent=indent).encode() + b"\n")
 
-    def write_large_dict(self, name: str, entries: Mapping[str, Any]) -> None:
-        """Write JSON piece by piece. In one piece it would take more memory than the dict does."""
-        items = iter(entries.items())
+    def write_large_dict(self, name: str, entries: Iterable[tuple[str, Any]]) -> None:
+        """Write a JSON object of texts or lists, with a few thousand entries on each line."""
+        items = iter(entries)
         with self.scratch() as path:
             with path.open("w") as stream:
                 stream.write("{")
                 for number, piece in enumerate(iter(lambda: dict(islice(items, 4096)), {})):
-                    stream.write(", " * bool(number) + json.dumps(piece)[1:-1])
+                    stream.write("\n," * bool(number) + json.dumps(piece)[1:-1])
                 stream.write("}\n")
             self.publish(path, name, replace=True)
+
+    def read_large_dict(self, name: str) -> Iterator[tuple[str, Any]]:
+        """Yield its entries, holding a line at a time. If it is damaged, raise ValueError."""
+        line = b""
+        with self.open(name) as stream:
+            for line in stream:
+                yield from json.loads(b"{%s}" % line[1:].rstrip().removesuffix(b"}")).items()
+        if not line.rstrip().endswith(b"}"):
+            raise ValueError(f"{name} is cut short")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,10 +1,13 @@
 """Receipts: the record that we wrote a file, from what, and with which content."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
+
+import pyarrow as pa
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
@@ -22,7 +25,35 @@ class Receipt:
     bytes: int
     sha256: str
     stamp: str = ""  # when it no longer matches, the file is hashed again
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.stage == "regions" and isinstance(self.details, dict):
+            object.__setattr__(self, "details", _Compressed(self.details))
+
+
+class _Compressed(Mapping[str, Any]):
+    """A region file's details list its images, and a job holds those of every file.
+
+    Each look at a key unpacks its value anew.
+    """
+
+    _CODEC = pa.Codec("zstd")
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        texts = {key: json.dumps(value).encode() for key, value in values.items()}
+        self._packed = {
+            k: (self._CODEC.compress(t, asbytes=True), len(t)) for k, t in texts.items()
+        }
+
+    def __getitem__(self, key: str) -> Any:
+        return json.loads(self._CODEC.decompress(*self._packed[key], asbytes=True))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
 
 
 def read_receipts(folder: Folder) -> dict[str, Receipt]:
@@ -40,7 +71,7 @@ def read_receipt(folder: Folder, path: str) -> Receipt | None:
 
 
 def write_receipt(folder: Folder, receipt: Receipt) -> Receipt:
-    folder.write_json(_name(receipt.path), vars(receipt))
+    folder.write_json(_name(receipt.path), vars(receipt) | {"details": dict(receipt.details)})
     return receipt
 
 

@@ -26,7 +26,7 @@ def with_details(folder: Folder, receipt: Receipt) -> Receipt:
 
 def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
     shards = [receipt.details for receipt in receipts]
-    ran = [shard["notes"]["ran"] for shard in shards if "ran" in shard["notes"]]
+    ran = (shard["notes"].get("ran") for shard in shards)
     return {
         "images": sum(len(shard["names"]) for shard in shards),
         "regions": sum(shard["regions"] for shard in shards),
@@ -38,7 +38,7 @@ def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
             len({*shard["names"]}.intersection(shard["notes"].get("several_frames", ())))
             for shard in shards
         ),
-        "ran": list({repr(entry): entry for entry in ran}.values()),
+        "ran": list({repr(entry): entry for entry in ran if entry is not None}.values()),
     }
 
 

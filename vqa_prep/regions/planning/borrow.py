@@ -3,33 +3,37 @@
 import os
 import re
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+
+import numpy as np
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.image_names import AmbiguousImage, ImageFinder, id_from_name, stem
 from vqa_prep.core.images import is_image_name
+from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import Id
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace, staged_path
-from vqa_prep.regions.planning.match import Row, match_images
-from vqa_prep.regions.planning.shards import Placed, region_receipts
-from vqa_prep.regions.planning.wanted import (
+from vqa_prep.regions.planning.lookup import (
     BY_CONTENT,
-    ImageJob,
+    BY_NAME,
     ImageKey,
     Lookup,
     check_set_up,
-    distinct_keys,
-    find_images,
+    image_keys,
     look_up,
+    look_up_named,
 )
+from vqa_prep.regions.planning.match import Match
+from vqa_prep.regions.planning.placed import Placed, StoredRows
+from vqa_prep.regions.planning.shards import region_receipts
+from vqa_prep.regions.planning.wanted import ImageJob, find_images
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, Manifest, find_manifest, read_manifest
 from vqa_prep.store.receipts import Receipt, install, produce
@@ -61,21 +65,20 @@ def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
                 f"{source.location(damaged[0])} is damaged. Import the features into a new "
                 "folder, and give that with --set regions.from=FOLDER."
             )
-    described, placed = describe_files(source, entries), Placed()
-    find = row_finder(described, find_manifest(source) or Manifest())
+    placed = Placed(rows=describe_files(source, entries))
     if "imported" not in stage.identity:
-        # Names repeat between datasets, so where the images are at hand their content decides.
-        wanted = find_images(work, replace(job, galleries=[], overwrite=False))
-        rows = match_images(work.image_hashes, wanted, described).rows
-        placed.splits = wanted.point_at(rows, {}, "no features were made from this very file")
+        placed.splits = _by_their_files(work, job, placed.rows)
+    finder = cache(lambda: row_finder(placed.rows, find_manifest(source) or Manifest()))
     for split in [split for split in job.splits if split.name not in placed.splits]:
-        placed.splits[split.name] = _by_content(work.folder, split, described) or look_up(
-            distinct_keys(work.folder, split), find, split.name, source.root
+        tables = split.tables(work.folder, ["image_id", BY_NAME])
+        placed.splits[split.name] = _by_content(work.folder, split, placed.rows) or look_up_named(
+            tables, finder(), split.name, source.root
         )
     check_set_up(placed.splits, dict.fromkeys(placed.splits, source.root), job.allow_missing)
 
     if source is not work.folder:
-        used = {path for lookup in placed.splits.values() for path, _ in lookup.found.values()}
+        chunks = (numbers for lookup in placed.splits.values() for numbers in lookup.chunks)
+        used = {path for numbers in chunks for path, _ in placed.rows.locate(np.unique(numbers))}
         entries = [entry for entry in entries if entry.path in used]
     if todo := [entry for entry in entries if not _is_here(work, entry)]:
         with progress("regions", sum(entry.bytes for entry in todo), "bytes") as advance:
@@ -86,56 +89,67 @@ def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
     return placed
 
 
-def _by_content(folder: Folder, split: Split, receipts: Sequence[Receipt]) -> Lookup[Row] | None:
+def _by_their_files(work: Workspace, job: ImageJob, stored: StoredRows) -> dict[str, Lookup]:
+    """Names repeat between datasets, so where the images are at hand their content decides."""
+    wanted = find_images(work, replace(job, galleries=[], overwrite=False))
+    match = Match(work.image_hashes, wanted, stored.receipts)
+    match.match_by_content()
+    return wanted.point_at(match.rows, {}, "no features were made from this very file")
+
+
+def _by_content(folder: Folder, split: Split, stored: StoredRows) -> Lookup | None:
     """Find embedded pictures by their hashes. None if the features were made from other bytes."""
     if BY_CONTENT not in split.columns:
         return None
-    rows = {d: (r.path, n) for r in receipts for n, d in enumerate(r.details["sha256s"])}
-    lookup = Lookup[Row](by=BY_CONTENT)
-    for key in distinct_keys(folder, split, BY_CONTENT):
-        if key[1] in rows:
-            lookup.found[key] = rows[key[1]]
-        else:
-            lookup.missing[key] = "no features were made from this very picture"
-    return lookup if lookup.found else None
+    rows = {digest: number for number, digest in enumerate(stored.values("sha256s"))}
+
+    def find(key: ImageKey) -> int:
+        if key[1] not in rows:
+            raise BadRecord("no features were made from this very picture")
+        return rows[key[1]]
+
+    tables = split.tables(folder, ["image_id", BY_CONTENT])
+    lookup = look_up((image_keys(table, BY_CONTENT) for table in tables), find)
+    return lookup if lookup.count_found() else None
 
 
-def describe_files(folder: Folder, entries: Sequence[FileEntry]) -> list[Receipt]:
-    return [replace(Receipt(**vars(e)), details=describe_regions(folder, e.path)) for e in entries]
+def describe_files(folder: Folder, entries: Sequence[FileEntry]) -> StoredRows:
+    return StoredRows(
+        [Receipt(**vars(e), details=describe_regions(folder, e.path)) for e in entries]
+    )
 
 
-def row_finder(receipts: Sequence[Receipt], manifest: Manifest) -> Callable[[ImageKey], Row]:
+def row_finder(stored: StoredRows, manifest: Manifest) -> Callable[[ImageKey], int]:
     """Find a question's image among described region files. If it has a name, the name decides."""
-    by_id: dict[str, list[Row]] = defaultdict(list)
-    by_name: dict[str, list[Row]] = defaultdict(list)
-    nameless: dict[str, list[Row]] = defaultdict(list)  # published features know an id or a stem
-    for receipt in receipts:
-        images = zip(receipt.details["ids"], receipt.details["names"], strict=True)
-        for row, (image_id, name) in enumerate(images):
-            by_id[str(image_id)].append((receipt.path, row))
-            by_name[name].append((receipt.path, row))
-            for key in () if is_image_name(name) else {name, str(image_id)}:
-                nameless[key].append((receipt.path, row))
+    ids, names = list(stored.values("ids")), list(stored.values("names"))
+    by_id = KeyIndex(len(stored), lambda row: [str(ids[row])])
+    by_name = KeyIndex(len(stored), lambda row: [names[row]])
+    nameless = KeyIndex(  # published features know an id or a stem
+        len(stored), lambda row: () if is_image_name(names[row]) else {names[row], str(ids[row])}
+    )
     # A question's path may begin with the folder that the features were made from.
     places = [
         split["sources"].get("images", {}).get("location") for split in manifest.splits.values()
     ]
     places = list(dict.fromkeys(filter(None, [*manifest.image_sources, *places])))
-    names = ImageFinder(by_name, places[0] if len(places) == 1 else "")
+    finder = ImageFinder(names, places[0] if len(places) == 1 else "")
 
-    def find(key: ImageKey) -> Row:
+    def find(key: ImageKey) -> int:
         image_id, name = key
         if name:
-            spelt = (nameless[each] for each in _ids_in(name, image_id) if each in nameless)
-            rows = by_name.get(name) or next(spelt, None)
+            spelt = ([*nameless.find(each)] for each in _ids_in(name, image_id))
+            rows = [*by_name.find(name)] or next(filter(None, spelt), [])
         else:
-            rows = by_id.get(str(image_id))
+            rows = [*by_id.find(str(image_id))]
         try:
-            rows = rows or by_name[names.by_name(name) if name else names.by_id(image_id or 0)]
+            if not rows:
+                rows = [
+                    *by_name.find(finder.by_name(name) if name else finder.by_id(image_id or 0))
+                ]
         except AmbiguousImage:
             raise
         except BadRecord:
-            has_id = name and str(image_id) in nameless
+            has_id = name and [*nameless.find(str(image_id))]
             advice = "; to go by its id instead, add --image-column ''" if has_id else ""
             raise BadRecord(f"there are no features for image {name or image_id}{advice}") from None
         if len(rows) > 1:

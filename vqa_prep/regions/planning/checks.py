@@ -4,6 +4,7 @@ from collections import Counter
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import exists, fingerprint
+from vqa_prep.core.images import ImageFile
 from vqa_prep.core.settings import differences
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
@@ -59,8 +60,7 @@ def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | N
 def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wanted:
     _recover_hashes(work, set(map(real_location, job.earlier)))
     wanted = find_images(work, job)
-    images = wanted.images.values() if record.settings["given_boxes"] else ()
-    names = Counter(image.name for image in images)
+    names = Counter(wanted.images.names if record.settings["given_boxes"] else ())
     if max(names.values(), default=0) > 1:
         raise VqaPrepError(
             f"Two image folders hold a {names.most_common(1)[0][0]}, and regions.given_boxes "
@@ -72,11 +72,11 @@ def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wa
 def _recover_hashes(work: Workspace, sources: set[str]) -> None:
     """If .work/ was lost and all images lay in one place, read their hashes from the shards."""
     hashes = work.image_hashes
-    if hashes.known or len(sources) != 1:
+    if not hashes.is_empty() or len(sources) != 1:
         return
     for receipt in region_receipts(work):
         if work.is_intact(receipt.path):
             details = with_details(work.folder, receipt).details
-            for name, digest in zip(details["names"], details["sha256s"], strict=True):
-                hashes.known[f"{min(sources)}/{name}"] = ["", digest]
+            images = (ImageFile(min(sources), name, "") for name in details["names"])
+            hashes.add(zip(images, details["sha256s"], strict=True))
     hashes.save()

@@ -4,16 +4,26 @@ A row is reused for an image with the same content and file name, so moving the 
 .work/, costs a hash of each image and no extraction.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
 
+import numpy as np
+
+from vqa_prep.core.images import ImageFile
 from vqa_prep.core.records import Id
 from vqa_prep.engine.image_hashes import ImageHashes
-from vqa_prep.regions.planning.wanted import ImageFile, Wanted
+from vqa_prep.regions.planning.placed import NO_ROW, StoredRows
+from vqa_prep.regions.planning.wanted import Wanted
 from vqa_prep.store.receipts import Receipt
 
-Row = tuple[str, int]  # a region file, and a row in it
+# What a row and an image must share besides their content, from the closest match to the loosest.
+_SIGNS: list[Callable[[str, Id], str]] = [
+    lambda name, image_id: f"{name}\0{image_id}",
+    lambda name, _: _base(name),
+]
+_KEY = np.dtype("S16")  # a hash of a sign and a content
 
 
 @dataclass(frozen=True)
@@ -25,116 +35,127 @@ class WorkList:
     images: list[ImageFile]
 
 
-@dataclass
 class Match:
-    rows: dict[str, Row] = field(default_factory=dict)  # by location
-    failed: dict[str, str] = field(default_factory=dict)  # location -> why it was set aside
-    pending: list[WorkList] = field(default_factory=list)
-    unplanned: list[ImageFile] = field(default_factory=list)
+    """Images and rows go by their numbers. Of two files that hold an image, the first is used."""
+
+    def __init__(self, hashes: ImageHashes, wanted: Wanted, receipts: Sequence[Receipt]) -> None:
+        self._hashes, self._images, self._gone = hashes, wanted.images, wanted.gone
+        self.stored = StoredRows(receipts)
+        self.rows = np.full(len(wanted.images), NO_ROW, np.int32)  # of each image
+        self.is_free = np.ones(len(self.stored), bool)  # of each row
+        self.is_left = np.ones(len(wanted.images), bool)  # it has no row, failure or work list
+        self.failed: dict[int, str] = {}  # why an image was set aside
+        self.pending: dict[str, int] = {}  # the length of each work list that is still to do
+
+    def left(self) -> Iterator[int]:
+        return compress(range(len(self._images)), self.is_left)
+
+    def fail(self, number: int, reason: str) -> None:
+        self.failed[number], self.is_left[number] = reason, False
+
+    def images_by_file(self) -> Iterator[tuple[str, dict[int, int]]]:
+        """Yield each file that is of use, in order of name, with the image of each used row."""
+        images, has_row = np.full(len(self.stored), NO_ROW, np.int32), self.rows != NO_ROW
+        images[self.rows[has_row]] = np.flatnonzero(has_row)
+        for receipt in sorted(self.stored.receipts, key=lambda receipt: receipt.path):
+            own = images[self.stored.first[receipt.path] :][: receipt.rows].tolist()
+            if used := {row: number for row, number in enumerate(own) if number != NO_ROW}:
+                yield receipt.path, used
+
+    def take_list(self, work_list: WorkList, receipt: Receipt | None) -> None:
+        """The lists that are done, and so have a receipt, must come first."""
+        numbers = [*map(self._number_if_left, work_list.images)]
+        if receipt is None:
+            if None not in numbers:
+                self.is_left[np.array(numbers)] = False
+                self.pending[work_list.path] = len(numbers)
+            return
+        failures = dict(receipt.details["notes"]["set_aside"])
+        results = enumerate(receipt.details["sha256s"], self.stored.first[receipt.path])
+        for position, (image, number) in enumerate(zip(work_list.images, numbers, strict=True)):
+            if position not in failures:
+                row, digest = next(results)
+                self._hashes.add([(image, digest)], replace=number is not None)
+                if number is not None:
+                    self._claim(number, row)
+            elif number is not None:
+                self.fail(number, failures[position])
+
+    def _number_if_left(self, image: ImageFile) -> int | None:
+        number = self._images.number_of(image.source, image.name)
+        if number is None or not self.is_left[number] or image.source in self._gone:
+            return None
+        return number if self._images[number] == image else None
+
+    def _claim(self, images: int | np.ndarray, rows: int | np.ndarray) -> None:
+        self.rows[images], self.is_left[images], self.is_free[rows] = rows, False, False
+
+    def match_by_content(self) -> None:
+        """Give the images that are left the rows that are free. New hashes are saved."""
+        if self.is_left.any() and self.is_free.any():
+            self._hash_namesakes()
+        for sign in _SIGNS:
+            if self.is_left.any() and self.is_free.any():
+                images, rows = self._left_in_order(), np.flatnonzero(self.is_free).astype(np.int32)
+                ours, theirs = _pairs(self._image_keys(images, sign), self._row_keys(sign))
+                self._claim(images[ours], rows[theirs])
+        self._hashes.save()
+
+    def _left_in_order(self) -> np.ndarray:
+        """If a folder was moved, its images appear under both paths. The new path comes first."""
+        sources = sorted(self._images.distinct_sources(), key=self._gone.__contains__)
+        rank = {source: number for number, source in enumerate(sources)}
+        ranks = np.fromiter(map(rank.__getitem__, self._images.sources), np.int32)
+        left = np.flatnonzero(self.is_left).astype(np.int32)
+        return left[ranks[left].argsort(kind="stable")]
+
+    def _hash_namesakes(self) -> None:
+        """Only an image that is named like a free row can match, so no other is read."""
+        images, left = self._images, self._left_in_order()
+        is_new = (
+            images.sources[n] not in self._gone and not self._hashes.digest_of(images[n])
+            for n in left
+        )
+        if not len(new := left[np.fromiter(is_new, bool)]):
+            return
+        ours = np.fromiter((hash(_base(images.names[number])) for number in new), np.int64)
+        theirs = map(_base, compress(self.stored.values("names"), self.is_free))
+        held = np.sort(np.fromiter(map(hash, theirs), np.int64))
+        if len(namesakes := new[held.take(held.searchsorted(ours), mode="clip") == ours]):
+            self._hashes.read_files(map(images.__getitem__, namesakes), len(namesakes))
+
+    def _image_keys(self, numbers: np.ndarray, sign: Callable[[str, Id], str]) -> np.ndarray:
+        images = map(self._images.__getitem__, numbers)
+        keys = (_key(sign(i.name, i.image_id), self._hashes.digest_of(i)) for i in images)
+        return np.fromiter(keys, _KEY, len(numbers))
+
+    def _row_keys(self, sign: Callable[[str, Id], str]) -> np.ndarray:
+        rows = zip(*map(self.stored.values, ("names", "ids", "sha256s")), strict=True)
+        free = compress(rows, self.is_free)
+        keys = (_key(sign(name, image_id), digest) for name, image_id, digest in free)
+        return np.fromiter(keys, _KEY, int(self.is_free.sum()))
 
 
-def match_images(
-    hashes: ImageHashes, wanted: Wanted, receipts: Sequence[Receipt], lists: Iterable[WorkList] = ()
-) -> Match:
-    """Where two files hold an image, the earlier in `receipts` is used. New hashes are saved.
+def _key(sign: str, digest: str | None) -> bytes:
+    text = f"{digest}\0{sign}".encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=_KEY.itemsize).digest()
 
-    The `lists` that have a receipt must come first.
+
+def _pairs(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places of equal keys. Where a key repeats, its first places pair up, and so on.
+
+    It sorts both arrays.
     """
-    match, left = Match(), dict(wanted.images)
-    by_path = {receipt.path: receipt for receipt in receipts}
-    for work_list in lists:
-        if work_list.path in by_path:
-            _take_results(
-                work_list, by_path[work_list.path], left, wanted.gone, match, hashes.known
-            )
-        elif all(
-            left.get(i.location) == i and i.source not in wanted.gone for i in work_list.images
-        ):
-            images = [left.pop(image.location) for image in work_list.images]
-            match.pending.append(replace(work_list, images=images))
-
-    if left and receipts:
-        _match_by_content(hashes, wanted.gone, receipts, left, match)
-    match.unplanned = list(left.values())
-    hashes.save()
-    return match
-
-
-def _match_by_content(
-    hashes: ImageHashes,
-    gone: set[str],
-    receipts: Sequence[Receipt],
-    left: dict[str, ImageFile],
-    match: Match,
-) -> None:
-    taken = set(match.rows.values())
-
-    def free_rows() -> Iterator[tuple[Row, str, Id, str]]:
-        for receipt in receipts:
-            for number, (name, image_id, digest) in enumerate(_rows_of(receipt)):
-                if (row := (receipt.path, number)) not in taken:
-                    yield row, name, image_id, digest
-
-    def claim(image: ImageFile, row: Row) -> None:
-        match.rows[left.pop(image.location).location] = row
-        taken.add(row)
-
-    def digest_of(image: ImageFile) -> str | None:
-        stamp, digest = hashes.known.get(image.location, (None, None))
-        return digest if stamp == image.stamp else None
-
-    base_names = {_base(name) for _, name, _, _ in free_rows()}
-    unhashed = [i for i in left.values() if not digest_of(i) and _base(i.name) in base_names]
-    for source in {image.source for image in unhashed} - gone:
-        hashes.of(source, {i.name: i.stamp for i in unhashed if i.source == source})
-
-    # If a folder was moved, its images appear under both paths. Match the new path first.
-    sources = sorted(dict.fromkeys(i.source for i in left.values()), key=gone.__contains__)
-    for row, name, image_id, digest in free_rows():  # the same name, id and content
-        for image in filter(None, (left.get(f"{source}/{name}") for source in sources)):
-            if digest_of(image) == digest and str(image.image_id) == str(image_id):
-                claim(image, row)
-                break
-
-    rows: dict[tuple[str, str | None], deque[Row]] = defaultdict(
-        deque
-    )  # the same base name and content
-    for row, name, _, digest in free_rows() if left else ():
-        rows[_base(name), digest].append(row)
-    for image in sorted(left.values(), key=lambda image: image.source in gone):
-        if fitting := rows.get((_base(image.name), digest_of(image))):
-            claim(image, fitting.popleft())
-
-
-def _take_results(
-    work_list: WorkList,
-    receipt: Receipt,
-    left: dict[str, ImageFile],
-    gone: set[str],
-    match: Match,
-    hashes: dict[str, list[str]],
-) -> None:
-    failures = dict(receipt.details["notes"]["set_aside"])
-    row = 0
-    for position, image in enumerate(work_list.images):
-        is_wanted = left.get(image.location) == image and image.source not in gone
-        image = left[image.location] if is_wanted else image  # an equal one, which is held anyway
-        if position in failures:
-            if is_wanted:
-                match.failed[image.location] = failures[position]
-        else:
-            if is_wanted or image.location not in hashes:
-                hashes[image.location] = [image.stamp, receipt.details["sha256s"][row]]
-            if is_wanted:
-                match.rows[image.location] = (receipt.path, row)
-            row += 1
-        if is_wanted:
-            del left[image.location]
-
-
-def _rows_of(receipt: Receipt) -> Iterable[tuple[str, Id, str]]:
-    details = receipt.details
-    return zip(details["names"], details["ids"], details["sha256s"], strict=True)
+    our_places, their_places = (
+        keys.argsort(kind="stable").astype(np.int32) for keys in (ours, theirs)
+    )
+    ours.sort()
+    theirs.sort()
+    partners = np.arange(len(ours))
+    partners -= ours.searchsorted(ours)  # how many of the same key come before it
+    partners += theirs.searchsorted(ours)
+    has_partner = partners < theirs.searchsorted(ours, "right")
+    return our_places[has_partner], their_places[partners[has_partner]]
 
 
 def _base(name: str) -> str:

@@ -1,20 +1,25 @@
 """Plan the region shards. Plans only grow: new, edited and retried images form new shards."""
 
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.images import ImageFile
+from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.records import SetAside
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage
 from vqa_prep.engine.workspace import Workspace, staged_path
-from vqa_prep.regions.planning.match import Match, Row, WorkList, match_images
-from vqa_prep.regions.planning.wanted import ImageFile, Lookup, Wanted
+from vqa_prep.regions.planning.match import Match, WorkList
+from vqa_prep.regions.planning.placed import NO_ROW, Placed, StoredRows
+from vqa_prep.regions.planning.wanted import Wanted
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import Receipt, install, produce, read_receipt
 from vqa_prep.store.region_files import RegionWriter, read_images, read_index
@@ -24,22 +29,13 @@ IMAGES_PER_SHARD = 256
 WORK_LISTS = f"{WORK}/regions"
 
 
-@dataclass
-class Placed:
-    """The outcome of the regions stage: the files to publish, and where each image lies."""
-
-    files: list[Receipt] = field(default_factory=list)
-    splits: dict[str, Lookup[Row]] = field(default_factory=dict)
-    set_aside: list[SetAside] = field(default_factory=list)
-
-
 def region_receipts(work: Workspace) -> list[Receipt]:
     return [receipt for path, receipt in work.receipts.items() if path.startswith("regions/")]
 
 
 def read_work_list(folder: Folder, name: str) -> WorkList | None:
     note = folder.read_note(name)
-    images = note and [ImageFile.named(*each) for each in note["images"]]
+    images = note and [ImageFile(*each) for each in note["images"]]
     return note and WorkList(note["path"], note["fingerprint"], images)
 
 
@@ -89,30 +85,28 @@ class RegionPlan:
                 self._receipts[receipt.path] = receipt  # it still tells which images it had
         # A crash can leave both a shard and its compacted copy. Prefer the copy: it has fewer rows.
         order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
+        match = Match(work.image_hashes, self.wanted, order)
         # The lists are read again one by one, so that they are never all in memory.
-        done_first = sorted(self._listed, key=lambda path: (path not in self._receipts, path))
-        lists = (read_work_list(folder, _list_path(path)) for path in done_first)
-        mine = (each for each in lists if each and each.fingerprint == self.fingerprint)
-        match = match_images(work.image_hashes, self.wanted, order, mine)
-        for image in match.unplanned:
+        for path in sorted(self._listed, key=lambda path: (path not in self._receipts, path)):
+            work_list = read_work_list(folder, _list_path(path))
+            if work_list and work_list.fingerprint == self.fingerprint:
+                match.take_list(work_list, self._receipts.get(path))
+        match.match_by_content()
+        for number in match.left() if self._not_retried else ():
+            image = self.wanted.images[number]
             if reason := self._not_retried.get((image.name, image.image_id)):
-                match.failed[image.location] = reason
-        match.unplanned = [i for i in match.unplanned if i.location not in match.failed]
+                match.fail(number, reason)
         return match
 
     def check_loss(self, earlier_sources: set[str]) -> None:
-        """Refuse to throw most of the folder's extraction away."""
-        if not self._receipts:
+        """Refuse to throw most of the folder's extraction away. An edited image is no loss."""
+        match, images, held = self._match, self.wanted.images, len(self._match.stored)
+        if match.is_free.sum() <= held / 2:
             return
-        kept = set(self._match.rows.values())
-        edited = {i.name for i in self.wanted.images.values() if i.source in earlier_sources}
-        receipts = self._receipts.values()
-        held = sum(receipt.rows for receipt in receipts)
-        lost = sum(
-            (receipt.path, row) not in kept and name not in edited
-            for receipt in receipts
-            for row, name in enumerate(receipt.details["names"])
-        )
+        names, sources = images.names, images.sources
+        edited = KeyIndex(len(images), lambda n: [names[n]] * (sources[n] in earlier_sources))
+        dropped = compress(match.stored.values("names"), match.is_free)
+        lost = sum(next(edited.find(name), None) is None for name in dropped)
         if lost > held / 2:
             raise VqaPrepError(
                 f"{self.work.folder} holds the features of {held:,} images, and this input would "
@@ -121,89 +115,86 @@ class RegionPlan:
             )
 
     def has_work(self) -> bool:
-        todo = any(image.source not in self.wanted.gone for image in self._match.unplanned)
-        return bool(todo or self._match.pending or self._damaged)
+        return bool(self._damaged or self._match.pending or next(self._unplanned(), None))
+
+    def _unplanned(self) -> Iterator[ImageFile]:
+        images = map(self.wanted.images.__getitem__, self._match.left())
+        return (image for image in images if image.source not in self.wanted.gone)
 
     def done_rows(self) -> dict[str, int]:
-        rows = Counter(path for path, _ in self._match.rows.values())
-        return {path: count for path, count in rows.items() if path not in self._damaged}
+        files = self._match.images_by_file()
+        return {path: len(used) for path, used in files if path not in self._damaged}
 
     def shards(self, size: int | None) -> list[Shard]:
         """Write the work lists that are missing, and return the shards still to do."""
-        match, size = self._match, size or IMAGES_PER_SHARD
-        todo = list(match.unplanned)
-        by_file = self._images_by_file()
+        todo = chain(self._unplanned(), self._clear_damaged())
+        used = [*self._listed, *self._receipts, *self._damaged]
+        pieces = iter(lambda: list(islice(todo, size or IMAGES_PER_SHARD)), [])
+        for index, images in enumerate(pieces, max(map(_index, used), default=-1) + 1):
+            self._write_list(self._name(index, images), images)
+        root, options = self.work.folder.root, {"run": uuid.uuid4().hex}
+        return [
+            Shard(self.stage, _index(p), root, p, self.fingerprint, rows, _list_path(p), options)
+            for p, rows in sorted(self._match.pending.items())
+        ]
+
+    def _clear_damaged(self) -> list[ImageFile]:
+        """Plan a damaged file again if it can keep its name and rows. Return the other images."""
+        files = self._match.images_by_file() if self._damaged else ()
+        held, homeless = {path: used for path, used in files if path in self._damaged}, []
         for path in self._damaged:
-            images = list(by_file.get(path, {}).values())
+            images = [self.wanted.images[number] for number in held.get(path, {}).values()]
             if gone := {image.source for image in images} & self.wanted.gone:
                 raise VqaPrepError(
                     f"{self.work.folder.location(path)} is damaged, and its images in "
                     f"{min(gone)} are gone. Put back the file or the images."
                 )
-            if images and self._holds_exactly(path, by_file[path]):
-                match.pending.append(self._write_list(path, images))  # the same name and rows
+            if images and self._holds_exactly(path, images):
+                self._write_list(path, images)
             else:
-                todo += images
+                homeless += images
             self.work.discard(path)
-        todo = [image for image in todo if image.source not in self.wanted.gone]
-        used = [*self._listed, *(r.path for r in self._receipts.values()), *self._damaged]
-        first = max(map(_index, used), default=-1) + 1
-        for index, start in enumerate(range(0, len(todo), size), first):
-            images = todo[start : start + size]
-            match.pending.append(self._write_list(self._name(index, images), images))
-        root, options = self.work.folder.root, {"run": uuid.uuid4().hex}
-        return [
-            Shard(self.stage, _index(each.path), root, each.path, each.fingerprint,
-                  len(each.images), _list_path(each.path), options)
-            for each in sorted(match.pending, key=lambda each: each.path)
-        ]  # fmt: skip
+        return homeless
 
     def place(self, extracted: bool) -> Placed:
         """Once no shard is left to do, drop superseded rows and say where each image lies."""
         if extracted or self._damaged:
             self._match = self._match_stored_rows()
-        match, placed = self._match, Placed()
         if self.has_work():
             raise VqaPrepError(
                 f"The workers' region files are not all in {self.work.folder}. Every worker needs "
                 "that folder at the same path. Run the command again."
             )
-        for path, images in sorted(self._images_by_file().items()):
-            if not self._holds_exactly(path, images):
+        match, wanted = self._match, self.wanted.images
+        rows, count, files = np.full(len(wanted), NO_ROW, np.int32), 0, []
+        for path, used in match.images_by_file():
+            images = {row: wanted[number] for row, number in used.items()}
+            if not self._holds_exactly(path, images.values()):
                 path = self._copy(path, images)
-                match.rows |= {i.location: (path, row) for row, i in enumerate(images.values())}
-            placed.files.append(self.work.receipts[path])
-        for location, reason in sorted(match.failed.items()):
-            image = self.wanted.images[location]
-            placed.set_aside.append(SetAside("image", image.image_id, reason, image.name))
-        placed.splits = self.wanted.point_at(match.rows, match.failed, "its folder is gone")
-        return placed
+            files.append(self.work.receipts[path])
+            rows[[*used.values()]] = range(count, count := count + len(used))
+        failed = sorted((wanted[n].location, wanted[n], why) for n, why in match.failed.items())
+        set_aside = [SetAside("image", image.image_id, why, image.name) for _, image, why in failed]
+        splits = self.wanted.point_at(rows, match.failed, "its folder is gone")
+        return Placed(files, StoredRows(files), splits, set_aside)
 
     def forget_failures(self) -> None:
         for path in self._listed & self._receipts.keys():
             self.work.forget(path)
             self.work.folder.remove(_list_path(path))
 
-    def _images_by_file(self) -> dict[str, dict[int, ImageFile]]:
-        by_file: dict[str, dict[int, ImageFile]] = defaultdict(dict)
-        for location, (path, row) in sorted(self._match.rows.items(), key=lambda item: item[1]):
-            by_file[path][row] = self.wanted.images[location]
-        return by_file
-
-    def _holds_exactly(self, path: str, images: dict[int, ImageFile]) -> bool:
+    def _holds_exactly(self, path: str, images: Iterable[ImageFile]) -> bool:
         details = self._receipts[path].details
-        held = list(zip(details["names"], map(str, details["ids"]), strict=True))
-        return held == _labels(images.values())
+        return list(zip(details["names"], map(str, details["ids"]), strict=True)) == _labels(images)
 
     def _name(self, index: int, images: Iterable[ImageFile], *more: object) -> str:
         key = fingerprint(self.fingerprint, _labels(images), more)
         return f"regions/{index:05d}-{key[:8]}.h5"
 
-    def _write_list(self, path: str, images: Sequence[ImageFile]) -> WorkList:
-        rows = [(image.source, image.name, image.stamp, image.image_id) for image in images]
-        note = {"path": path, "fingerprint": self.fingerprint, "images": rows}
+    def _write_list(self, path: str, images: Sequence[ImageFile]) -> None:
+        note = {"path": path, "fingerprint": self.fingerprint, "images": images}
         self.work.folder.write_json(_list_path(path), note)
-        return WorkList(path, self.fingerprint, list(images))
+        self._match.pending[path] = len(images)
 
     def _copy(self, path: str, images: dict[int, ImageFile]) -> str:
         """Write a file's wanted rows to a new one, which is far cheaper than extracting again."""

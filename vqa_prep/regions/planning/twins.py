@@ -15,14 +15,8 @@ from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.regions.planning.borrow import describe_files, is_borrowed, row_finder
-from vqa_prep.regions.planning.wanted import (
-    BY_CONTENT,
-    ImageKey,
-    finder_for,
-    image_keys,
-    list_images,
-    real_location,
-)
+from vqa_prep.regions.planning.lookup import BY_CONTENT, NO_IMAGE, ImageKey, finder_for, image_keys
+from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 
@@ -46,7 +40,7 @@ def twin_finder(
 
 def _twins(contents_of: Callable[[set[ImageKey]], Contents], table: pa.Table) -> list[Hashable]:
     keys = image_keys(table)
-    contents = contents_of(set(keys) - {(None, None)})
+    contents = contents_of(set(keys) - {NO_IMAGE})
     names = defaultdict(set)
     for (image_id, name), content in contents.items():
         names[content].add(name or image_id)
@@ -71,9 +65,9 @@ def _from_features(location: str, keys: set[ImageKey]) -> Contents:
     manifest = read_manifest(features)
     described = describe_files(features, manifest.region_files())
     # An imported image has no hash of its file, so only its several spellings are found.
-    digests = {receipt.path: receipt.details["sha256s"] for receipt in described}
+    digests = list(described.values("sha256s"))
     found = _resolve(keys, row_finder(described, manifest))
-    return {key: digests[path][row] or (path, row) for key, (path, row) in found.items()}
+    return {key: digests[row] or row for key, row in found.items()}
 
 
 def _resolve(keys: set[ImageKey], find: Callable[[ImageKey], T]) -> dict[ImageKey, T]:

@@ -1,0 +1,37 @@
+"""Find numbered things by their keys, where a dict of the keys would take too much memory."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+
+import numpy as np
+
+_NUMBERS = 1 << 32
+
+
+class KeyIndex:
+    """It holds 8 bytes a key: part of its hash, and its number. It is built at the first search."""
+
+    def __init__(self, count: int, keys_of: Callable[[int], Collection[str]]) -> None:
+        self._count, self._keys_of = count, keys_of
+
+    def find(self, key: str) -> Iterator[int]:
+        """Yield the numbers that have this key, in order."""
+        entries, first = self._entries, _first_entry(key)
+        for place in range(bisect_left(entries, first), len(entries)):
+            if (number := entries[place] - first) >= _NUMBERS:
+                return
+            if key in self._keys_of(number):  # another key may have the same hash
+                yield number
+
+    @cached_property
+    def _entries(self) -> "array[int]":
+        numbers = range(self._count)
+        entries = array("q", (_first_entry(k) + n for n in numbers for k in self._keys_of(n)))
+        np.asarray(entries).sort()
+        return entries
+
+
+def _first_entry(key: str) -> int:
+    return hash(key) // _NUMBERS * _NUMBERS

@@ -1,0 +1,52 @@
+"""The images that a job wants. Each has a number, so that other facts about them can be arrays."""
+
+import sys
+from collections import defaultdict
+
+from vqa_prep.core.image_names import id_from_name
+from vqa_prep.core.images import ImageFile
+from vqa_prep.core.records import Id
+
+
+class Images:
+    """There may be millions, so it keeps a list for each field, and no object for each image."""
+
+    def __init__(self) -> None:
+        self.sources: list[str] = []
+        self.names: list[str] = []
+        self._stamps: list[str] = []
+        self._ids: list[Id | None] = []
+        self._numbers: dict[str, dict[str, int]] = defaultdict(dict)  # by source and name
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, number: int) -> ImageFile:
+        name, image_id = self.names[number], self._ids[number]
+        image_id = id_from_name(name) if image_id is None else image_id
+        return ImageFile(self.sources[number], name, self._stamps[number], image_id)
+
+    def add(self, source: str, name: str, stamp: str, image_id: Id | None = None) -> int:
+        """Return its number, which it may have already. Without an id, its name gives one."""
+        number = self.number_of(source, name)
+        if number is None:
+            number = self._numbers[source][name] = len(self.names)
+            self.sources.append(sys.intern(source))
+            self.names.append(name)
+            self._stamps.append(stamp)
+            self._ids.append(name if image_id == name else image_id)  # one string in place of two
+        return number
+
+    def number_of(self, source: str, name: str) -> int | None:
+        """One source may lie inside another, so every way to divide the path is tried."""
+        if len(self._numbers) == 1 and source in self._numbers:
+            return self._numbers[source].get(name)
+        source = location = f"{source}/{name}"
+        while source := source.rpartition("/")[0]:
+            name = location[len(source) + 1 :]
+            if name in self._numbers.get(source, ()):
+                return self._numbers[source][name]
+        return None
+
+    def distinct_sources(self) -> list[str]:
+        return list(self._numbers)
