@@ -154,7 +154,7 @@ def main() -> None:
         ours = milliseconds(examples.__getitem__, len(examples), 10_000)
         npz = milliseconds(from_npz, SMALL, 500)
         bare = milliseconds(lambda i: np.array(maps[i // SHARD][i % SHARD]), shards * SHARD, 10_000)
-        batches = {size: batch_ratio(examples, maps, size) for size in (32, 128, 512)}
+        batches = {size: batch_ratio(examples, maps, size) for size in (32, 64, 128, 256, 512)}
     print(f"{shards * SHARD * image_bytes / 1e9:.1f} GB, {len(examples):,} questions")
     print(f"vqa_prep.load     {ours:.3f} ms a read")
     print(f"compressed .npz   {npz:.3f} ms: load is {npz / ours:.1f} times as fast")

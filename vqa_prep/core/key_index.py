@@ -28,7 +28,9 @@ class KeyIndex:
     @cached_property
     def _entries(self) -> "array[int]":
         numbers = range(self._count)
-        entries = array("q", (_first_entry(k) + n for n in numbers for k in self._keys_of(n)))
+        entries = array(
+            "q", (e + n for n in numbers for e in {*map(_first_entry, self._keys_of(n))})
+        )
         np.asarray(entries).sort()
         return entries
 

@@ -27,7 +27,7 @@ class ImageHashes:
         self._folder, self._database = folder, sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
         self._database.executescript(
-            "PRAGMA cache_size = -16000; PRAGMA journal_mode = OFF;"  # 16 MB
+            "PRAGMA journal_mode = OFF;"
             "CREATE TABLE hashes (location BLOB PRIMARY KEY, stamp, digest) WITHOUT ROWID"
         )
         self._is_saved = True

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.store.fetched import ARRAYS, Fetched, Ragged, dense_targets
+from vqa_prep.store.fetched import Fetched, Ragged, dense_targets
 from vqa_prep.store.reader import Examples
 from vqa_prep.store.region_files import LABEL_TYPES
+from vqa_prep.store.rows import ARRAYS
 
 if TYPE_CHECKING:
     import torch
 
 _PADDED = ("features", "boxes", *LABEL_TYPES)
+_REPAYS_A_THREAD = 2 << 20  # bytes to copy
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ class Collate:
                     batch["labels"], batch["scores"], self.answer_count
                 )
         if "features" in batch:
-            counts = np.array([*map(len, batch["features"])])
-            batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
+            marks = [b"\1" * len(regions) for regions in batch["features"]]
+            batch["region_mask"] = Ragged(marks, np.dtype(bool)).padded()
         for key, values in batch.items():
             if isinstance(values, Ragged):
                 batch[key] = values.padded()
@@ -81,20 +85,41 @@ collate = Collate()
 
 
 def _columns(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    columns = {key: [item[key] for item in items] for key in items[0]}
-    are_arrays = (key for key in ARRAYS if isinstance(items[0].get(key), np.ndarray))
-    return columns | {key: Ragged.from_arrays(columns[key]) for key in are_arrays}
+    columns: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
+    for key in ARRAYS:
+        if isinstance(first := items[0].get(key), np.ndarray):
+            cells = [np.asarray(cell, first.dtype).tobytes() for cell in columns[key]]
+            columns[key] = Ragged(cells, first.dtype)
+    return columns
 
 
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    lengths = set(map(len, arrays))
-    shape = (len(arrays), max(lengths), *arrays[0].shape[1:])
-    if len(lengths) == 1:
-        return np.concatenate(arrays).reshape(shape)
-    padded = np.zeros(shape, arrays[0].dtype)
-    for row, array in zip(padded, arrays, strict=True):
-        row[: len(array)] = array
+    """A large batch is copied on two cores, unless torch is held to one, as in a worker."""
+    import torch
+
+    padded = np.empty((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+    if padded.nbytes < _REPAYS_A_THREAD or len(arrays) == 1 or torch.get_num_threads() == 1:
+        _fill(padded, arrays)
+    else:
+        half = len(arrays) // 2
+        first_half = _helper(os.getpid()).submit(_fill, padded[:half], arrays[:half])
+        _fill(padded[half:], arrays[half:])
+        first_half.result()
     return padded
+
+
+def _fill(padded: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    if min(map(len, arrays)) == padded.shape[1] > 0:
+        np.concatenate(arrays, out=padded.reshape(-1, *padded.shape[2:]))
+        return
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)], row[len(array) :] = array, 0
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """Each process has its own, since a thread does not survive a fork."""
+    return ThreadPoolExecutor(1, "collate")
 
 
 class ShardSampler:

@@ -6,45 +6,32 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from vqa_prep.store.region_reader import RegionReader
-
-ARRAYS = {"token_ids": np.int64, "labels": np.int64, "scores": np.float32}
+from vqa_prep.store.rows import ARRAYS, MappedRows
 
 
 class Ragged(NamedTuple):
-    """A column of lists: all their values, and the length of each."""
+    """A column of arrays of any length, each as its bytes."""
 
-    values: np.ndarray
-    lengths: np.ndarray
+    cells: Sequence[bytes]
+    dtype: np.dtype
 
-    @classmethod
-    def from_arrow(cls, column: pa.ListArray, dtype: Any) -> "Ragged":
-        offsets = column.offsets.to_numpy()
-        values = column.values.to_numpy()[offsets[0] : offsets[-1]]
-        return cls(values.astype(dtype), offsets[1:] - offsets[:-1])
-
-    @classmethod
-    def from_arrays(cls, arrays: Sequence[np.ndarray]) -> "Ragged":
-        return cls(np.concatenate(arrays), np.array([*map(len, arrays)]))
+    def joined(self) -> np.ndarray:
+        return np.frombuffer(b"".join(self.cells), self.dtype)
 
     def padded(self) -> np.ndarray:
-        is_real = np.arange(self.lengths.max()) < self.lengths[:, None]
-        padded = np.zeros(is_real.shape, self.values.dtype)
-        padded[is_real] = self.values
-        return padded
-
-
-def arrays_of(item: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: np.array(item[name] or (), kind) for name, kind in ARRAYS.items() if name in item}
+        size = max(map(len, self.cells))
+        content = bytearray().join([cell.ljust(size, b"\0") for cell in self.cells])
+        return np.ndarray((len(self.cells), size // self.dtype.itemsize), self.dtype, content)
 
 
 def dense_targets(labels: Ragged, scores: Ragged, answer_count: int) -> np.ndarray:
-    targets = np.zeros((len(labels.lengths), answer_count), np.float32)
-    rows = np.arange(len(targets)).repeat(labels.lengths)
-    known = labels.values < answer_count  # the vocabulary may have grown since training
-    targets[rows[known], labels.values[known]] = scores.values[known]
+    targets = np.zeros((len(labels.cells), answer_count), np.float32)
+    size, columns = labels.dtype.itemsize, labels.joined()
+    rows = np.arange(len(targets)).repeat([len(cell) // size for cell in labels.cells])
+    known = columns < answer_count  # the vocabulary may have grown since training
+    targets[rows[known], columns[known]] = scores.joined()[known]
     return targets
 
 
@@ -55,9 +42,9 @@ class Fetched(UserList[dict[str, Any]]):
         return super().__new__(cls) if others else list(text)  # a slice or a sum is a plain list
 
     def __init__(
-        self, text: pa.RecordBatch, reader: RegionReader | None, answers: int | None
+        self, text: MappedRows, rows: list[int], reader: RegionReader | None, answers: int | None
     ) -> None:
-        self._text, self._reader, self._answers = text, reader, answers
+        self._text, self._rows, self._reader, self._answers = text, rows, reader, answers
 
     @property
     def is_untouched(self) -> bool:
@@ -65,9 +52,10 @@ class Fetched(UserList[dict[str, Any]]):
 
     def columns(self) -> dict[str, Any]:
         """Return a list for each column, or a Ragged for those of ARRAYS. Regions are views."""
+        cells = zip(*map(self._text.row, self._rows), strict=True)
         columns: dict[str, Any] = {
-            name: Ragged.from_arrow(column, ARRAYS[name]) if name in ARRAYS else column.to_pylist()
-            for name, column in zip(self._text.schema.names, self._text.columns, strict=True)
+            name: Ragged(column, ARRAYS[name]) if name in ARRAYS else list(column)
+            for name, column in zip(self._text.names, cells, strict=False)
         }
         if self._reader and (names := columns.get("region_file")) and all(names):
             columns |= self._reader.views(names, columns["region_row"])
@@ -75,19 +63,19 @@ class Fetched(UserList[dict[str, Any]]):
 
     @cached_property
     def data(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        items: list[dict[str, Any]] = [{} for _ in range(len(self._text))]
+        items: list[dict[str, Any]] = [{} for _ in self._rows]
         columns = self.columns()
-        if self._answers is not None:
+        if items and self._answers is not None:
             columns["targets"] = dense_targets(columns["labels"], columns["scores"], self._answers)
         for name, cells in columns.items():
             if isinstance(cells, Ragged):
-                cells = np.split(cells.values, cells.lengths.cumsum()[:-1])
+                cells = [np.frombuffer(cell, cells.dtype) for cell in cells.cells]
             for item, cell in zip(items, cells, strict=False):
                 item[name] = cell.copy() if isinstance(cell, np.ndarray) else cell
         return items
 
     def __len__(self) -> int:
-        return len(self._text) if self.is_untouched else len(self.data)
+        return len(self._rows) if self.is_untouched else len(self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
-from vqa_prep.store.fetched import Fetched, arrays_of
+from vqa_prep.store.fetched import Fetched
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import (
     ANSWERS,
@@ -26,9 +26,9 @@ from vqa_prep.store.manifest import (
     read_manifest,
 )
 from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
-from vqa_prep.store.rows import MappedRows
+from vqa_prep.store.rows import ARRAYS, MappedRows
 
-_BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
+_BATCH_ROWS = 8192
 
 
 class Examples:
@@ -64,17 +64,21 @@ class Examples:
         return self._rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._text.table.to_batches(_ROWS_AT_ONCE):
-            yield from map(self._completed, batch.to_pylist())
+        return map(self._item, range(self._rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        index = operator.index(index)
-        if not -self._rows <= index < self._rows:
-            raise IndexError(f"{self.split} has {self._rows} rows, so there is no row {index}.")
-        return self._completed(self._text.row(index % self._rows))
+        return self._item(self._checked(index))
 
-    def _completed(self, item: dict[str, Any]) -> dict[str, Any]:
-        item |= arrays_of(item)
+    def _checked(self, index: int) -> int:
+        if not -self._rows <= (index := operator.index(index)) < self._rows:
+            raise IndexError(f"{self.split} has {self._rows} rows, so there is no row {index}.")
+        return index % self._rows
+
+    def _item(self, row: int) -> dict[str, Any]:
+        item = dict(zip(self._text.names, self._text.row(row), strict=True))
+        for name, dtype in ARRAYS.items():
+            if name in item:
+                item[name] = np.frombuffer(item[name], dtype).copy()
         if self._regions and item.get("region_file"):
             item |= self._regions.read(item["region_file"], item["region_row"])
         return item
@@ -84,11 +88,10 @@ class Examples:
 
         transformers.Trainer keeps only the keys that the model names, before Collate sees them.
         """
-        rows = np.asarray(indices, np.int64)
-        if len(rows) and not 0 <= rows.min() <= rows.max() < self._rows:
-            self[rows.min()], self[rows.max()]  # they raise, unless they only count from the end
-            rows = rows % self._rows
-        return Fetched(self._text.take(rows), self._regions, self._answer_count)
+        rows = [*map(operator.index, indices)]
+        if rows and not 0 <= min(rows) <= max(rows) < self._rows:
+            rows = [*map(self._checked, rows)]
+        return Fetched(self._text, rows, self._regions, self._answer_count)
 
     @cached_property
     def _answer_count(self) -> int | None:
@@ -101,7 +104,7 @@ class Examples:
 
     @property
     def columns(self) -> list[str]:
-        return self._text.table.column_names
+        return list(self._text.names)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return a whole column without reading any regions."""

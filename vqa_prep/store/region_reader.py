@@ -7,7 +7,9 @@ pages and a batch is filled with one copy. A remote one costs a ranged request f
 import functools
 import math
 import os
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,9 +45,9 @@ class _Place:
 
 @dataclass(frozen=True, slots=True)
 class _File:
-    offsets: list[int]
+    offsets: Sequence[int]
     arrays: dict[str, np.ndarray]  # a remote file's lack `features`
-    sizes: dict[str, int]  # of what is mapped, by location
+    sizes: list[tuple[bytes, int]]  # the path and size of what is mapped
 
 
 class RegionReader:
@@ -66,16 +68,16 @@ class RegionReader:
     def views(self, names: Sequence[str], rows: Sequence[int]) -> dict[str, list[np.ndarray]]:
         """The same for several images, as read-only views that the caller should copy soon."""
         opened = {name: self._open(name) for name in set(names)}
-        # Touching a page that was cut off a mapped file would kill the process.
-        for location, size in (pair for file in opened.values() for pair in file.sizes.items()):
-            if _has_shrunk(location, size):
-                raise _cut_short(location)
+        _check_sizes(opened.values())
         found = [(opened[name], row) for name, row in zip(names, rows, strict=True)]
         spans = [(f.arrays, slice(f.offsets[row], f.offsets[row + 1])) for f, row in found]
-        result = {} if self._folder.is_local else {"features": self._fetch_features(names, spans)}
+        result = {}
+        if not self._folder.is_local:
+            result["features"] = self._fetch_features(names, [span for _, span in spans])
         for key in _PER_REGION:
-            if all(key in file.arrays for file in opened.values()):
-                result[key] = [arrays[key][span] for arrays, span in spans]
+            if key in spans[0][0]:
+                with suppress(KeyError):  # only some of the files have these labels
+                    result[key] = [arrays[key][span] for arrays, span in spans]
         result["image_size"] = [file.arrays["image_sizes"][row] for file, row in found]
         return result
 
@@ -97,18 +99,18 @@ class RegionReader:
             with pa.memory_map(location) as file:  # the buffer outlives it, and holds no descriptor
                 mapped[location] = file.read_buffer()
         arrays = {k: p.array_in(mapped[p.location], p.start, p.shape[0]) for k, p in places.items()}
-        sizes = {location: len(content) for location, content in mapped.items()}
-        return _File(arrays["offsets"].tolist(), arrays, sizes)
+        sizes = [(os.fsencode(location), len(content)) for location, content in mapped.items()]
+        return _File(array("q", arrays["offsets"].tolist()), arrays, sizes)
 
     def _fetch(self, name: str) -> _File:
         small = {key: place for key, place in self._places(name).items() if key != "features"}
         whole = [(place, slice(0, place.shape[0])) for place in small.values()]
         arrays = dict(zip(small, _download(whole), strict=True))
-        return _File(arrays["offsets"].tolist(), arrays, {})
+        return _File(array("q", arrays["offsets"].tolist()), arrays, [])
 
-    def _fetch_features(self, names: Sequence[str], spans: list[Any]) -> list[np.ndarray]:
+    def _fetch_features(self, names: Sequence[str], spans: list[slice]) -> list[np.ndarray]:
         places = (self._places(name)["features"] for name in names)
-        return _download([(place, span) for place, (_, span) in zip(places, spans, strict=True)])
+        return _download(list(zip(places, spans, strict=True)))
 
 
 def _download(wanted: list[tuple[_Place, slice]]) -> list[np.ndarray]:
@@ -128,11 +130,15 @@ def _download(wanted: list[tuple[_Place, slice]]) -> list[np.ndarray]:
     ]
 
 
-def _has_shrunk(location: str, size: int) -> bool:
-    try:
-        return os.stat(location).st_size < size
-    except FileNotFoundError:  # a later `prepare` has replaced it, and the map is still whole
-        return False
+def _check_sizes(opened: Iterable[_File]) -> None:
+    """Touching a page that was cut off a mapped file would kill the process."""
+    for file in opened:
+        for path, size in file.sizes:
+            try:
+                if os.stat(path).st_size < size:
+                    raise _cut_short(os.fsdecode(path))
+            except FileNotFoundError:  # a later `prepare` has replaced it; the map is still whole
+                pass
 
 
 def _cut_short(location: str) -> VqaPrepError:

@@ -4,23 +4,43 @@ import itertools
 import os
 import tempfile
 import weakref
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-BLOCK_ROWS = 1 << 19  # a block is in memory while it is written; taking rows from one is quickest
+from vqa_prep.store.packing import as_bytes, can_pack, pack_rows
+
+ARRAYS: dict[str, np.dtype] = {
+    "token_ids": np.dtype(np.int64),
+    "labels": np.dtype(np.int64),
+    "scores": np.dtype(np.float32),
+}
+_decode = msgspec.msgpack.Decoder().decode
 
 
 class MappedRows:
+    """The file has the split's columns, and after them each row once more as a packed record."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.table = pa.ipc.open_file(pa.memory_map(path)).read_all()
-        self._blocks = self.table.to_batches()
-        self._starts = np.cumsum([0, *map(len, self._blocks)])
-        self._columns = [dict(zip(b.schema.names, b.columns, strict=True)) for b in self._blocks]
+        whole = pa.ipc.open_file(pa.memory_map(path)).read_all()
+        self.table, records = whole.remove_column(whole.num_columns - 1), whole.columns[-1].chunks
+        self.names: list[str] = self.table.column_names
+        self._starts = [0, *itertools.accumulate(map(len, records))]
+        self._blocks = [
+            (memoryview(offsets).cast("i"), memoryview(content))
+            for _, offsets, content in map(pa.Array.buffers, records)
+        ]
+        self._others = {
+            place: self.table[place]
+            for place, field in enumerate(self.table.schema)
+            if not _is_packed(field)
+        }
 
     @classmethod
     def write(cls, batches: Iterable[pa.RecordBatch]) -> "MappedRows":
@@ -28,7 +48,7 @@ class MappedRows:
         descriptor, path = tempfile.mkstemp(prefix="vqa-prep-", suffix=".arrow")
         try:
             with os.fdopen(descriptor, "wb") as sink:
-                _write_blocks(iter(batches), sink)
+                _write(map(_with_records, batches), sink)
             rows = cls(path)
         except BaseException:
             os.unlink(path)
@@ -37,36 +57,35 @@ class MappedRows:
         weakref.finalize(rows, _remove_if_owner, path, os.getpid())
         return rows
 
-    def row(self, index: int) -> dict[str, Any]:
-        block = self._starts.searchsorted(index, "right") - 1
-        row = int(index - self._starts[block])
-        return {name: column[row].as_py() for name, column in self._columns[block].items()}
-
-    def take(self, indices: np.ndarray) -> pa.RecordBatch:
-        """Table.take would first join the blocks."""
-        if len(self._blocks) == 1:
-            return self._blocks[0].take(indices)
-        blocks = self._starts.searchsorted(indices, "right") - 1
-        parts = [
-            self._blocks[b].take(indices[blocks == b] - self._starts[b]) for b in np.unique(blocks)
-        ]
-        (joined,) = pa.Table.from_batches(parts).combine_chunks().to_batches()
-        return joined.take(blocks.argsort(kind="stable").argsort())
+    def row(self, index: int) -> list[Any]:
+        """Return its cells, in the order of `names`. Those of ARRAYS are bytes."""
+        block = bisect_right(self._starts, index) - 1
+        (offsets, content), row = self._blocks[block], index - self._starts[block]
+        cells = _decode(content[offsets[row] : offsets[row + 1]])
+        for place, column in self._others.items():
+            cells[place] = column.chunk(block)[row].as_py()
+        return cells
 
 
-def _write_blocks(batches: Iterator[pa.RecordBatch], sink: Any) -> None:
-    first = next(batches, pa.record_batch({}))
-    schema, waiting, rows = first.schema, [], 0
-    with pa.ipc.new_file(sink, schema) as writer:
-        for batch in itertools.chain([first], batches, [None]):
-            if batch is not None:
-                waiting.append(batch.columns)
-                rows += len(batch)
-            if rows and (batch is None or rows >= BLOCK_ROWS):
-                # Each column's pieces are freed as it is joined, so the block is never held twice.
-                joined = [pa.concat_arrays([each.pop(0) for each in waiting]) for _ in schema]
-                writer.write_batch(pa.record_batch(joined, schema=schema))
-                waiting, rows = [], 0
+def _is_packed(field: pa.Field) -> bool:
+    return field.name in ARRAYS or can_pack(field.type)
+
+
+def _with_records(batch: pa.RecordBatch) -> pa.RecordBatch:
+    cells = []
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if field.name in ARRAYS:
+            cells.append(as_bytes(column, ARRAYS[field.name]))
+        else:
+            cells.append(column if _is_packed(field) else pa.nulls(len(batch), pa.bool_()))
+    return batch.append_column("", pack_rows(cells, len(batch)))
+
+
+def _write(batches: Iterator[pa.RecordBatch], sink: IO[bytes]) -> None:
+    first = next(batches, pa.record_batch({"": pa.array([], pa.binary())}))
+    with pa.ipc.new_file(sink, first.schema) as writer:
+        for batch in filter(len, itertools.chain([first], batches)):
+            writer.write_batch(batch)
 
 
 def _remove_if_owner(path: str, owner: int) -> None:
