@@ -60,6 +60,24 @@ def write_vqa(directory: Path, count: int, distinct: float = 0.4) -> None:
         answered.write("]}")
 
 
+def write_tables(directory: Path) -> None:
+    """The questions of q.json with their main answers, as own.csv, own.jsonl and own.parquet."""
+    import pandas as pd
+
+    asked = pd.DataFrame(json.loads((directory / "q.json").read_text())["questions"])
+    answered = json.loads((directory / "a.json").read_text())["annotations"]
+    table = pd.DataFrame(
+        {
+            "image": [f"{image_id}.jpg" for image_id in asked["image_id"]],
+            "question": asked["question"],
+            "answer": [each["multiple_choice_answer"] for each in answered],
+        }
+    )
+    table.to_csv(directory / "own.csv", index=False)
+    table.to_json(directory / "own.jsonl", orient="records", lines=True)
+    table.to_parquet(directory / "own.parquet")
+
+
 def write_predictions(directory: Path, count: int) -> None:
     guesses = [{"question_id": n, "answer": ("yes", "2", "Red")[n % 3]} for n in range(count)]
     (directory / "p.json").write_text(json.dumps(guesses))

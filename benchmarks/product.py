@@ -27,19 +27,25 @@ _VQA = "prepare IN/q.json --annotations IN/a.json"
 _LIGHT = "--set regions.detector=pixels --set tokens.glove=none"
 _PHOTOS = f"prepare IN/qa.csv --images IN/photos {_LIGHT} -o OUT/csv"
 _BORROWED = "--set regions.from=OUT/imported --set tokens.glove=GLOVE"
-_TWO = f"{_VQA} --stages tokens,answers --set tokens.glove=none -o OUT/two"
+_TWO_STAGES = "--stages tokens,answers --set tokens.glove=none"
+_TWO = f"{_VQA} {_TWO_STAGES} -o OUT/two"
 COMMANDS = {
     "--help": "--help",
     "prepare, three text stages": f"{_VQA} --set tokens.glove=GLOVE -o OUT/text",
     "prepare, nothing to do": f"{_VQA} --set tokens.glove=GLOVE -o OUT/text",
     "prepare, tokens and answers": _TWO,
     "prepare, another answers.top": f"{_TWO} --set answers.top=100",
+    **{
+        f"prepare, the same from {kind}": f"prepare IN/own.{kind} {_TWO_STAGES} -o OUT/own-{kind}"
+        for kind in ("csv", "jsonl", "parquet")
+    },
     "prepare --dry-run": f"{_PHOTOS} --dry-run",
     "prepare, CSV and photographs": _PHOTOS,
     "prepare, embedded photographs": f"prepare IN/hub {_LIGHT} -o OUT/hub",
     "regions": "regions IN/photos --detector pixels -o OUT/regions",
     "tokens": "tokens IN/q.json --glove GLOVE -o OUT/tokens",
     "layouts, printing": "layouts IN/q.json",
+    "layouts --stats": "layouts IN/q.json --stats",
     "layouts -o": "layouts IN/q.json -o OUT/layouts",
     "answers": "answers IN/a.json -o OUT/answers",
     "evaluate, a file": "evaluate IN/p.json IN/a.json",
@@ -81,6 +87,7 @@ def run(line: str, root: Path, checkout: Path) -> Measured:
 def write_inputs(root: Path, scale: float) -> Path:
     (root / "out").mkdir(parents=True)
     inputs.apart(inputs.write_vqa, root, int(20_000 * scale))
+    inputs.apart(inputs.write_tables, root)
     inputs.apart(inputs.write_predictions, root, int(20_000 * scale))
     inputs.apart(inputs.write_pictured, root, int(500 * scale))
     inputs.apart(inputs.write_features, root, int(200 * scale))

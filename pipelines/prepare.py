@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core.devices import count_usable_gpus
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.processes import rarely_collecting
 from vqa_prep.engine.heartbeats import watching
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage, StageRecord
@@ -109,7 +110,8 @@ class _Run:
     @cached_property
     def _runner(self) -> "Runner":
         self._stack.enter_context(_root_logger_kept())
-        from vqa_prep.pipelines.runners import Runner
+        with rarely_collecting():
+            from vqa_prep.pipelines.runners import Runner
 
         gpus = []
         if self._region_settings and not self._options.scheduler:

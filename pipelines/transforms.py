@@ -1,6 +1,6 @@
 """The text stages as Beam transforms. Elements are dicts, and keep their other keys."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,8 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.settings import build, without_none
 from vqa_prep.core.split_names import clean_name, counted_splits, usual_name
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, kind_of_lists
+from vqa_prep.datasets.cells import UnclearAnswers, answers_of
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.readers.own import answers_of
 from vqa_prep.layouts.lay_out import QuestionLayout, lay_out
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.pipelines.shard_transforms import add_counts
@@ -139,20 +139,22 @@ def _question(row: Row) -> str:
 def _answers(row: Row) -> list[str]:
     try:
         return answers_of(row)
-    except BadRecord as error:
-        raise VqaPrepError(f"{row!r:.80} cannot be scored: {error}.") from None
+    except (BadRecord, UnclearAnswers) as error:
+        raise VqaPrepError(f"{row!r:.80} cannot be scored: {str(error).rstrip('.')}.") from None
 
 
 def _tally(rows: list[Row]) -> Any:
     """Count the shapes of the answer lists, and each split's votes."""
     tally: Counter[tuple[Any, ...]] = Counter()
+    votes: dict[str | None, list[str]] = defaultdict(list)
     for row in rows:
         if answers := _answers(row):
-            main, split = row.get("multiple_choice_answer"), clean_name(row.get("split")) or "train"
+            main, split = row.get("multiple_choice_answer"), row.get("split")
             tally["row", main is not None, len(answers), len(set(answers)) < len(answers)] += 1
-            tally.update(
-                ("vote", usual_name(split), a) for a in (answers if main is None else [main])
-            )
+            votes[split if isinstance(split, str) else None] += answers if main is None else [main]
+    for split, answers in votes.items():
+        name = usual_name(clean_name(split) or "train")
+        tally.update({("vote", name, answer): n for answer, n in Counter(answers).items()})
     return tally
 
 

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.data.scoring import accuracy
 from vqa_prep.answers import vocabulary as answer_vocabulary
-from vqa_prep.answers.metrics import accuracy, percent
+from vqa_prep.answers.metrics import percent
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.stage import AnswerStage

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqa_prep.answers.metrics import accuracy
+from tests.data.scoring import accuracy
 
 
 @pytest.mark.parametrize(

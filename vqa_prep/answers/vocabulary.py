@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqa_prep.answers.metrics import credit
 from vqa_prep.answers.normalize import normalize
+from vqa_prep.answers.scoring import credits
 from vqa_prep.answers.settings import AnswerSettings
 from vqa_prep.answers.vocabulary_file import read_vocabulary
 from vqa_prep.core.logs import log
@@ -100,9 +100,7 @@ def soft_scores(
     distinct, votes = np.unique(pairs, return_counts=True)
     rows, labels = distinct >> 32, distinct.astype(np.int32)
     if given is None:
-        cases, case_of = np.unique(votes << 32 | counts[rows], return_inverse=True)
-        credits = [credit(case >> 32, case % (1 << 32), metric) for case in cases.tolist()]
-        scores = np.array(credits)[case_of]
+        scores = credits(votes, counts[rows], metric)
     else:
         scores, own = np.zeros(len(distinct)), given.flatten().to_numpy()[found >= 0]
         np.maximum.at(scores, np.searchsorted(distinct, pairs), own)

@@ -1,5 +1,7 @@
 """The `vqa-prep` command: its subcommands, and one message for whatever goes wrong."""
 
+import atexit
+import gc
 import re
 import sys
 import traceback
@@ -94,6 +96,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     quiet_libraries()
+    atexit.register(gc.freeze)  # or Python spends a third of a second on a last collection
     log.addHandler(handler := StderrHandler())
     log.setLevel("INFO")
     log.propagate = False  # Beam gives the root logger a handler of its own

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any, TypeVar
@@ -31,6 +31,33 @@ def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> lis
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Background:
+    """Does one piece of work at a time in another thread, such as writing a finished shard."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="background")
+        self._latest: Future[None] | None = None
+
+    def start(self, work: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        """It first waits for the piece before, and raises its error."""
+        self._wait()
+        self._latest = self._thread.submit(work, *arguments, **keywords)
+
+    def raise_if_failed(self) -> None:
+        if self._latest and self._latest.done():
+            self._wait()
+
+    def _wait(self) -> None:
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.result()
+
+    def close(self) -> None:
+        """What was started is finished, even if the caller has failed since."""
+        self._thread.shutdown()
+        self._wait()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from vqa_prep.core.query_tree import (
@@ -25,6 +26,7 @@ _COMPARISONS = COMPARISONS | {"=": "eq", "<>": "ne"}
 _PRECEDENCE = {"or": 1, "and": 2} | dict.fromkeys(_COMPARISONS, 3)
 
 
+@lru_cache(maxsize=1 << 16)  # a dataset's queries repeat, and a Query cannot be changed
 def parse_query(text: str, check: bool = True) -> Query:
     """Read `color(truck)`, `(color truck)` or `IS(cat) AND NOT IS(dog)`, and type-check it."""
     with _reading(text) as tokens:

@@ -23,7 +23,7 @@ _NAMED_CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://", "oci
 
 def without_secrets(text: str) -> str:
     """Return a URL's safe form, and any other text as it is."""
-    return _split(text)[0]
+    return _split(text)[0] if "://" in text else text
 
 
 def hide(text: str) -> str:
@@ -80,7 +80,7 @@ def redact(message: str) -> str:
 
 
 def _split(text: str) -> tuple[str, dict[str, list[str]]]:
-    if "://" not in text or not (url := _URL.fullmatch(text)):
+    if not (url := _URL.fullmatch(text)):
         return text, {}
     scheme, credentials, place, query = url.groups("")
     if _MARK.match(credentials):

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.datasets.rows import FILLED, Row
 
+BATCH_ROWS = 1024  # their records stay in the processor's cache
 ID_COLUMNS = ("question_id", "image_id")
 _TYPES = {
     "image_name": pa.string(),
@@ -56,12 +57,18 @@ def clean_columns(rows: list[Row], max_length: int) -> dict[str, pa.Array] | Non
 
     Most batches are like that, and this is many times faster. Any doubt gives None.
     """
-    names, columns = set().union(*rows), {}
+    names = set().union(*rows)
     if "problem" in names or "shares_id" in names:
         return None
-    for name in (name for name in COLUMNS if name in names):
+    return clean_lists({n: [row.get(n) for row in rows] for n in COLUMNS if n in names}, max_length)
+
+
+def clean_lists(cells: dict[str, list[Any]], max_length: int) -> Columns | None:
+    """The same for rows that come as a list for each column."""
+    columns = Columns()
+    for name, values in cells.items():
         try:
-            array = _strictly(name, [row.get(name) for row in rows])
+            array = _strictly(name, values)
         except (pa.ArrowException, OverflowError, UnicodeError):
             return None
         if array is None or not _is_clean(name, array, max_length):

@@ -16,14 +16,13 @@ from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
-from vqa_prep.datasets.arrays import COLUMNS, Columns, checked_columns, clean_columns
+from vqa_prep.datasets.arrays import BATCH_ROWS, COLUMNS, Columns, checked_columns, clean_columns
 from vqa_prep.datasets.embedded import Embedded
 from vqa_prep.datasets.paths import ABSENT, value_at
 from vqa_prep.datasets.rows import Row, as_id, check
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-BATCH_ROWS = 1024  # their records stay in the processor's cache
 NOT_CHOSEN = "by --where"
 
 

@@ -96,10 +96,12 @@ def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreada
     lengths = [len(cells) for _, cells in islice(_rows(source, header), SEARCH_LINES) if any(cells)]
     most_cells = max(len(names), statistics.median_low(lengths or [0]))
     for line, cells in _rows(source, header):
-        cells = [cell.strip() for cell in cells]
+        cells = [*map(str.strip, cells)]
         if not any(cells) or cells == names:  # joined files repeat their header
             continue
-        if any(cells[width:]) or len(cells) > most_cells:
+        if len(cells) == width == len(names):
+            yield dict(zip(names, cells, strict=False))
+        elif any(cells[width:]) or len(cells) > most_cells:
             yield Unreadable(
                 f"line {line} has {len(cells)} cells, but the header has {width}; "
                 f"put quotes round a cell that holds {header.delimiter!r}"
@@ -119,7 +121,8 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
     line = header.line + 1
     try:
         for cells in reader:
-            _reject_swallowed_rows(cells, header)
+            if header.line + reader.line_num > line:
+                _reject_swallowed_rows(cells, header)
             yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
@@ -141,8 +144,6 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
 def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
     """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
     later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
-    if not later_lines:
-        return
     lines, width = header.delimiter.join(cells).split("\n"), len(header.names)
     # Two lines of text with a comma each are more likely a real cell than two rows.
     is_telling = header.delimiter == "\t" or len(lines) > 2 or width > 2

@@ -54,8 +54,7 @@ def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str,
     if reader != "vqa":
         return name, _rows(records, _DATASETS[reader].to_row, first)
     has_questions = any("question" in _lower_keys(record) for record in objects)
-    needs_records = settings.where or settings.keep or settings.limit
-    if not (needs_records or has_capitals or any("split" in record for record in objects)):
+    if not (settings.needs_records or has_capitals or any("split" in record for record in objects)):
         length = settings.max_question_length
         shortcut = partial(vqa.official_columns, has_questions=has_questions, max_length=length)
         records = json_stream.records(source, shape, shortcut)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, Literal
 
@@ -64,11 +65,18 @@ def read_predictions(
     by_image = names.keys().isdisjoint(_ID_NAMES) and not names.keys().isdisjoint(_IMAGE_NAMES)
     by: Literal["question id", "image"] = "image" if by_image else "question id"
     answers: dict[str, str] = {}
+
+    @lru_cache(maxsize=256)
+    def keys_of(keys: tuple[str, ...]) -> tuple[Any, Any]:
+        """Return how a record with these keys spells its id's, and its answer's."""
+        spelt = {fold(key): key for key in keys}
+        return _first(spelt, _IMAGE_NAMES if by_image else _ID_NAMES), spelt.get(chosen)
+
     for number, record in enumerate(chain(sample, records), 1):
         try:
-            fields = {fold(key): _plain(value) for key, value in as_object(record).items()}
-            key = str(as_id(_first(fields, _IMAGE_NAMES if by_image else _ID_NAMES), by))
-            answer = as_text(fields.get(chosen), "answer")
+            id_key, answer_key = keys_of(tuple(as_object(record)))
+            key = str(as_id(_plain(record.get(id_key)), by))
+            answer = as_text(_plain(record.get(answer_key)), "answer")
         except BadRecord as error:
             raise VqaPrepError(f"{location}, record {number}: {error}. {_FORM}") from None
         if (key := without_secrets(key)) in answers:

@@ -71,10 +71,10 @@ def as_id(value: Any, name: str) -> Id:
 
 def as_text(value: Any, name: str) -> str:
     """Return text as it is, and a number as the file wrote it."""
-    if type(value) is str:
+    if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value):
             raise BadRecord(f"its {name} holds half of a Unicode character")
-        return value
+        return str(value)  # a plain one, if it is numpy's
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float | Decimal):
@@ -103,6 +103,8 @@ def answer_texts(answers: Any) -> list[str]:
     """Accept a list of texts, or of VQA's {"answer": text} objects."""
     if not isinstance(answers, list):
         raise BadRecord(f"its answers are {_describe(answers)}, not a list")
+    if {*map(type, answers)} == {str} and all(map(str.isascii, answers)):
+        return answers
     return [as_text(_unwrap(answer), "answer") for answer in answers]
 
 

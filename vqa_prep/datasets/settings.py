@@ -66,6 +66,11 @@ class InputSettings:
             ) from None
 
     @property
+    def needs_records(self) -> bool:
+        """Whether each record must be looked at, so that a reader cannot yield whole columns."""
+        return bool(self.where or self.keep or self.limit)
+
+    @property
     def names_columns(self) -> bool:
         """Whether the settings describe a table of the user's own."""
         named = (self.image_column, self.question_column, self.answer_column, self.id_column)

@@ -15,6 +15,7 @@ from vqa_prep.interop.tsv import read_tsv
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.region_files import StoredImage, read_images, read_index
+from vqa_prep.store.region_reader import RegionReader
 
 SAME_PIXELS = 0.25  # two boxes are the same if no coordinate differs by more
 MIN_IOU = 0.5
@@ -59,10 +60,11 @@ class _Pair:
 def compare(directory: str, reference: str) -> Comparison:
     """`reference` is a prepared folder, or a TSV in Anderson's or LXMERT's layout."""
     places: dict[str, list[Place]] = defaultdict(list)
-    for place, keys in _indexed(directory):
+    waiting: dict[Place, str] = {}  # with its image's name
+    for place, name, keys in _indexed(directory):
+        waiting[place] = name
         for key in dict.fromkeys(keys):
             places[key].append(place)
-    waiting = {place for found in places.values() for place in found}
 
     def closest(keys: list[str]) -> tuple[int, list[Place]]:
         return next(((rank, places[k]) for rank, k in enumerate(keys) if k in places), (0, []))
@@ -72,24 +74,25 @@ def compare(directory: str, reference: str) -> Comparison:
         raise VqaPrepError(f"{reference}: no such file or folder. Give a feature TSV or a folder.")
     # An image waits for its surest match, even if one that only shares its name comes first.
     surest: dict[Place, int] = {}
-    for _, keys in _indexed(location) if files.is_dir(location) else ():
+    for _, _, keys in _indexed(location) if files.is_dir(location) else ():
         rank, found = closest(keys)
         if len(found) == 1:
             surest[found[0]] = min(rank, surest.get(found[0], rank))
 
-    pairs = []
+    pairs, reader = [], RegionReader(Folder(directory), with_names=False)
     ambiguous: dict[Place, str] = {}
     for theirs in _reference_images(location):
         rank, found = closest(_keys(theirs.image_id, theirs.name, theirs.sha256))
         if len(found) > 1:
             ambiguous |= dict.fromkeys(found, theirs.name)
         elif found and found[0] in waiting and rank == surest.get(found[0], rank):
-            waiting.remove(found[0])
-            (ours,) = read_images(found[0][0], [found[0][1]])
-            pairs.append(_pair(ours.name, ours.regions, theirs.regions))
+            arrays = reader.read(*found[0])
+            width, height = arrays.pop("image_size").tolist()
+            ours = Regions(width, height, **arrays)
+            pairs.append(_pair(waiting.pop(found[0]), ours, theirs.regions))
         if not waiting:  # a published file holds tens of gigabytes more
             break
-    if unsettled := waiting & ambiguous.keys():
+    if unsettled := waiting.keys() & ambiguous.keys():
         raise VqaPrepError(
             f"{reference}: image {ambiguous[min(unsettled)]} could be several images of "
             f"{directory}. Extract one image folder alone, and compare that."
@@ -103,25 +106,24 @@ def compare(directory: str, reference: str) -> Comparison:
 
 
 def _region_files(directory: str) -> list[str]:
-    folder = Folder(directory)
-    entries = read_manifest(folder).region_files()
+    entries = read_manifest(Folder(directory)).region_files()
     if not entries:
         raise VqaPrepError(f"{directory} has no regions. Make them with `vqa-prep regions`.")
-    return [folder.location(entry.path) for entry in entries]
+    return [entry.path for entry in entries]
 
 
-def _indexed(directory: str) -> Iterator[tuple[Place, list[str]]]:
-    for location in _region_files(directory):
-        index = read_index(location)
+def _indexed(directory: str) -> Iterator[tuple[Place, str, list[str]]]:
+    for path in _region_files(directory):
+        index = read_index(Folder(directory).location(path))
         images = zip(index.image_ids, index.image_names, index.image_sha256, strict=True)
         for row, image in enumerate(images):
-            yield (location, row), _keys(*image)
+            yield (path, row), image[1], _keys(*image)
 
 
 def _reference_images(location: str) -> Iterator[StoredImage]:
     if files.is_dir(location):
         for region_file in _region_files(location):
-            yield from read_images(region_file)
+            yield from read_images(Folder(location).location(region_file))
     else:
         for image_id, regions in read_tsv(location):
             yield StoredImage(image_id, str(image_id), regions)
@@ -142,8 +144,9 @@ def _pair(name: str, ours: Regions, theirs: Regions) -> _Pair:
     errors = np.zeros(0)
     if sizes[0] == sizes[1]:
         found, expected = ours.features[here], theirs.features[there].astype(np.float64)
-        norms = np.linalg.norm(expected, axis=1).clip(min=1e-12)
-        errors = np.linalg.norm(found - expected, axis=1) / norms
+        norms = np.sqrt(np.vecdot(expected, expected)).clip(min=1e-12)
+        gaps = np.subtract(expected, found, out=expected)
+        errors = np.sqrt(np.vecdot(gaps, gaps)) / norms
     same_size = (ours.width, ours.height) == (theirs.width, theirs.height)
     counts = len(ours.boxes), len(theirs.boxes)
     pair = _Pair(name, same_size, counts, sizes, len(same), len(here), errors)

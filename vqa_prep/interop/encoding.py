@@ -22,7 +22,7 @@ def pickle_file(name: str, value: Any, protocol: int = 2) -> Output:
 
 
 def lines_file(name: str, lines: Records, images: int = 0) -> Output:
-    """`lines` gives bytes, each with its line end."""
+    """`lines` gives bytes, with the line ends."""
 
     def write(path: Path) -> None:
         with path.open("wb") as stream:

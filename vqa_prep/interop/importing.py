@@ -5,6 +5,7 @@ never mistake another source's shard for its own.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
+from vqa_prep.core.processes import Background
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import SetAside
 from vqa_prep.interop.screening import Screen
@@ -68,10 +70,10 @@ def import_features(
 
         screen, before = shards.screen(), sum(entry.rows for entry in manifest.region_files())
         screen.classes = len(names.get("object_names") or ())
-        with progress("import", source.size, "bytes") as advance:
+        with progress("import", source.size, "bytes") as advance, closing(Background()) as writer:
             images = screen.new_images(source.rows(), source.location, advance)
             for batch in _batches(images, shard_size):
-                shards.add(batch)
+                writer.start(shards.add, batch)
         shards.finish()
 
         sources[source.location] = _describe(source, screen)
@@ -155,7 +157,7 @@ class _Shards:
         self.listed[fingerprint] = with_details(self._folder, receipt)
 
     def _write(self, path: Path, batch: _Batch) -> None:
-        with RegionWriter(path.parent) as writer:
+        with RegionWriter(None) as writer:
             for image, _ in batch:
                 writer.add(image)
             writer.write(path, notes={"digests": [digest for _, digest in batch]}, **self._names)
@@ -182,8 +184,7 @@ def _batches(images: Iterable[tuple[StoredImage, str]], rows: int | None) -> Ite
         size += image.regions.features.nbytes
         if size >= SHARD_BYTES or len(batch) == rows:
             yield batch
-            batch.clear()  # the caller still names this list, so a new one would double the memory
-            size = 0
+            batch, size = [], 0
     if batch:
         yield batch
 

@@ -28,10 +28,10 @@ def from_export(predicted: Predictions, location: str, split: str | None) -> Pre
     split = choose_split(manifest.splits, split, location)
     predicted = _with_own_answers(predicted, folder, manifest)
     given = predicted.answers.keys()
-    if predicted.by != "question id" or not all(re.fullmatch("[0-9]+", key) for key in given):
+    if predicted.by != "question id" or not re.fullmatch("[0-9]+", "".join(given)):
         return predicted
     batches = read_batches(folder, manifest, split, ["question_id"])
-    own = {str(key) for batch in batches for key in batch["question_id"].to_pylist()}
+    own = {key for batch in batches for key in batch[0].cast("string").to_pylist()}
     if given >= own:
         return predicted
     numberings = (_exported(location, split, limit) for limit in (ANY_ID, INT32_ID))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 
 from vqa_prep.answers.metrics import (
     TITLES,
-    accuracy,
     default_rule,
     given_score,
     percent,
     require_column_for,
 )
+from vqa_prep.answers.scoring import accuracies
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.processes import rarely_collecting
@@ -69,11 +69,13 @@ def evaluate(
     require_column_for(references.metric, table.column_names, annotations)
     keys = _keys(table, predicted, annotations)
     lost = [str(record.id) for record in references.set_aside]
-    predicted = _respelt(predicted, [*keys, *lost])
-    scored = _scored(references, [key in predicted.answers for key in keys], settings.limit)
+    known = {*keys, *lost}
+    predicted = _respelt(predicted, known)
+    is_predicted = np.fromiter(map(predicted.answers.__contains__, keys), bool, len(keys))
+    scored = _scored(references, is_predicted, settings.limit)
     if predicted.is_part:
-        scored &= [key in predicted.answers for key in keys]
-    scored_keys = [key for key, counts in zip(keys, scored, strict=True) if counts]
+        scored &= is_predicted
+    scored_keys = list(compress(keys, scored))
     if not scored_keys:
         raise VqaPrepError(f"{annotations} has no answered question to score.")
     hint = " To score one split, add --split." if "split" in table.column_names else ""
@@ -82,7 +84,8 @@ def evaluate(
     # Only the id of a question that was set aside is known, and sometimes not even that.
     unknown = sum(predicted.by == "image" or bad.id is None for bad in references.set_aside)
     spare, names = unknown + references.left_out, (predicted.source, annotations)
-    _check_coverage(predicted, scored_keys, [*keys, *lost], spare, names, hint)
+    missing = list(compress(keys, scored & ~is_predicted))
+    _check_coverage(predicted, len(scored_keys), missing, known, spare, names, hint)
 
     table = table.filter(scored)
     guesses = [predicted.answers[key] for key in scored_keys]
@@ -103,7 +106,7 @@ def evaluate(
     }
 
 
-def _scored(references: References, is_predicted: list[bool], limit: int | None) -> np.ndarray:
+def _scored(references: References, is_predicted: np.ndarray, limit: int | None) -> np.ndarray:
     """Return which questions count."""
     table = references.table
 
@@ -113,7 +116,7 @@ def _scored(references: References, is_predicted: list[bool], limit: int | None)
 
     # `prepare` leaves out the rows that have no image or several, and so a model may too.
     imageless = filled("image_count")
-    present = ~imageless | np.array(is_predicted, bool)[imageless].any()
+    present = ~imageless | is_predicted[imageless].any()
     present &= np.cumsum(present) <= (limit or len(table))
     scored = present & (filled("answers") | filled("answer_scores"))
     if "unscored" in table.column_names and references.metric != "choice":
@@ -131,11 +134,12 @@ def _scores(guesses: list[str], references: References, source: str) -> list[flo
         choices = table["choices"].to_pylist()
         guesses = chosen_texts(guesses, choices, source)
         apart = table["right_choice"].to_pylist() if "right_choice" in table.column_names else []
-        answers = (
+        texts = [
             [unlettered(text, listed or []) for text in ([right] if right else given)]
             for given, listed, right in zip_longest(answers, choices, apart)
-        )
-    return list(map(partial(accuracy, metric=metric, rule=rule), guesses, answers))
+        ]
+        return accuracies(guesses, pa.chunked_array([texts], pa.list_(pa.string())), metric, rule)
+    return accuracies(guesses, table["answers"], metric, rule)
 
 
 def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:
@@ -153,18 +157,17 @@ def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:
     return keys
 
 
-def _respelt(predicted: Predictions, known: list[str]) -> Predictions:
+def _respelt(predicted: Predictions, known: set[str]) -> Predictions:
     """pandas writes the id 1 as 1.0 in a column with a gap. Spell such ids as the questions do."""
 
     def whole(key: str) -> str:
         return re.sub(r"^([0-9]+)\.0+$", r"\1", key)
 
-    if predicted.answers.keys() <= set(known):
+    if predicted.answers.keys() <= known:
         return predicted
-    unclaimed = {whole(key): key for key in known if key not in predicted.answers}
-    exact = set(known)
+    unclaimed = {whole(key): key for key in sorted(known - predicted.answers.keys())}
     answers = {
-        key if key in exact else unclaimed.pop(whole(key), key): answer
+        key if key in known else unclaimed.pop(whole(key), key): answer
         for key, answer in predicted.answers.items()
     }
     return replace(predicted, answers=answers)
@@ -172,17 +175,14 @@ def _respelt(predicted: Predictions, known: list[str]) -> Predictions:
 
 def _check_coverage(
     predicted: Predictions,
-    needed: list[str],
-    known: list[str],
+    needed: int,
+    missing: list[str],
+    known: set[str],
     spare: float,
     names: tuple[str, str],
     hint: str,
 ) -> None:
-    allowed = set(known)
-    problems = {
-        "missing": [key for key in needed if key not in predicted.answers],
-        "extra": [key for key in predicted.answers if key not in allowed],
-    }
+    problems = {"missing": missing, "extra": [key for key in predicted.answers if key not in known]}
     if len(problems["extra"]) <= spare:
         del problems["extra"]
     found = [
@@ -192,7 +192,7 @@ def _check_coverage(
     ]
     if found:
         raise VqaPrepError(
-            f"{names[0]} must have one prediction for each of the {len(needed):,} questions of "
+            f"{names[0]} must have one prediction for each of the {needed:,} questions of "
             f"{names[1]}, but has {' and '.join(found)}.{hint}"
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from vqa_prep.answers.metrics import accuracy
+from vqa_prep.answers.scoring import accuracies
 from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import Location, atomic_path, refuse_foreign
@@ -46,8 +46,7 @@ def score_answers(answers: list[str], examples: Examples, rows: np.ndarray) -> l
     """Score the answers to these rows, in 0..1, by the split's official metric."""
     metric = examples.manifest.splits[examples.split]["metric"]
     rule = examples.manifest.stages["answers"]["settings"]["normalize"]
-    truths = examples.column("answers").take(rows).to_pylist()
-    return [accuracy(a, truth, metric, rule) for a, truth in zip(answers, truths, strict=True)]
+    return accuracies(answers, examples.column("answers").take(rows), metric, rule)
 
 
 def validate(model: nn.Module, run: Run, examples: Examples, team: Team) -> float:

@@ -23,6 +23,11 @@ from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MANIFEST, read_manifest
 from vqa_prep.store.reader import read_batches
 
+_SCORED = (  # those that a folder lacks are skipped
+    *("question_id", "image_id", "answers", "answer_scores", "choices", "right_choice"),
+    *("answer_type", "question_type", "image_name", "image_count", "unscored"),
+)
+
 
 @dataclass(frozen=True)
 class References:
@@ -76,7 +81,8 @@ def from_folder(
         )
     if not entry.get("answers", {}).get("answered"):
         raise VqaPrepError(f"The split {split} of {location} has no answered question to score.")
-    table = pa.Table.from_batches(read_batches(folder, manifest, split))
+    columns = None if settings.where or by else _SCORED
+    table = pa.Table.from_batches(read_batches(folder, manifest, split, columns))
     if (chooser := Filter(settings.where)).wanted:
         cells = {name: _values(table, name, "--where", location) for name in chooser.wanted}
         table = table.filter(chooser.choose(cells, location, table.column_names))

@@ -8,6 +8,7 @@ import PIL
 from PIL import Image
 
 from vqa_prep.core.boxes import grid_boxes
+from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.regions.detectors import Detector
@@ -24,7 +25,8 @@ class PixelDetector(Detector):
     def extract_shards(
         self, shards: Iterable[Iterable[ImageInput]], dtype: str
     ) -> Generator[Regions | BadRecord, None, None]:
-        return extract_in_groups(shards, self._cut, list, group_size=8, threads=1)
+        threads = min(given_cores(), 8)
+        return extract_in_groups(shards, self._cut, list, group_size=8, threads=threads)
 
     def ran(self) -> dict[str, Any]:
         return {"precision": "float32", "device": "cpu", "pillow": PIL.__version__}

@@ -11,7 +11,6 @@ import re
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
@@ -19,6 +18,7 @@ from typing import Any
 from vqa_prep.core import decode
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.images import ImageFile, ImageSource, open_images
+from vqa_prep.core.processes import Background
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.engine.heartbeats import Heartbeat
 from vqa_prep.engine.shards import Shard
@@ -44,7 +44,7 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
     if not todo:
         return
     detector, dtype = cached_detector(stage), stage.settings.dtype
-    with closing(_Publisher()) as publisher:
+    with closing(Background()) as publisher:
         # If a shard fails its check, the detector drops that path and we start again from there.
         while todo:
             waiting = deque(todo)
@@ -105,43 +105,12 @@ class _ShardImages:
         return content
 
 
-class _Publisher:
-    """Writes, syncs and hashes finished shards in another thread, one at a time."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="publish")
-        self._latest: Future[None] | None = None
-
-    def publish(self, shard: Shard, writer: RegionWriter, **details: Any) -> None:
-        def write() -> None:
-            with writer:
-                produce(shard.folder, shard.path, functools.partial(writer.write, **details))
-            _record(shard)
-
-        self._wait()
-        self._latest = self._thread.submit(write)
-
-    def raise_if_failed(self) -> None:
-        if self._latest and self._latest.done():
-            self._wait()
-
-    def _wait(self) -> None:
-        latest, self._latest = self._latest, None
-        if latest:
-            latest.result()
-
-    def close(self) -> None:
-        """A finished shard is published even if the one after it failed."""
-        self._thread.shutdown()
-        self._wait()
-
-
 def _collect(
     work: _ShardImages,
     results: Iterator[Regions | BadRecord],
     detector: Detector,
     dtype: str,
-    publisher: _Publisher,
+    publisher: Background,
 ) -> bool:
     """Take one shard's results, and publish them unless they fail the detector's check."""
     shard, set_aside = work.shard, []
@@ -161,7 +130,8 @@ def _collect(
         ran = detector.finish_shard()
         if ran is None:
             return False
-        publisher.publish(
+        publisher.start(
+            _publish,
             shard,
             writer,
             object_names=detector.object_names,
@@ -174,6 +144,12 @@ def _collect(
         )
         unless_published.pop_all()
     return True
+
+
+def _publish(shard: Shard, writer: RegionWriter, **details: Any) -> None:
+    with writer:
+        produce(shard.folder, shard.path, functools.partial(writer.write, **details))
+    _record(shard)
 
 
 def _record(shard: Shard) -> None:

@@ -51,11 +51,12 @@ class RegionWriter:
     """Gathers images for one file.
 
     A contiguous dataset needs its size up front, so features wait in a temporary file in
-    `spool_directory`, and memory does not grow with the shard.
+    `spool_directory`, and memory does not grow with the shard. Without one, they wait in memory.
     """
 
-    def __init__(self, spool_directory: Path, dtype: str | None = None) -> None:
-        self._spool = tempfile.TemporaryFile(dir=spool_directory)  # noqa: SIM115 - see __exit__
+    def __init__(self, spool_directory: Path | None, dtype: str | None = None) -> None:
+        self._spool = spool_directory and tempfile.TemporaryFile(dir=spool_directory)  # noqa: SIM115
+        self._held: list[np.ndarray] = []
         self._dtype = dtype  # None keeps the features' own type
         self._shape: tuple[np.dtype, int] | None = None
         self._columns: dict[str, list[Any]] = {}
@@ -64,7 +65,8 @@ class RegionWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._spool.close()
+        if self._spool:
+            self._spool.close()
 
     def add(self, image: StoredImage) -> None:
         regions = image.regions
@@ -81,7 +83,10 @@ class RegionWriter:
                 f"labels, than the images before it ({self._shape[1]} {self._shape[0]}). "
                 "One folder holds one kind of features."
             )
-        self._spool.write(features.data if features.size else b"")
+        if self._spool:
+            self._spool.write(features.data if features.size else b"")
+        else:
+            self._held.append(features)
         for key, value in row.items():
             self._columns.setdefault(key, []).append(value)
 
@@ -118,11 +123,18 @@ class RegionWriter:
             for key, array in arrays.items():
                 file.create_dataset(key, data=array)
             features = file.create_dataset("features", (len(arrays["boxes"]), width), dtype)
-            step = max(_COPY_BYTES // max(width * dtype.itemsize, 1), 1)
+            start = 0
+            for block in self._blocks(width, dtype):
+                features[start : start + len(block)] = block
+                start += len(block)
+
+    def _blocks(self, width: int, dtype: np.dtype) -> Iterator[np.ndarray]:
+        yield from self._held
+        if self._spool:
             self._spool.seek(0)
-            for start in range(0, len(features), step):
-                block = self._spool.read(step * width * dtype.itemsize)
-                features[start : start + step] = np.frombuffer(block, dtype).reshape(-1, width)
+            row_bytes = max(width * dtype.itemsize, 1)
+            while block := self._spool.read(max(_COPY_BYTES // row_bytes, 1) * row_bytes):
+                yield np.frombuffer(block, dtype).reshape(-1, width)
 
 
 def names_path(region_path: str) -> str:

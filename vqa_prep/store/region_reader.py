@@ -51,15 +51,18 @@ class _File:
 
 
 class RegionReader:
-    def __init__(self, folder: Folder, open_files: int = 1) -> None:
-        """For random reads, keep many files open. What was read of them counts as resident."""
-        self._folder, self._open_files = folder, open_files
+    def __init__(self, folder: Folder, open_files: int = 1, with_names: bool = True) -> None:
+        """For random reads, keep many files open. What was read of them counts as resident.
+
+        `with_names` adds the labels that were computed afterwards, from a list of words.
+        """
+        self._folder, self._open_files, self._with_names = folder, open_files, with_names
         self._places = functools.cache(self._locate_all)
         most = open_files if folder.is_local else _REMOTE_FILES
         self._open = functools.lru_cache(most)(self._map if folder.is_local else self._fetch)
 
-    def __reduce__(self) -> tuple[type, tuple[Folder, int]]:
-        return RegionReader, (self._folder, self._open_files)
+    def __reduce__(self) -> tuple[type, tuple[Folder, int, bool]]:
+        return RegionReader, (self._folder, self._open_files, self._with_names)
 
     def read(self, name: str, row: int) -> dict[str, np.ndarray]:
         """Return `features`, `boxes`, `image_size` (width, height) and any label arrays."""
@@ -89,7 +92,7 @@ class RegionReader:
 
     def _locate_all(self, name: str) -> dict[str, _Place]:
         places = _locate(self._folder.location(name))
-        if self._folder.exists(names := names_path(name)):
+        if self._with_names and self._folder.exists(names := names_path(name)):
             places |= _locate(self._folder.location(names))
         return places
 

@@ -1,20 +1,16 @@
 """A table: the user's own, or a known dataset's. Its records come from any kind of file."""
 
-import ast
-import json
-import math
-import posixpath
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import lru_cache
-from itertools import chain, islice
+from functools import cache, lru_cache, partial
+from itertools import chain, count, islice
+from operator import itemgetter
 from typing import Any
-
-import numpy as np
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
+from vqa_prep.datasets.arrays import BATCH_ROWS, Columns, clean_lists
+from vqa_prep.datasets.cells import UnclearAnswers, answer_list, choice_list, clean, image_name
 from vqa_prep.datasets.columns import (
     choice_columns,
     find_columns,
@@ -24,15 +20,13 @@ from vqa_prep.datasets.columns import (
 )
 from vqa_prep.datasets.embedded import Embedded
 from vqa_prep.datasets.known_tables import known_table
-from vqa_prep.datasets.nested import Inner, flatten, items_of
+from vqa_prep.datasets.nested import Inner, flatten
 from vqa_prep.datasets.overlooked import watching
 from vqa_prep.datasets.paths import ABSENT, filled_in, fold, is_path, value_at
-from vqa_prep.datasets.rows import SAMPLE_RECORDS, Row, answer_texts, as_object, as_text
+from vqa_prep.datasets.rows import SAMPLE_RECORDS, Row, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
-_QUOTED = r"""(?:'(?:[^'\\\n]|\\[\\'"nrt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"[^"\\\n]*")"""
-_PYTHON_LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)+\]")  # numpy prints no commas
-_DEFAULTS = InputSettings()
+_COPIED = ("question", "image_id", "split", "group", "question_type", "answer_type")
 
 
 def read_table(
@@ -90,26 +84,30 @@ def _rows(
     roles = find_columns(header, settings, where).keys()
     unread = None if extras else unread_answers(header, settings, where)
     choices_of = lru_cache(maxsize=256)(choice_columns)
+    answers_in = partial(answer_list, settings=settings, has_lists=has_lists)
 
     @lru_cache(maxsize=256)
     def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
         return find_columns(keys, settings, where)
 
-    for position, record in enumerate(watching(records, header, settings, where)):
+    def row_of(record: Any, position: int) -> Row:
         row: Row = {"question_id": None if "id" in roles else first + position}
         row["unread"], row["record"] = unread, record
         try:
             values = dict.fromkeys(roles)
             for role, column in columns_of(keys := tuple(as_object(record))).items():
-                values[role] = _clean(record[column])
+                values[role] = clean(record[column])
             if "id" in roles:
                 row["question_id"] = values["id"]
             if isinstance(record, Inner):
                 row["number"], row["shares_id"] = record.number, record.shares_id
             if columns := choices_of(keys):
-                row["choices"] = _choices([record[column] for column in columns])
+                row["choices"] = choice_list([record[column] for column in columns])
                 row["right_choice"] = values.get("right_choice")
-            _fill(row, values, settings, f"{where}, record {position + 1}", has_lists)
+            row |= {role: values[role] for role in _COPIED if role in values}
+            if isinstance(kinds := row.get("answer_type"), list):  # InfographicVQA
+                row["answer_type"] = ", ".join(as_text(k, "answer_type") for k in kinds) or None
+            row["answers"] = answers_in(values.get("answers"), values.get("answer"))
             is_text_only = getattr(record, "may_lack_image", False) and "image_id" not in values
             if "image" in values or is_text_only:
                 _fill_image(row, values.get("image"), is_text_only or bool(row.get("choices")))
@@ -119,36 +117,51 @@ def _rows(
                 _fill_extra(row, name, value_at(record, column))
         except BadRecord as error:
             row["problem"] = str(error)
-        yield row
+        except UnclearAnswers as error:
+            raise VqaPrepError(f"{where}, record {position + 1}: {error}") from None
+        return row
+
+    def as_columns(batch: list[Any], position: int) -> Columns | None:
+        """Records that are all alike, and have neither choices nor nesting, need no row each."""
+        if {*map(type, batch)} != {dict} or len(shapes := {*map(tuple, batch)}) > 1:
+            return None
+        if choices_of(keys := shapes.pop()) or columns_of(keys).keys() != roles:
+            return None
+        cells = {r: [*map(clean, map(itemgetter(c), batch))] for r, c in columns_of(keys).items()}
+        cells.setdefault("id", [*range(first + position, first + position + len(batch))])
+        return _columns(cells, answers_in, settings.max_question_length)
+
+    watched, position = watching(records, header, settings, where), 0
+    needs_records = extras or settings.needs_records
+    while batch := list(islice(watched, BATCH_ROWS)):
+        # The first rows are always rows: they tell the collector what the file's columns are.
+        if position and not needs_records and (columns := as_columns(batch, position)):
+            yield columns
+        else:
+            yield from map(row_of, batch, count(position))
+        position += len(batch)
 
 
-def answers_of(record: dict[str, Any]) -> list[str]:
-    """Return the answers of one record, as they would be read from a JSON file."""
-    row: Row = {}
-    values = {key: _clean(record.get(key)) for key in ("answers", "answer")}
-    values = {k: list(v) if isinstance(v, tuple | np.ndarray) else v for k, v in values.items()}
-    _fill(row, values, _DEFAULTS, "An element", has_lists=True)
-    return answer_texts([str(a) if isinstance(a, str) else a for a in row["answers"] or ()])
-
-
-def _fill(
-    row: Row, values: dict[str, Any], settings: InputSettings, where: str, has_lists: bool
-) -> None:
-    for role in ("question", "image_id", "split", "group", "question_type", "answer_type"):
-        if role in values:
-            row[role] = values[role]
-    if isinstance(kinds := row.get("answer_type"), list):  # InfographicVQA
-        row["answer_type"] = ", ".join(as_text(kind, "answer_type") for kind in kinds) or None
-    answers, column = values.get("answers"), settings.answer_column or "answers"
-    if answers in (None, []):
-        answers, column = values.get("answer"), "answer"
-    if isinstance(answers, str):
-        is_plural = fold(column).endswith("answers")
-        answers = _split_answers(answers, settings.answer_separator, is_plural, has_lists, where)
-    elif isinstance(answers, dict) and all(isinstance(v, list) for v in answers.values()):
-        answers = items_of(answers)
-    cleaned = map(_clean, answers if isinstance(answers, list) else [answers])
-    row["answers"] = [answer for answer in cleaned if answer is not None] or None
+def _columns(
+    cells: dict[str, list[Any]], answers_in: Callable[[Any, Any], Any], max_length: int
+) -> Columns | None:
+    """Do for whole columns what `row_of` does, with each distinct text once. Doubt gives None."""
+    columns = {role: cells[role] for role in _COPIED if role in cells}
+    columns["question_id"], empty = cells["id"], [None] * len(cells["id"])
+    answers = [cells.get(role, empty) for role in ("answers", "answer")]
+    are_texts = {*map(type, chain(*answers))} <= {str, type(None)}
+    try:
+        columns["answers"] = [*map(cache(answers_in) if are_texts else answers_in, *answers)]
+        if "image" in cells:
+            if {*map(type, cells["image"])} != {str}:
+                return None
+            columns["image_name"] = [*map(cache(image_name), cells["image"])]
+            columns.setdefault("image_id", columns["image_name"])
+    except (BadRecord, UnclearAnswers):
+        return None
+    if ids := columns.get("image_id"):
+        columns["image_id"] = [without_secrets(i) if type(i) is str else i for i in ids]
+    return clean_lists(columns, max_length)
 
 
 def _fill_image(row: Row, image: Any, may_lack: bool) -> None:
@@ -167,7 +180,7 @@ def _fill_image(row: Row, image: Any, may_lack: bool) -> None:
     else:
         if isinstance(image, Embedded):
             row["image_sha256"], row["image_place"], image = image.sha256, image.place, image.path
-        row["image_name"] = _image_name(image)
+        row["image_name"] = image_name(image)
         row.setdefault("image_id", image if type(image) is int else row["image_name"])
 
 
@@ -182,74 +195,3 @@ def _fill_extra(row: Row, name: str, value: Any) -> None:
             raise BadRecord("its label does not give each answer a score from 0 to 1")
         row["answers"], value = list(value), list(map(float, scores))
     row[name] = value
-
-
-def _clean(value: Any) -> Any:
-    """Return None for an empty cell. `NA` and `None` are answers like any other."""
-    if isinstance(value, str):
-        return value.strip() or None
-    return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def _image_name(image: Any) -> str | None:
-    if isinstance(image, dict):  # an Image of `datasets`, saved as JSON
-        image = image.get("path")
-    if image is None:
-        return None
-    name = as_text(image, "image").replace("\\", "/")  # a path written on Windows
-    return without_secrets(name) if "://" in name else posixpath.normpath(name)
-
-
-def _split_answers(
-    cell: str, separator: str | None, is_plural: bool, has_lists: bool, where: str
-) -> list[Any]:
-    """Return the answers in one cell: a list as JSON or Python prints it, or separated text."""
-    if separator == "none":
-        return [cell]
-    if separator and separator != "list":
-        return list(cell.split(separator))
-    listed = _as_list(cell)
-    if separator or (listed is not None and is_plural and not has_lists):
-        return [cell] if listed is None else listed
-    if has_lists:  # only a list that was printed into an `answers` string is in doubt
-        mark = "list" if is_plural and _PYTHON_LIST.fullmatch(cell) else None
-    elif listed is not None:
-        mark = "list"
-    else:
-        mark = next((mark for mark in "|;," if is_plural and mark in cell), None)
-    if mark:
-        raise VqaPrepError(
-            f"{where}: {cell[:60]!r} could be one answer or several. Add --set "
-            f"'input.answer_separator={mark}' to split it, or =none to keep each cell whole."
-        )
-    return [cell]
-
-
-def _as_list(cell: str) -> list[Any] | None:
-    if cell.startswith("[") and cell.endswith("]"):
-        try:
-            return json.loads(cell, parse_int=str, parse_float=str)
-        except (ValueError, RecursionError):
-            if _PYTHON_LIST.fullmatch(cell):
-                return [ast.literal_eval(text) for text in re.findall(_QUOTED, cell)]
-    return None
-
-
-def _choices(cells: list[Any]) -> list[str] | None:
-    """Return a question's choices, from one cell that lists them or from a cell each."""
-    if len(cells) == 1:
-        (cell,) = cells
-        if isinstance(cell, dict):  # by letter, or as {"text": [...], "label": [...]}
-            cell = cell.get("text") or [cell[key] for key in sorted(cell)]
-        if isinstance(cell, str):
-            mark = next((mark for mark in "|;\n" if mark in cell), ",")
-            cell = _as_list(cell.strip()) or cell.split(mark)
-        if not isinstance(cell, list):
-            return None
-        cells = cell
-    if any(isinstance(cell, dict | list | bytes) for cell in cells):
-        return None
-    texts = [as_text("" if _clean(cell) is None else cell, "choice").strip() for cell in cells]
-    while texts and not texts[-1]:  # a table has columns for its longest list
-        texts.pop()
-    return texts or None

@@ -96,7 +96,7 @@ def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[O
     offsets = [0, *itertools.accumulate(sizes[:-1])]
     by_id = {image.number: offset for image, offset in zip(images, offsets, strict=True)}
     return [
-        lines_file(f"{base}.tsv", lambda: map(partial(_line, contents), images), len(sizes)),
+        lines_file(f"{base}.tsv", partial(_lines, contents, images), len(sizes)),
         lines_file(f"{base}.lineidx", lambda: (b"%d\n" % offset for offset in offsets)),
         json_file(f"{base}_offset_map.json", by_id),
     ]
@@ -106,11 +106,11 @@ def _head(image: Image) -> bytes:
     return b"%d\t%d\t" % (image.number, image.count)
 
 
-def _line(contents: Contents, image: Image) -> bytes:
-    regions = contents.read(image)
-    return (
-        _head(image) + to_base64(np.hstack([regions.features, features.spatial(regions)])) + b"\n"
-    )
+def _lines(contents: Contents, images: list[Image]) -> Iterator[bytes]:
+    for image in images:
+        regions = contents.read(image)
+        values = np.hstack([regions.features, features.spatial(regions)])
+        yield from (_head(image), to_base64(values), b"\n")  # joining them would copy 400 kB
 
 
 def _records(contents: Contents, splits: list[Split]) -> Iterator[dict[str, Any]]:

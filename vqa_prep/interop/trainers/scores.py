@@ -2,15 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
-from vqa_prep.answers.metrics import LITERAL, accuracy, credit
+import pyarrow as pa
+
+from vqa_prep.answers.metrics import LITERAL, credit
 from vqa_prep.answers.normalize import normalize
+from vqa_prep.answers.scoring import accuracies
 from vqa_prep.answers.vocabulary import answer_index
 from vqa_prep.interop.contents import Contents
 from vqa_prep.interop.trainers.text import answer_rule
 
 Ballot = Callable[[list[str]], list[str]]  # a question's answers -> the votes that a trainer sees
+
+_ROWS_AT_ONCE = 8192
 
 
 def score_notes(
@@ -40,23 +46,29 @@ def score_notes(
         votes = [index.get(normalize(answer, settings.rule)) for answer in ballot(row["answers"])]
         return [credit(votes.count(label), len(votes), "vqa") for label in row["labels"]]
 
-    def differs(row: dict[str, Any]) -> bool:
-        true = row["scores"]
+    def count_differing(rows: list[dict[str, Any]]) -> int:
+        true = [score for row in rows for score in row["scores"]]
         if metric not in ("given", "choice"):  # there, the targets are the score
-            texts = (vocabulary[label] for label in row["labels"])
-            true = [accuracy(text, row["answers"], metric, settings.rule) for text in texts]
-        return any(abs(a - b) > 1e-6 for a, b in zip(theirs(row), true, strict=True))
+            texts = [vocabulary[label] for row in rows for label in row["labels"]]
+            answers = [row["answers"] for row in rows for _ in row["labels"]]
+            column = pa.chunked_array([answers], pa.list_(pa.string()))
+            true = accuracies(texts, column, metric, settings.rule)
+        in_turn = iter(true)
+        gaps = ([abs(score - next(in_turn)) for score in theirs(row)] for row in rows)
+        return sum(max(each) > 1e-6 for each in gaps)
 
     found: Counter[str] = Counter()
-    for row in contents.questions(val, "answers", "labels", "scores"):
-        if not row.get("answers"):
-            found["counts {} without an answer as wrong"] += not (drops_unanswered or drops_unknown)
-        elif not row["labels"]:
-            found["leaves out {} with no answer in the vocabulary, which raises it"] += (
-                drops_unknown
-            )
-        else:
-            found["credits an answer to {} otherwise than the dataset's metric"] += differs(row)
+    questions = contents.questions(val, "answers", "labels", "scores")
+    while rows := list(islice(questions, _ROWS_AT_ONCE)):
+        answered = [row for row in rows if row.get("answers")]
+        known = [row for row in answered if row["labels"]]
+        if not (drops_unanswered or drops_unknown):
+            found["counts {} without an answer as wrong"] += len(rows) - len(answered)
+        if drops_unknown:
+            left_out = len(answered) - len(known)
+            found["leaves out {} with no answer in the vocabulary, which raises it"] += left_out
+        differing = count_differing(known)
+        found["credits an answer to {} otherwise than the dataset's metric"] += differing
     lost = sum(r.kind == "question" and r.split == val.source for r in contents.manifest.set_aside)
     found["never sees {} set aside or without an image"] = lost + about["rows"] - val.rows
     reasons = [text.format(f"{count:,}") for text, count in found.items() if count]
