@@ -25,7 +25,7 @@ FIRST_RELEASE = "30b937c"
 
 def show(label: str, run: Measured) -> Measured:
     figures = f"{run.seconds:7.1f} s {run.cpu_seconds:7.1f} s of CPU {run.megabytes:7,.0f} MB"
-    print(f"  {label:<50}{figures}", flush=True)
+    print(f"  {label:<64}{figures}", flush=True)
     return run
 
 
@@ -104,12 +104,13 @@ def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
     measure_command(*job, "--task=0/1")
     yield "finishing", measure_command(*job)
     yield "nothing to do", measure_command(*job)
+    light = ["--set=regions.detector=pixels", "--set=regions.size=3", "--stages=regions"]
+    job = ["prepare", place / "tiny.json", "--images", place / "tiny", *out, *light]
+    measure_command(*job)
+    yield "finding the images of five questions each", measure_command(*job)
     (place / "moved").mkdir()
     (place / "tiny").rename(place / "moved/tiny")
-    light = ["--set=regions.detector=pixels", "--set=regions.size=3", "--stages=regions"]
-    job = ["prepare", place / "tiny.json", "--images", place / "moved", *out, *light]
-    measure_command(*job)
-    yield "with questions, after a move", measure_command(*job)
+    yield "the same, once they have moved", measure_command(*job[:3], place / "moved", *job[4:])
 
 
 def main() -> None:

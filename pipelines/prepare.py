@@ -44,9 +44,7 @@ def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareRes
         outputs = None if plan.region_shards else plan_outputs(plan)
         if outputs and (manifest := manifest_if_up_to_date(plan, outputs)):
             return run.finished(manifest, changed=False)
-        text_shards = plan.pending_text()
-        pending = text_shards + plan.region_shards
-        plan.save(pending)
+        plan.save(pending := plan.pending())
         if pending and (options.slurm or options.finish):
             store_plan(folder, request, plan.job, pending)
         if options.slurm:
@@ -55,7 +53,7 @@ def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareRes
             raise VqaPrepError(_missing(folder, pending))
 
         run.extracts(plan.region_shards)
-        run.map(text_shards, plan.work)
+        run.map(plan.pending_text(), plan.work)
         run.build_vocabularies(plan)  # a bad GloVe file fails here, before the hours of extraction
         run.map(plan.region_shards, plan.work)
         outputs = outputs or plan_outputs(plan)
@@ -89,8 +87,7 @@ def _run_task(
 def _plan_for_tasks(folder: Folder, request: Request, regions: StageRecord | None) -> list[Shard]:
     folder.remove(STORED_PLAN)
     plan = make_plan(folder, request, regions)
-    pending = plan.pending_text() + plan.region_shards
-    if pending or request.overwrite:
+    if (pending := plan.pending()) or request.overwrite:
         plan.save(pending)
         store_plan(folder, request, plan.job, pending)
     return pending

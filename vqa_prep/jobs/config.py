@@ -57,13 +57,13 @@ def prepare_request(
     `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
-    if len(targets) > 1 and isinstance(targets, Sequence) and _is_config(targets[0]):
+    target = targets[0] if isinstance(targets, Sequence) else ""
+    is_shipped = _is_shipped(target, bool(typed), data)
+    is_config = is_shipped or target.lower().endswith(".toml")
+    if len(targets) > 1 and is_config:
         raise UsageError(f"Unexpected argument {targets[1]}. A config names its own files.")
-    target = next(iter(targets)) if len(targets) == 1 and isinstance(targets, Sequence) else ""
-    is_shipped = target in shipped_configs() and not (typed and files.exists(target))
-    if is_shipped and not data and is_dataset_folder(target) and has_splits(files.absolute(target)):
-        is_shipped = False  # a download from the hub, in a folder with a config's name
-    if is_shipped or target.lower().endswith(".toml"):
+    target = target if len(targets) == 1 else ""
+    if is_config:
         if typed or split or subset:
             option = next(iter(typed), "split" if split else "subset")
             raise UsageError(
@@ -96,8 +96,11 @@ def prepare_request(
     return dataclasses.replace(_mark_given_names(request, are_named), suggested=suggested)
 
 
-def _is_config(target: str) -> bool:
-    return target.lower().endswith(".toml") or target in shipped_configs()
+def _is_shipped(target: str, has_paths: bool, data: str | None) -> bool:
+    """A file of questions, or a download from the hub, may have a shipped config's name."""
+    if target not in shipped_configs() or (has_paths and files.exists(target)):
+        return False
+    return bool(data) or not (is_dataset_folder(target) and has_splits(files.absolute(target)))
 
 
 def stage_request(

@@ -51,6 +51,9 @@ class Plan:
     def pending_text(self) -> list[Shard]:
         return [shard for shard in self.text_shards if not self.work.is_done(shard.path)]
 
+    def pending(self) -> list[Shard]:
+        return self.pending_text() + self.region_shards
+
     def place_regions(self) -> Placed:
         """Once extraction is done, find the file and row of each image."""
         if self.extraction is None:
