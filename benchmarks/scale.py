@@ -106,10 +106,9 @@ def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
     yield "nothing to do", measure_command(*job)
     light = ["--set=regions.detector=pixels", "--set=regions.size=3", "--stages=regions"]
     job = ["prepare", place / "tiny.json", "--images", place / "tiny", *out, *light]
-    measure_command(*job)
+    measure_command(*job, "--overwrite")  # which keeps the features, now for the questions alone
     yield "finding the images of five questions each", measure_command(*job)
-    (place / "moved").mkdir()
-    (place / "tiny").rename(place / "moved/tiny")
+    (place / "tiny").rename(place / "moved")
     yield "the same, once they have moved", measure_command(*job[:3], place / "moved", *job[4:])
 
 
