@@ -5,14 +5,12 @@ first; more are made by swapping the word after "the" for another that follows "
 The rest repeat earlier ones, so that every size has the same share of distinct questions.
 """
 
-import base64
 import csv
 import gzip
 import json
 import multiprocessing
 import random
 import re
-from array import array
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -128,15 +126,11 @@ def write_tiny_images(directory: Path, count: int) -> None:
 
 
 def write_features(directory: Path, images: int) -> None:
-    """f.tsv with 36x2048 features, and features.csv with questions about them."""
-    draw = random.Random(0)
-    boxes, features = (
-        base64.b64encode(array("f", (draw.uniform(0, 400) for _ in range(36 * width))))
-        for width in (4, 2048)
-    )
+    """f.tsv with real 36x2048 features, repeated, and features.csv with questions about them."""
+    published = DATA / "bottom_up/trainval_resnet101_faster_rcnn_genome_36.tsv"
+    real = [line.partition(b"\t")[2] for line in published.read_bytes().splitlines(keepends=True)]
     with (directory / "f.tsv").open("wb") as stream:
-        for row in range(images):
-            stream.write(b"%d\t640\t480\t36\t%s\t%s\r\n" % (row, boxes, features))
+        stream.writelines(b"%d\t%s" % (row, real[row % len(real)]) for row in range(images))
     with (directory / "features.csv").open("w") as table:
         table.write("image_id,question,answer,split\n")
         for number in range(images * QUESTIONS_PER_IMAGE):

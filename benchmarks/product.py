@@ -73,6 +73,7 @@ CASES = {name: f"-m vqa_prep {line}" for name, line in COMMANDS.items()} | {
 }
 USUAL = {
     "prepare, tokens and answers": "-m benchmarks.usual text IN/q.json IN/a.json OUT/usual.pkl",
+    "prepare, the same from csv": "-m benchmarks.usual table IN/own.csv OUT/usual.pkl",
     "evaluate, a file": "-m benchmarks.usual score IN/p.json IN/a.json",
     "import": "-m benchmarks.usual tsv IN/f.tsv",
 }

@@ -23,21 +23,40 @@ def text(questions_file: str, annotations_file: str, output: str) -> None:
     labels = {a: n for n, (a, count) in enumerate(counts.most_common()) if count >= 9}
     words, entries = {"<pad>": 0}, []
     for question in questions:
-        sentence = question["question"].lower().replace(",", "").replace("?", "")
-        ids = [words.setdefault(w, len(words)) for w in sentence.replace("'s", " 's").split()][:14]
         answers = annotations[question["question_id"]]["answers"]
         votes = Counter(normalize(each["answer"], "vqa") for each in answers)
         known = [answer for answer in votes if answer in labels]
         entries.append(
             {
                 **question,
-                "token_ids": ids + [0] * (14 - len(ids)),
+                "token_ids": token_ids(question["question"], words),
                 "labels": [labels[answer] for answer in known],
                 "scores": [min(0.3 * votes[answer], 1.0) for answer in known],
             }
         )
     with open(output, "wb") as sink:
         pickle.dump((words, labels, entries), sink)
+
+
+def table(path: str, output: str) -> None:
+    """The same for a CSV with one answer a question."""
+    with open(path, newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    counts = Counter(normalize(row["answer"], "plain") for row in rows)
+    labels = {answer: number for number, (answer, _) in enumerate(counts.most_common())}
+    words, entries = {"<pad>": 0}, []
+    for row in rows:
+        label = labels[normalize(row["answer"], "plain")]
+        ids = token_ids(row["question"], words)
+        entries.append({**row, "token_ids": ids, "labels": [label], "scores": [1.0]})
+    with open(output, "wb") as sink:
+        pickle.dump((words, labels, entries), sink)
+
+
+def token_ids(question: str, words: dict[str, int]) -> list[int]:
+    sentence = question.lower().replace(",", "").replace("?", "").replace("'s", " 's")
+    ids = [words.setdefault(word, len(words)) for word in sentence.split()][:14]
+    return ids + [0] * (14 - len(ids))
 
 
 def score(predictions_file: str, annotations_file: str) -> None:
@@ -69,4 +88,4 @@ def tsv(path: str) -> None:
 
 
 if __name__ == "__main__":
-    {"text": text, "score": score, "tsv": tsv}[sys.argv[1]](*sys.argv[2:])
+    {"text": text, "table": table, "score": score, "tsv": tsv}[sys.argv[1]](*sys.argv[2:])

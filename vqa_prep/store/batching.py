@@ -97,7 +97,8 @@ def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """A large batch is copied on two cores, unless torch is held to one, as in a worker."""
     import torch
 
-    padded = np.empty((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+    shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
+    padded = np.empty(shape, np.result_type(*{array.dtype for array in arrays}))
     if padded.nbytes < _REPAYS_A_THREAD or len(arrays) == 1 or torch.get_num_threads() == 1:
         _fill(padded, arrays)
     else:

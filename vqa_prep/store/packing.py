@@ -1,7 +1,7 @@
 """Pack each row of a table into one MessagePack array, a column at a time.
 
-A row is then one read and one call of msgspec. Picking it out of a dozen Arrow columns takes three
-times as long, and packing the rows one by one would make `load` several times slower.
+A row is then one read and one call of msgspec. Picking it out of a dozen Arrow columns takes twice
+as long or more, and packing the rows one by one would make `load` several times slower.
 """
 
 from collections.abc import Sequence

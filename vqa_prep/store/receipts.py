@@ -38,16 +38,12 @@ class _Compressed(Mapping[str, Any]):
     Each look at a key unpacks its value anew.
     """
 
-    _CODEC = pa.Codec("zstd")
-
     def __init__(self, values: dict[str, Any]) -> None:
         texts = {key: json.dumps(value).encode() for key, value in values.items()}
-        self._packed = {
-            k: (self._CODEC.compress(t, asbytes=True), len(t)) for k, t in texts.items()
-        }
+        self._packed = {k: (pa.compress(t, "zstd", asbytes=True), len(t)) for k, t in texts.items()}
 
     def __getitem__(self, key: str) -> Any:
-        return json.loads(self._CODEC.decompress(*self._packed[key], asbytes=True))
+        return json.loads(pa.decompress(*self._packed[key], "zstd", asbytes=True))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._packed)

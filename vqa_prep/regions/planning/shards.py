@@ -104,7 +104,9 @@ class RegionPlan:
         if match.is_free.sum() <= held / 2:
             return
         names, sources = images.names, images.sources
-        edited = KeyIndex(len(images), lambda n: [names[n]] * (sources[n] in earlier_sources))
+        edited = KeyIndex(
+            len(images), lambda n: [names[n]] if sources[n] in earlier_sources else []
+        )
         dropped = compress(match.stored.values("names"), match.is_free)
         lost = sum(next(edited.find(name), None) is None for name in dropped)
         if lost > held / 2:
@@ -172,7 +174,8 @@ class RegionPlan:
             if not self._holds_exactly(path, images.values()):
                 path = self._copy(path, images)
             files.append(self.work.receipts[path])
-            rows[[*used.values()]] = range(count, count := count + len(used))
+            rows[[*used.values()]] = range(count, count + len(used))
+            count += len(used)
         failed = sorted((wanted[n].location, wanted[n], why) for n, why in match.failed.items())
         set_aside = [SetAside("image", image.image_id, why, image.name) for _, image, why in failed]
         splits = self.wanted.point_at(rows, match.failed, "its folder is gone")
