@@ -6,7 +6,7 @@ usual     tokens and answers for 1.1 million questions, against the usual script
 commit    all three text stages on them, against the first release, which needs ijson and filelock
 embedded  50,000 questions on 10,000 pictures inside Parquet, against the same in a folder
 task      how soon a `--task` starts on a million tiny images
-plan      what the planner holds for each of them, beyond what it holds for 1,000
+plan      what the planner holds for each of them, beyond the least that it holds for 1,000
 """
 
 import argparse
@@ -90,8 +90,9 @@ def task(root: Path, share: float) -> None:
 def plan(root: Path, share: float) -> None:
     count = int(1_000_000 * share)
     few, many = (dict(planning_steps(root / f"plan-{n}", n)) for n in (1000, count))
+    least = min(run.megabytes for run in few.values())
     for name, run in many.items():
-        each = (run.megabytes - few[name].megabytes) * 1e6 / (count - 1000)
+        each = (run.megabytes - least) * 1e6 / (count - 1000)
         show(f"{name}: {each:,.0f} bytes an image", run)
 
 

@@ -34,7 +34,7 @@ class Images:
             self.sources.append(sys.intern(source))
             self.names.append(name)
             self._stamps.append(stamp)
-            self._ids.append(name if image_id == name else image_id)  # one string in place of two
+            self._ids.append(_smallest_form(image_id, name))
         return number
 
     def number_of(self, source: str, name: str) -> int | None:
@@ -50,3 +50,10 @@ class Images:
 
     def distinct_sources(self) -> list[str]:
         return list(self._numbers)
+
+
+def _smallest_form(image_id: Id | None, name: str) -> Id | None:
+    """Most ids need no object of their own: they are the name, or follow from it."""
+    if image_id is None or image_id == id_from_name(name):
+        return None
+    return name if image_id == name else image_id
