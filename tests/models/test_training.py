@@ -96,7 +96,8 @@ def test_two_processes_in_a_bare_environment_equal_one(folder, tmp_path):
     changes = {"epochs": 2, "batch_size": 47, "width": 8, "word_width": 8, "lstm_width": 8}
     train("nmn", cells, tmp_path / "one", changes)
 
-    absent = ["apache_beam", "spacy", "timm", "webencodings", "PIL", "cv2"]
+    absent = ["apache_beam", "spacy", "timm", "webencodings", "PIL", "cv2", "msgspec", "pybase64"]
+    absent += ["dask", "huggingface_hub", "platformdirs", "rapidfuzz", "transformers"]
     script = tmp_path / "bare.py"
     script.write_text(
         f"import runpy, sys\nsys.modules.update(dict.fromkeys({absent}))\n"

@@ -1,4 +1,4 @@
-"""Packed rows, read back by msgspec, against Arrow's own view of the same table."""
+"""Packed rows, read back by Python's own unpickler, against Arrow's own view of the same table."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from vqa_prep.store.rows import ARRAYS, MappedRows
 
 INTEGERS = st.integers(-(2**63), 2**63 - 1)
-TEXTS = st.none() | st.text() | st.just("é" * 40_000)
+TEXTS = st.none() | st.text() | st.sampled_from(["é" * 40_000, "l.cos\nsystem\n"])
 COLUMNS = {
     "question_id": (pa.int64(), INTEGERS),
     "question": (pa.string(), TEXTS),
@@ -29,8 +29,8 @@ def test_every_cell_comes_back_as_it_went_in(rows, batch_rows):
     schema = pa.schema({name: kind for name, (kind, _) in COLUMNS.items()})
     mapped = MappedRows.write(pa.Table.from_pylist(rows, schema).to_batches(batch_rows))
     assert mapped.table.to_pylist() == rows
-    for number, row in enumerate(rows):
-        for name, cell in zip(mapped.names, mapped.row(number), strict=True):
+    for cells, row in zip(mapped.take(range(len(rows))), rows, strict=True):
+        for name, cell in zip(mapped.names, cells, strict=True):
             if name in ARRAYS:
                 assert np.frombuffer(cell, ARRAYS[name]).tolist() == (row[name] or [])
             else:

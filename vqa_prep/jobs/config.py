@@ -57,12 +57,13 @@ def prepare_request(
     `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
-    target = targets[0] if isinstance(targets, Sequence) else ""
+    listed = targets if isinstance(targets, Sequence) else [""]
+    target = listed[0]
     is_shipped = _is_shipped(target, bool(typed), data)
     is_config = is_shipped or target.lower().endswith(".toml")
-    if len(targets) > 1 and is_config:
-        raise UsageError(f"Unexpected argument {targets[1]}. A config names its own files.")
-    target = target if len(targets) == 1 else ""
+    if len(listed) > 1 and is_config:
+        raise UsageError(f"Unexpected argument {listed[1]}. A config names its own files.")
+    target = target if len(listed) == 1 else ""
     if is_config:
         if typed or split or subset:
             option = next(iter(typed), "split" if split else "subset")

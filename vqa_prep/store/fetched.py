@@ -52,7 +52,7 @@ class Fetched(UserList[dict[str, Any]]):
 
     def columns(self) -> dict[str, Any]:
         """Return a list for each column, or a Ragged for those of ARRAYS. Regions are views."""
-        cells = zip(*map(self._text.row, self._rows), strict=True)
+        cells = zip(*self._text.take(self._rows), strict=True)
         columns: dict[str, Any] = {
             name: Ragged(column, ARRAYS[name]) if name in ARRAYS else list(column)
             for name, column in zip(self._text.names, cells, strict=False)

@@ -1,18 +1,21 @@
-"""Pack each row of a table into one MessagePack array, a column at a time.
+"""Pack each row of a table into one record, a column at a time, and unpack some of them.
 
-A row is then one read and one call of msgspec. Picking it out of a dozen Arrow columns takes twice
-as long or more, and packing the rows one by one would make `load` several times slower.
+A row is then one read. Picking it out of a dozen Arrow columns takes twice as long or more, and
+packing the rows one by one would make `load` several times slower. A record is a list in pickle's
+opcodes for plain values, which need no package on a machine that only trains.
 """
 
-from collections.abc import Sequence
+import io
+import pickle
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# MessagePack's tags. Each is followed by a big-endian number: a length, or the value itself.
-_BYTES, _TEXT, _ARRAY, _INTEGER = 0xC6, 0xDB, 0xDD, 0xD3
-_NIL, _FALSE, _TRUE = b"\xc0", b"\xc2", b"\xc3"
+from vqa_prep.core.pickles import RestrictedUnpickler
+
 _PLAIN = (pa.string(), pa.int32(), pa.int64(), pa.bool_(), pa.binary())
 
 
@@ -20,9 +23,14 @@ def can_pack(kind: pa.DataType) -> bool:
     return can_pack(kind.value_type) if pa.types.is_list(kind) else kind in _PLAIN
 
 
-def pack_rows(columns: Sequence[pa.Array], rows: int) -> pa.Array:
-    head = _tagged(_ARRAY, pa.array(np.full(rows, len(columns))))
-    return pc.binary_join_element_wise(head, *map(_packed, columns), b"")
+def pack_rows(columns: Sequence[pa.Array]) -> pa.Array:
+    return _joined(pickle.MARK, *map(_packed, columns), pickle.LIST)
+
+
+def unpack_rows(records: Iterable[memoryview]) -> list[list[Any]]:
+    content = b"".join([pickle.MARK, *records, pickle.LIST, pickle.STOP])
+    frame = pickle.FRAME + len(content).to_bytes(8, "little")  # so that it is read in one piece
+    return RestrictedUnpickler(io.BytesIO(frame + content), (), "utf-8").load()
 
 
 def as_bytes(column: pa.ListArray, dtype: np.dtype) -> pa.Array:
@@ -38,21 +46,25 @@ def as_bytes(column: pa.ListArray, dtype: np.dtype) -> pa.Array:
 
 def _packed(column: pa.Array) -> pa.Array:
     if pa.types.is_boolean(column.type):
-        return pc.if_else(column, _TRUE, _FALSE).fill_null(_NIL)
-    if pa.types.is_integer(column.type):
-        return pc.if_else(column.is_valid(), _tagged(_INTEGER, column, ">i8"), _NIL)
-    if pa.types.is_list(column.type):
+        packed = pc.if_else(column, pickle.NEWTRUE, pickle.NEWFALSE)
+    elif pa.types.is_integer(column.type):
+        packed = _numbers(pickle.LONG1 + bytes([8]), column, "<i8")
+    elif pa.types.is_list(column.type):
         items = pa.ListArray.from_arrays(column.offsets, _packed(column.values))
-        head = _tagged(_ARRAY, pc.list_value_length(column))
-        body = pc.if_else(column.is_valid(), pc.binary_join(items, b""), None)
+        packed = _joined(pickle.MARK, pc.binary_join(items, b""), pickle.LIST)
     else:
-        head = _tagged(_TEXT if column.type == pa.string() else _BYTES, pc.binary_length(column))
-        body = column.cast(pa.binary())
-    return pc.binary_join_element_wise(head, body, b"").fill_null(_NIL)
+        opcode = pickle.BINUNICODE if column.type == pa.string() else pickle.BINBYTES
+        packed = _joined(_numbers(opcode, pc.binary_length(column), "<u4"), column.cast("binary"))
+    return pc.if_else(column.is_valid(), packed, pickle.NONE) if column.null_count else packed
 
 
-def _tagged(tag: int, numbers: pa.Array, form: str = ">u4") -> pa.Array:
-    cells = np.empty(len(numbers), [("tag", "u1"), ("number", form)])
-    cells["tag"], cells["number"] = tag, numbers.fill_null(0).to_numpy()
+def _numbers(opcode: bytes, numbers: pa.Array, form: str) -> pa.Array:
+    """Return the opcode followed by each number, in the numpy type `form`."""
+    cells = np.empty(len(numbers), [("opcode", f"S{len(opcode)}"), ("number", form)])
+    cells["opcode"], cells["number"] = opcode, numbers.fill_null(0).to_numpy()
     buffers = [None, pa.py_buffer(cells.view(np.uint8))]
-    return pa.Array.from_buffers(pa.binary(cells.itemsize), len(cells), buffers).cast(pa.binary())
+    return pa.Array.from_buffers(pa.binary(cells.itemsize), len(cells), buffers).cast("binary")
+
+
+def _joined(*parts: pa.Array | bytes) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, b"")

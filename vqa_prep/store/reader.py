@@ -28,7 +28,7 @@ from vqa_prep.store.manifest import (
 from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
 from vqa_prep.store.rows import ARRAYS, MappedRows
 
-_BATCH_ROWS = 8192
+_BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
 
 
 class Examples:
@@ -64,18 +64,20 @@ class Examples:
         return self._rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self._item, range(self._rows))
+        for start in range(0, self._rows, _ROWS_AT_ONCE):
+            rows = range(start, min(start + _ROWS_AT_ONCE, self._rows))
+            yield from map(self._item, self._text.take(rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._item(self._checked(index))
+        return self._item(*self._text.take([self._checked(index)]))
 
     def _checked(self, index: int) -> int:
         if not -self._rows <= (index := operator.index(index)) < self._rows:
             raise IndexError(f"{self.split} has {self._rows} rows, so there is no row {index}.")
         return index % self._rows
 
-    def _item(self, row: int) -> dict[str, Any]:
-        item = dict(zip(self._text.names, self._text.row(row), strict=True))
+    def _item(self, cells: list[Any]) -> dict[str, Any]:
+        item = dict(zip(self._text.names, cells, strict=True))
         for name, dtype in ARRAYS.items():
             if name in item:
                 item[name] = np.frombuffer(item[name], dtype).copy()

@@ -72,16 +72,14 @@ class RegionReader:
         """The same for several images, as read-only views that the caller should copy soon."""
         opened = {name: self._open(name) for name in set(names)}
         _check_sizes(opened.values())
-        found = [(opened[name], row) for name, row in zip(names, rows, strict=True)]
-        spans = [(f.arrays, slice(f.offsets[row], f.offsets[row + 1])) for f, row in found]
-        result = {}
-        if not self._folder.is_local:
-            result["features"] = self._fetch_features(names, [span for _, span in spans])
+        own = [opened[name] for name in names]
+        spans = [slice(f.offsets[r], f.offsets[r + 1]) for f, r in zip(own, rows, strict=True)]
+        result = {} if self._folder.is_local else {"features": self._fetch_features(names, spans)}
+        arrays = [file.arrays for file in own]
         for key in _PER_REGION:
-            if key in spans[0][0]:
-                with suppress(KeyError):  # only some of the files have these labels
-                    result[key] = [arrays[key][span] for arrays, span in spans]
-        result["image_size"] = [file.arrays["image_sizes"][row] for file, row in found]
+            with suppress(KeyError):  # not every file has it
+                result[key] = [each[key][span] for each, span in zip(arrays, spans, strict=True)]
+        result["image_size"] = [a["image_sizes"][row] for a, row in zip(arrays, rows, strict=True)]
         return result
 
     def object_names(self, name: str) -> list[str] | None:

@@ -5,22 +5,20 @@ import os
 import tempfile
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
-from vqa_prep.store.packing import as_bytes, can_pack, pack_rows
+from vqa_prep.store.packing import as_bytes, can_pack, pack_rows, unpack_rows
 
 ARRAYS: dict[str, np.dtype] = {
     "token_ids": np.dtype(np.int64),
     "labels": np.dtype(np.int64),
     "scores": np.dtype(np.float32),
 }
-_decode = msgspec.msgpack.Decoder().decode
 
 
 class MappedRows:
@@ -31,10 +29,14 @@ class MappedRows:
         whole = pa.ipc.open_file(pa.memory_map(path)).read_all()
         self.table, records = whole.remove_column(whole.num_columns - 1), whole.columns[-1].chunks
         self.names: list[str] = self.table.column_names
-        self._starts = [0, *itertools.accumulate(map(len, records))]
+        self._ends = list(itertools.accumulate(map(len, records)))
         self._blocks = [
-            (memoryview(offsets).cast("i"), memoryview(content))
-            for _, offsets, content in map(pa.Array.buffers, records)
+            (
+                end - len(block),
+                memoryview(block.buffers()[1]).cast("i"),
+                memoryview(block.buffers()[2]),
+            )
+            for block, end in zip(records, self._ends, strict=True)
         ]
         self._others = {
             place: self.table[place]
@@ -57,14 +59,17 @@ class MappedRows:
         weakref.finalize(rows, _remove_if_owner, path, os.getpid())
         return rows
 
-    def row(self, index: int) -> list[Any]:
-        """Return its cells, in the order of `names`. Those of ARRAYS are bytes."""
-        block = bisect_right(self._starts, index) - 1
-        (offsets, content), row = self._blocks[block], index - self._starts[block]
-        cells = _decode(content[offsets[row] : offsets[row + 1]])
+    def take(self, indices: Sequence[int]) -> list[list[Any]]:
+        """Return each row's cells, in the order of `names`. Those of ARRAYS are bytes."""
+        records = []
+        for index in indices:
+            start, offsets, content = self._blocks[bisect_right(self._ends, index)]
+            records.append(content[offsets[index - start] : offsets[index - start + 1]])
+        rows = unpack_rows(records)
         for place, column in self._others.items():
-            cells[place] = column.chunk(block)[row].as_py()
-        return cells
+            for cells, index in zip(rows, indices, strict=True):
+                cells[place] = column[index].as_py()
+        return rows
 
 
 def _is_packed(field: pa.Field) -> bool:
@@ -78,7 +83,7 @@ def _with_records(batch: pa.RecordBatch) -> pa.RecordBatch:
             cells.append(as_bytes(column, ARRAYS[field.name]))
         else:
             cells.append(column if _is_packed(field) else pa.nulls(len(batch), pa.bool_()))
-    return batch.append_column("", pack_rows(cells, len(batch)))
+    return batch.append_column("", pack_rows(cells))
 
 
 def _write(batches: Iterator[pa.RecordBatch], sink: IO[bytes]) -> None:
