@@ -155,6 +155,10 @@ def main() -> None:
         npz = milliseconds(from_npz, SMALL, 500)
         bare = milliseconds(lambda i: np.array(maps[i // SHARD][i % SHARD]), shards * SHARD, 10_000)
         batches = {size: batch_ratio(examples, maps, size) for size in (32, 64, 128, 256, 512)}
+        import torch
+
+        torch.set_num_threads(1)
+        alone = batch_ratio(examples, maps, 128)
     print(f"{shards * SHARD * image_bytes / 1e9:.1f} GB, {len(examples):,} questions")
     print(f"vqa_prep.load     {ours:.3f} ms a read")
     print(f"compressed .npz   {npz:.3f} ms: load is {npz / ours:.1f} times as fast")
@@ -164,6 +168,7 @@ def main() -> None:
             f"batches of {size}: {collated:.3f} ms a row collated, {gathered:.3f} gathered from "
             f"the map: {collated / gathered:.2f} times as long"
         )
+    print(f"with torch held to one core, as in a worker, 128: {alone[0] / alone[1]:.2f} times")
     print(f"private memory at the end: {private:.0f} MB; in a worker, {worker:.0f} MB")
 
 

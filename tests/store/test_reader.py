@@ -113,13 +113,12 @@ def test_a_manifest_that_does_not_fit(copy, edit, message):
         vqa_prep.load(copy, "train")
 
 
-@pytest.mark.parametrize("two_cores_from", [0, 1 << 30])
-def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, two_cores_from):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, threads):
     monkeypatch.setattr("vqa_prep.store.reader._BATCH_ROWS", 2)
-    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("torch.get_num_threads", lambda: threads)
     examples, rows, collate = vqa_prep.load(adaptive, "train"), [5, 0, -1, 3, 0], Collate(7)
     expected = collate([examples[row] for row in rows])
-    monkeypatch.setattr("vqa_prep.store.batching._REPAYS_A_THREAD", two_cores_from)
     looked_at = examples.__getitems__(rows[::-1])
     looked_at.reverse()  # as a collate function of one's own may
     assert looked_at[1:3][0]["question_id"] == examples[0]["question_id"]

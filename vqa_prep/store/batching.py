@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,14 +15,14 @@ import pyarrow.compute as pc
 from vqa_prep.core.errors import UsageError
 from vqa_prep.store.fetched import Fetched, Ragged, dense_targets
 from vqa_prep.store.reader import Examples
-from vqa_prep.store.region_files import LABEL_TYPES
+from vqa_prep.store.region_reader import PER_REGION
 from vqa_prep.store.rows import ARRAYS
 
 if TYPE_CHECKING:
     import torch
 
-_PADDED = ("features", "boxes", *LABEL_TYPES)
-_REPAYS_A_THREAD = 2 << 20  # bytes to copy
+T = TypeVar("T")
+_SMALL = [key for key in PER_REGION if key != "features"]
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,14 @@ class Collate:
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
         import torch
 
-        batch = (
-            items.columns()
-            if isinstance(items, Fetched) and items.is_untouched
-            else _columns(items)
-        )
-        if batch.keys() >= {"labels", "scores"}:
-            batch.pop("targets", None)
-            if self.answer_count is not None:
-                batch["targets"] = dense_targets(
-                    batch["labels"], batch["scores"], self.answer_count
-                )
-        if "features" in batch:
-            marks = [b"\1" * len(regions) for regions in batch["features"]]
-            batch["region_mask"] = Ragged(marks, np.dtype(bool)).padded()
-        for key, values in batch.items():
-            if isinstance(values, Ragged):
-                batch[key] = values.padded()
-            elif isinstance(values, list) and isinstance(values[0], np.ndarray):
-                batch[key] = _pad(values) if key in _PADDED else np.array(values)
-        if "token_ids" in batch:
-            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
-        batch = {
-            k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
-        }
+        if not isinstance(items, Fetched) or not items.is_untouched:
+            batch = self._tensors(_columns(items))
+        elif (found := items.find_regions()) is None or found.downloaded:
+            batch = self._tensors(items.columns() | (found.views() if found else {}))
+        else:
+            gather_features = found.feature_gatherer()
+            the_rest = _meanwhile(lambda: self._tensors(items.columns() | found.views(_SMALL)))
+            batch = {"features": torch.from_numpy(gather_features())} | the_rest()
         if self.dtype and "features" in batch:
             batch["features"] = batch["features"].to(self.dtype)
         if self.tokenizer and "question" not in batch:
@@ -79,6 +63,29 @@ class Collate:
             options = {"padding": True, "truncation": True, "return_tensors": "pt"}
             batch.update(self.tokenizer(batch["question"], **options))
         return batch
+
+    def _tensors(self, batch: dict[str, Any]) -> dict[str, Any]:
+        import torch
+
+        if batch.keys() >= {"labels", "scores"}:
+            batch.pop("targets", None)
+            if self.answer_count is not None:
+                batch["targets"] = dense_targets(
+                    batch["labels"], batch["scores"], self.answer_count
+                )
+        if images := batch.get("features") or batch.get("boxes"):
+            marks = [b"\1" * len(regions) for regions in images]
+            batch["region_mask"] = Ragged(marks, np.dtype(bool)).padded()
+        for key, values in batch.items():
+            if isinstance(values, Ragged):
+                batch[key] = values.padded()
+            elif isinstance(values, list) and isinstance(values[0], np.ndarray):
+                batch[key] = _pad(values) if key in PER_REGION else np.array(values)
+        if "token_ids" in batch:
+            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
+        return {
+            k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
+        }
 
 
 collate = Collate()
@@ -94,27 +101,24 @@ def _columns(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """A large batch is copied on two cores, unless torch is held to one, as in a worker."""
-    import torch
-
-    shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
-    padded = np.empty(shape, np.result_type(*{array.dtype for array in arrays}))
-    if padded.nbytes < _REPAYS_A_THREAD or len(arrays) == 1 or torch.get_num_threads() == 1:
-        _fill(padded, arrays)
-    else:
-        half = len(arrays) // 2
-        first_half = _helper(os.getpid()).submit(_fill, padded[:half], arrays[:half])
-        _fill(padded[half:], arrays[half:])
-        first_half.result()
+    lengths = set(map(len, arrays))
+    shape = (len(arrays), max(lengths), *arrays[0].shape[1:])
+    if len(lengths) == 1:
+        return np.concatenate(arrays).reshape(shape)
+    padded = np.zeros(shape, arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
     return padded
 
 
-def _fill(padded: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-    if min(map(len, arrays)) == padded.shape[1] > 0:
-        np.concatenate(arrays, out=padded.reshape(-1, *padded.shape[2:]))
-        return
-    for row, array in zip(padded, arrays, strict=True):
-        row[: len(array)], row[len(array) :] = array, 0
+def _meanwhile(work: Callable[[], T]) -> Callable[[], T]:
+    """Start `work` on a second core, unless torch is held to one, as in a DataLoader's worker.
+
+    Call the result to get its value.
+    """
+    import torch
+
+    return _helper(os.getpid()).submit(work).result if torch.get_num_threads() > 1 else work
 
 
 @cache

@@ -1,13 +1,13 @@
 """What a DataLoader fetches: a batch's columns, which pass for a list of its items."""
 
 from collections import UserList
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vqa_prep.store.region_reader import RegionReader
+from vqa_prep.store.region_reader import Found
 from vqa_prep.store.rows import ARRAYS, MappedRows
 
 
@@ -42,29 +42,33 @@ class Fetched(UserList[dict[str, Any]]):
         return super().__new__(cls) if others else list(text)  # a slice or a sum is a plain list
 
     def __init__(
-        self, text: MappedRows, rows: list[int], reader: RegionReader | None, answers: int | None
+        self,
+        text: MappedRows,
+        rows: list[int],
+        find_regions: Callable[[], Found | None],
+        answers: int | None,
     ) -> None:
-        self._text, self._rows, self._reader, self._answers = text, rows, reader, answers
+        self._text, self._rows, self._answers = text, rows, answers
+        self.find_regions = find_regions
 
     @property
     def is_untouched(self) -> bool:
         return "data" not in vars(self)
 
     def columns(self) -> dict[str, Any]:
-        """Return a list for each column, or a Ragged for those of ARRAYS. Regions are views."""
+        """Return a list for each column, or a Ragged for those of ARRAYS. It has no regions."""
         cells = zip(*self._text.take(self._rows), strict=True)
-        columns: dict[str, Any] = {
+        return {
             name: Ragged(column, ARRAYS[name]) if name in ARRAYS else list(column)
             for name, column in zip(self._text.names, cells, strict=False)
         }
-        if self._reader and (names := columns.get("region_file")) and all(names):
-            columns |= self._reader.views(names, columns["region_row"])
-        return columns
 
     @cached_property
     def data(self) -> list[dict[str, Any]]:  # type: ignore[override]
         items: list[dict[str, Any]] = [{} for _ in self._rows]
         columns = self.columns()
+        if found := self.find_regions():
+            columns |= found.views()
         if items and self._answers is not None:
             columns["targets"] = dense_targets(columns["labels"], columns["scores"], self._answers)
         for name, cells in columns.items():

@@ -33,5 +33,5 @@ class AddRegions:
             raise UsageError(
                 "Some of these rows have no regions. Filter them out by `region_file`."
             )
-        views = self._reader.views(names, rows)
+        views = self._reader.find(names, rows).views()
         return {**batch, **{key: [view.copy() for view in each] for key, each in views.items()}}

@@ -4,7 +4,7 @@ import io
 import json
 import operator
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from vqa_prep.store.manifest import (
     Manifest,
     read_manifest,
 )
-from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
+from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, Found, RegionReader
 from vqa_prep.store.rows import ARRAYS, MappedRows
 
 _BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
@@ -93,7 +93,22 @@ class Examples:
         rows = [*map(operator.index, indices)]
         if rows and not 0 <= min(rows) <= max(rows) < self._rows:
             rows = [*map(self._checked, rows)]
-        return Fetched(self._text, rows, self._regions, self._answer_count)
+        return Fetched(self._text, rows, partial(self._find_regions, rows), self._answer_count)
+
+    def _find_regions(self, rows: list[int]) -> Found | None:
+        if not (rows and self._regions and self._pointers):
+            return None
+        names, files, places = self._pointers
+        return self._regions.find([names[files[r]] for r in rows], [places[r] for r in rows])
+
+    @cached_property
+    def _pointers(self) -> tuple[list[str], memoryview, memoryview] | None:
+        """The region files' names; for each row, which of them is its own, and its row there."""
+        if "region_file" not in self.columns or self.column("region_file").null_count:
+            return None
+        files = self.column("region_file").dictionary_encode().combine_chunks()
+        places = self.column("region_row").to_numpy()
+        return files.dictionary.to_pylist(), files.indices.to_numpy().data, places.data
 
     @cached_property
     def _answer_count(self) -> int | None:

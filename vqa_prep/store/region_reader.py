@@ -8,7 +8,7 @@ import functools
 import math
 import os
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +19,11 @@ import pyarrow as pa
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.gather import Source, gatherer
 from vqa_prep.store.manifest import NAMES
 from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file, read_index
 
-_PER_REGION = ("features", "boxes", *LABEL_TYPES)
+PER_REGION = ("features", "boxes", *LABEL_TYPES)
 OPEN_FOR_TRAINING = 2048  # files; VQA v2 has 800
 _REMOTE_FILES = 256  # whose boxes and labels are held; each takes about 300 kB
 
@@ -48,6 +49,36 @@ class _File:
     offsets: Sequence[int]
     arrays: dict[str, np.ndarray]  # a remote file's lack `features`
     sizes: list[tuple[bytes, int]]  # the path and size of what is mapped
+    features: Source | None = None  # if they are mapped
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """Where several images' regions lie. Copy them soon, since a file may change."""
+
+    files: list[_File]
+    rows: Sequence[int]
+    spans: list[slice]
+    downloaded: list[np.ndarray]  # the features, if the files are remote
+
+    def views(self, keys: Sequence[str] = PER_REGION) -> dict[str, list[np.ndarray]]:
+        """Return `image_size`, and those of `keys` that every image has, as read-only arrays."""
+        arrays = [file.arrays for file in self.files]
+        result = {"features": self.downloaded} if self.downloaded else {}
+        for key in keys:
+            with suppress(KeyError):
+                result[key] = [a[key][span] for a, span in zip(arrays, self.spans, strict=True)]
+        sizes = [a["image_sizes"][row] for a, row in zip(arrays, self.rows, strict=True)]
+        return result | {"image_size": sizes}
+
+    def feature_gatherer(self) -> Callable[[], np.ndarray]:
+        """Return a function that copies mapped features into one array, padded with zeros."""
+        try:
+            return gatherer([file.features for file in self.files if file.features], self.spans)
+        except ValueError as error:
+            raise VqaPrepError(
+                f"A region file is damaged: {error}. Run `vqa-prep verify` on its folder."
+            ) from None
 
 
 class RegionReader:
@@ -66,21 +97,15 @@ class RegionReader:
 
     def read(self, name: str, row: int) -> dict[str, np.ndarray]:
         """Return `features`, `boxes`, `image_size` (width, height) and any label arrays."""
-        return {key: view.copy() for key, (view,) in self.views([name], [row]).items()}
+        return {key: view.copy() for key, (view,) in self.find([name], [row]).views().items()}
 
-    def views(self, names: Sequence[str], rows: Sequence[int]) -> dict[str, list[np.ndarray]]:
-        """The same for several images, as read-only views that the caller should copy soon."""
+    def find(self, names: Sequence[str], rows: Sequence[int]) -> Found:
         opened = {name: self._open(name) for name in set(names)}
         _check_sizes(opened.values())
         own = [opened[name] for name in names]
         spans = [slice(f.offsets[r], f.offsets[r + 1]) for f, r in zip(own, rows, strict=True)]
-        result = {} if self._folder.is_local else {"features": self._fetch_features(names, spans)}
-        arrays = [file.arrays for file in own]
-        for key in _PER_REGION:
-            with suppress(KeyError):  # not every file has it
-                result[key] = [each[key][span] for each, span in zip(arrays, spans, strict=True)]
-        result["image_size"] = [a["image_sizes"][row] for a, row in zip(arrays, rows, strict=True)]
-        return result
+        downloaded = [] if self._folder.is_local else self._fetch_features(names, spans)
+        return Found(own, rows, spans, downloaded)
 
     def object_names(self, name: str) -> list[str] | None:
         """Return what the `object_ids` of a region file index, if that is known."""
@@ -101,7 +126,9 @@ class RegionReader:
                 mapped[location] = file.read_buffer()
         arrays = {k: p.array_in(mapped[p.location], p.start, p.shape[0]) for k, p in places.items()}
         sizes = [(os.fsencode(location), len(content)) for location, content in mapped.items()]
-        return _File(array("q", arrays["offsets"].tolist()), arrays, sizes)
+        return _File(
+            array("q", arrays["offsets"].tolist()), arrays, sizes, Source(arrays["features"])
+        )
 
     def _fetch(self, name: str) -> _File:
         small = {key: place for key, place in self._places(name).items() if key != "features"}
@@ -148,7 +175,7 @@ def _cut_short(location: str) -> VqaPrepError:
 
 def _locate(location: str) -> dict[str, _Place]:
     with open_region_file(location) as file:
-        found = {k: file[k] for k in ("offsets", "image_sizes", *_PER_REGION) if k in file}
+        found = {k: file[k] for k in ("offsets", "image_sizes", *PER_REGION) if k in file}
         if any(dataset.chunks for dataset in found.values()):
             raise VqaPrepError(
                 f"{location} was repacked by another program. Run `vqa-prep verify` on its folder."
