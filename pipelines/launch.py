@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from vqa_prep.core.errors import explained
 from vqa_prep.core.files import Location
 from vqa_prep.core.logs import IN_SUMMARY, log
+from vqa_prep.engine.image_hashes import explaining_no_room
 from vqa_prep.jobs.estimate import estimate
 from vqa_prep.jobs.request import Request
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
@@ -14,7 +14,7 @@ from vqa_prep.report.findings import cached_findings
 from vqa_prep.store.folder import Folder
 
 
-@explained()
+@explaining_no_room()
 def launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
     folder, size = Folder(output), options.shard_size
     request = replace(

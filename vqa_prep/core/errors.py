@@ -1,7 +1,6 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import errno
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,11 +24,6 @@ def explained(where: str | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         raise VqaPrepError(explain_os_error(error, where)) from error
-    except sqlite3.OperationalError as error:  # our only database is a temporary one
-        raise VqaPrepError(
-            f"Cannot write a temporary file: {error}. Free some space, or name another disk in "
-            "TMPDIR, and run the same command again."
-        ) from error
 
 
 def explain_os_error(error: OSError, where: str | None = None) -> str:

@@ -4,11 +4,11 @@ import hashlib
 import sqlite3
 import weakref
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from operator import attrgetter
 
-from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.images import ImageFile, open_images
 from vqa_prep.core.progress import progress
 from vqa_prep.core.urls import without_secrets
@@ -92,6 +92,18 @@ class ImageHashes:
         rows = self._database.execute(query, (prefix, after))
         named = ((_decoded(location.removeprefix(prefix)), digest) for location, digest in rows)
         return {name: digest for name, digest in named if name not in listing}
+
+
+@contextmanager
+def explaining_no_room() -> Iterator[None]:
+    """The database may move to disk during any use of it, and that disk may be full."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise VqaPrepError(
+            f"Cannot write a temporary file: {error}. Free some space, or name another disk in "
+            "TMPDIR, and run the same command again."
+        ) from error
 
 
 def _encoded(location: str) -> bytes:
