@@ -25,7 +25,7 @@ def test_a_batch_is_its_slices_and_zeros(tmp_path_factory, slices, dtype, width,
     with pytest.MonkeyPatch.context() as patch:
         if is_too_large:
             patch.setattr(gather, "_LARGEST_ARRAY", 0)
-        run = gather.gatherer([gather.Source(arrays[n]) for n, *_ in slices], spans)
+        run = gather.gatherer([gather.RowArray(arrays[n]) for n, *_ in slices], spans)
     del arrays  # the function keeps them alive
     expected = np.zeros((len(spans), max(s.stop - s.start for s in spans), width), dtype)
     for row, (number, *_), span in zip(expected, slices, spans, strict=True):
@@ -39,6 +39,6 @@ def test_a_batch_is_its_slices_and_zeros(tmp_path_factory, slices, dtype, width,
     [((4, 2), slice(2, 5)), ((4, 2), slice(-1, 2)), ((4, 2), slice(3, 1)), ((4, 1), slice(0, 4))],
 )
 def test_nothing_outside_an_array_is_read(shape, span):
-    sources = [gather.Source(np.ones((4, 2))), gather.Source(np.ones(shape))]
+    sources = [gather.RowArray(np.ones((4, 2))), gather.RowArray(np.ones(shape))]
     with pytest.raises(ValueError, match="rows"):
         gather.gatherer(sources, [slice(0, 1), span])

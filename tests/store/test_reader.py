@@ -131,6 +131,7 @@ def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, threads):
                 if hasattr(values, "shape")
                 else batch[key] == values
             )
+    assert collate([{"boxes": examples[0]["boxes"]}]).keys() == {"boxes"}
     with pytest.raises(IndexError):
         examples.__getitems__([0, len(examples)])
 

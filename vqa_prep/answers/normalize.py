@@ -52,7 +52,6 @@ def normalize(text: str, rule: str) -> str:
     raise UsageError(f"{rule!r} is not a normaliser. Use vqa or plain.")
 
 
-@lru_cache(maxsize=1 << 16)
 def tidy(text: str) -> str:
     """The one step that the official script applies even when the annotators all agree."""
     return text.replace("\n", " ").replace("\t", " ").strip()

@@ -52,8 +52,10 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
     regions = request.stages["regions"].settings if "regions" in request.stages else None
     extracts = regions is not None and not regions.from_
     images, lookups = Images(), dict[str, Lookup]()
-    for name in listing(request.gallery) if request.gallery else ():
-        images.add(real_location(request.gallery or ""), name, "")
+    if request.gallery:
+        gallery = real_location(request.gallery)
+        for name in listing(request.gallery):
+            images.add(gallery, name, "")
     where: dict[str, str] = {}
     columns: set[str] = set()
     for origin, source in request.sources.items():

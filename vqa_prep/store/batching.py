@@ -50,7 +50,9 @@ class Collate:
             batch = self._tensors(items.columns() | (found.views() if found else {}))
         else:
             gather_features = found.feature_gatherer()
-            the_rest = _meanwhile(lambda: self._tensors(items.columns() | found.views(_SMALL)))
+            the_rest = _meanwhile(
+                lambda: self._tensors(items.columns() | found.views(_SMALL), mask_of="boxes")
+            )
             batch = {"features": torch.from_numpy(gather_features())} | the_rest()
         if self.dtype and "features" in batch:
             batch["features"] = batch["features"].to(self.dtype)
@@ -64,7 +66,7 @@ class Collate:
             batch.update(self.tokenizer(batch["question"], **options))
         return batch
 
-    def _tensors(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def _tensors(self, batch: dict[str, Any], mask_of: str = "features") -> dict[str, Any]:
         import torch
 
         if batch.keys() >= {"labels", "scores"}:
@@ -73,8 +75,8 @@ class Collate:
                 batch["targets"] = dense_targets(
                     batch["labels"], batch["scores"], self.answer_count
                 )
-        if images := batch.get("features") or batch.get("boxes"):
-            marks = [b"\1" * len(regions) for regions in images]
+        if mask_of in batch:
+            marks = [b"\1" * len(regions) for regions in batch[mask_of]]
             batch["region_mask"] = Ragged(marks, np.dtype(bool)).padded()
         for key, values in batch.items():
             if isinstance(values, Ragged):

@@ -16,7 +16,7 @@ import numpy as np
 _LARGEST_ARRAY = np.iinfo(np.intp).max  # bytes, even of an array that is only described
 
 
-class Source:
+class RowArray:
     """A contiguous array of rows, and where it lies in memory."""
 
     __slots__ = ("address", "array", "kind", "rows")
@@ -27,7 +27,7 @@ class Source:
         self.kind = (array.dtype, array.shape[1])
 
 
-def gatherer(sources: Sequence[Source], spans: Sequence[slice]) -> Callable[[], np.ndarray]:
+def gatherer(sources: Sequence[RowArray], spans: Sequence[slice]) -> Callable[[], np.ndarray]:
     """Return a function that stacks each `source.array[span]`, padded with zeros."""
     dtype, width = kind = sources[0].kind
     row_bytes, addresses, counts = dtype.itemsize * width, [], []

@@ -19,7 +19,7 @@ import pyarrow as pa
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.gather import Source, gatherer
+from vqa_prep.store.gather import RowArray, gatherer
 from vqa_prep.store.manifest import NAMES
 from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file, read_index
 
@@ -49,7 +49,7 @@ class _File:
     offsets: Sequence[int]
     arrays: dict[str, np.ndarray]  # a remote file's lack `features`
     sizes: list[tuple[bytes, int]]  # the path and size of what is mapped
-    features: Source | None = None  # if they are mapped
+    features: RowArray | None = None  # if they are mapped
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ class RegionReader:
         arrays = {k: p.array_in(mapped[p.location], p.start, p.shape[0]) for k, p in places.items()}
         sizes = [(os.fsencode(location), len(content)) for location, content in mapped.items()]
         return _File(
-            array("q", arrays["offsets"].tolist()), arrays, sizes, Source(arrays["features"])
+            array("q", arrays["offsets"].tolist()), arrays, sizes, RowArray(arrays["features"])
         )
 
     def _fetch(self, name: str) -> _File:
