@@ -6,6 +6,10 @@ each model, and what each run then answered.
 format-1-work.zip has a finished and a half-finished folder, both with .work/, for each of three
 detectors, and their input. Commit 30b937c made them with the command in `prepare_again`, and with
 `--task 0/2` for the half-finished ones.
+
+format-1-encoders.zip was made by commit 67342f3, with the commands in `LATER_JOBS`. It has finished
+and half-finished `open-vocab` and `butd` folders, a folder of embedded pictures, their input, a
+grounded run, and what the folders and the run then gave.
 """
 
 import json
@@ -17,7 +21,8 @@ import numpy as np
 import pytest
 
 import vqa_prep
-from tests.support import LIGHT, image_names, number_of, write_csv, written
+from tests.support import LIGHT, image_names, number_of, rows, write_csv, written
+from vqa_prep.models.ask import ask
 from vqa_prep.regions.butd.seeded import hub_state
 
 
@@ -139,3 +144,82 @@ def test_a_half_finished_folder_repeats_no_region_shard(prepare_again, tmp_path,
     (done,) = written(out, "regions/*").items()
     assert "regions 2 images" in prepare_again(detector, out).partition("Computed:")[2]
     assert done in written(out, "regions/*").items()
+
+
+_PHOTOS = "qa.csv --images=photos --set=tokens.glove=none"
+LATER_JOBS = {
+    "open-vocab": f"{_PHOTOS} --set=regions.detector=open-vocab --set=regions.weights=siglip "
+    "--set=regions.box_weights=owlvit",
+    "butd": f"{_PHOTOS} --set=regions.weights=seeded.pkl --set=regions.size=96 "
+    "--set=regions.proposals=3",
+    "embedded": f"hub {' '.join(LIGHT)}",
+}
+
+
+@pytest.fixture
+def later(cli, tmp_path, monkeypatch, stable_weights):
+    """Unpack format-1-encoders.zip. Return a function that prepares one of its folders again."""
+    monkeypatch.chdir(unpack("format-1-encoders.zip", tmp_path))
+    Path("seeded.pkl").symlink_to(stable_weights)
+
+    def computed(out):
+        job = LATER_JOBS[out.removesuffix("-half")].split()
+        said = cli("prepare", *job, "--shard-size=2", "-o", out)
+        cli("verify", out)
+        return said.partition("Computed:")[2]
+
+    return computed
+
+
+@pytest.mark.parametrize("out", ["open-vocab", "butd"])
+def test_a_later_folder_gives_the_regions_that_it_gave(later, out):
+    then = json.loads(Path("first-val-rows.json").read_text())[out]
+    now = vqa_prep.load(out, "val")[0]
+    assert now["features"][:, :4].tolist() == then["features"]
+    assert now["object_ids"].tolist() == then["object_ids"]
+    np.testing.assert_allclose(now["boxes"], then["boxes"], atol=1e-4)
+
+
+def test_a_folder_of_embedded_pictures_opens_whole(later):
+    for split, numbers in {"train": [0, 1, 2, 3], "val": [7, 8]}.items():
+        found = [
+            (r["question"], number_of(r["features"])) for r in vqa_prep.load("embedded", split)
+        ]
+        assert found == [(f"Is it {number}?", number) for number in numbers]
+
+
+@pytest.mark.parametrize("out", LATER_JOBS)
+def test_a_later_folder_extracts_nothing(later, out):
+    before = written(Path(out), "regions/*"), rows(Path(out), "val")
+    assert "regions" not in later(out)
+    assert written(Path(out), "regions/*") == before[0]
+    for now, then in zip(rows(Path(out), "val"), before[1], strict=True):
+        assert now.items() >= then.items()
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("out", ["open-vocab", "butd"])
+def test_a_later_half_finished_folder_ends_like_the_finished_one(later, out):
+    half = Path(f"{out}-half")
+    done = written(half, "regions/*")
+    assert "regions 2 images" in later(half.name)
+    assert written(half, "regions/*").items() > done.items()
+    for now, then in zip(vqa_prep.load(half, "train"), vqa_prep.load(out, "train"), strict=True):
+        np.testing.assert_allclose(now["features"], then["features"], rtol=2e-3, atol=2e-3)
+        assert now["object_ids"].tolist() == then["object_ids"].tolist()
+
+
+def test_a_grounded_run_answers_as_it_did(later, cli):
+    then = json.loads(Path("grounded.json").read_text())
+    for name in ("as-stored.json", "prepared-again.json"):
+        cli("predict", "grounded", "open-vocab", "--split=train", "-o", name)
+        assert json.loads(Path(name).read_text()) == then
+        later("open-vocab")
+    moved = {"regions.weights": "siglip", "regions.box_weights": "owlvit"}
+    asked = json.loads(Path("asked.json").read_text())
+    for kind, question, query in [
+        ("question", "What color is the cat?", None),
+        ("query", None, "COUNT(giraffe) > 1"),
+    ]:
+        reply = ask(Path("grounded"), "photos/4.png", question, query=query, moved=moved)
+        assert dict(reply.answers) == pytest.approx(dict(asked[kind]), abs=1e-3)
