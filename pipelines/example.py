@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from vqa_prep.pipelines.transforms import ParseLayouts, ScoreAnswers, Tokenize
+from vqa_prep.pipelines import ParseLayouts, ScoreAnswers, Tokenize
 
 ADDED = {
     "tokens": pa.list_(pa.string()),

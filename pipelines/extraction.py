@@ -1,21 +1,21 @@
-"""The regions stage as a Beam transform, built on RunInference."""
+"""The regions stage as a Beam transform."""
 
+import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.ml.inference.base import ModelHandler, RunInference
+from apache_beam.utils.shared import Shared
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import Regions
 from vqa_prep.core.settings import without_none
+from vqa_prep.pipelines.batches import InBatches, Row
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.in_memory import extract_images, region_stage
-from vqa_prep.regions.stage import RegionStage
-
-Row = dict[str, Any]
+from vqa_prep.regions.settings import RegionSettings
 
 
 class ExtractRegions(beam.PTransform):
@@ -23,16 +23,16 @@ class ExtractRegions(beam.PTransform):
 
     It reads "image" (a path, a URL or bytes), and adds "features", "boxes", "image_size" and the
     detector's labels. A row whose image cannot be used goes to `set_aside`, with a "reason". The
-    keywords are the options of `vqa-prep regions`.
+    keywords are the options of `vqa-prep regions`. Relative paths start from the folder in which
+    the pipeline is built.
     """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.stage = region_stage(without_none(settings))
+        self.settings, self.root = region_stage(without_none(settings)).settings, os.getcwd()
 
-    def expand(self, rows: Any) -> tuple[Any, Any]:
-        tag = f"vqa-prep-{fingerprint(self.stage.record.settings)}"
-        results = rows | RunInference(_Handler(self.stage), model_identifier=tag)
+    def expand(self, rows: Any) -> Any:  # Beam warns about a tuple as this type hint
+        results = rows | beam.ParDo(_Extract(self.settings, self.root), None)
         # Two filters, because DaskRunner merges tagged outputs. It also computes only the last
         # collection, so that is `done`.
         set_aside = results | "SetAside" >> beam.FlatMap(lambda pair: [] if pair[0] else pair[1:])
@@ -41,42 +41,38 @@ class ExtractRegions(beam.PTransform):
 
 
 class _Model:
-    """One of these serves all the processes of a worker."""
+    """A detector that the threads of one process use in turn."""
 
-    def __init__(self, stage: RegionStage) -> None:
-        self._detector, self._dtype = load_detector(stage.settings), stage.settings.dtype
+    def __init__(self, settings: RegionSettings) -> None:
+        self._detector, self._dtype = load_detector(settings), settings.dtype
         self._lock = threading.Lock()
 
-    def extract(self, images: list[Any]) -> list[Regions | BadRecord]:
+    def extract(self, images: list[Any], root: str) -> list[Regions | BadRecord]:
         with self._lock:
-            return [found for _, found in extract_images(self._detector, images, self._dtype)]
+            return [found for _, found in extract_images(self._detector, images, self._dtype, root)]
 
 
-class _Handler(ModelHandler):
-    def __init__(self, stage: RegionStage) -> None:
-        # A batch is large enough for the detector to decode ahead of its network.
-        super().__init__(min_batch_size=32, max_batch_size=128, large_model=True)
-        self._stage = stage
+class _Extract(InBatches):
+    """A row -> whether its image could be used, and the row with its regions or its reason."""
 
-    def load_model(self) -> _Model:
-        return _Model(self._stage)
+    size = 128  # enough for the detector to decode ahead of its network
 
-    def get_num_bytes(self, batch: Sequence[Row]) -> int:
-        return 0  # only a metric, for which Beam would pickle every image
+    def __init__(self, settings: RegionSettings, root: str) -> None:
+        self._settings, self._root = settings, root
+        self._shared = Shared()  # every copy of this in one process gets the same model
 
-    def run_inference(
-        self, batch: Sequence[Row], model: _Model, inference_args: Any = None
-    ) -> Iterable[tuple[bool, Row]]:
-        if strays := [row for row in batch if not isinstance(row, dict) or "image" not in row]:
+    def compute(self, rows: list[Row], side_input: None) -> Iterator[tuple[bool, Row]]:
+        if strays := [row for row in rows if not isinstance(row, Mapping) or "image" not in row]:
             raise VqaPrepError(
                 f'Each element must be a dict with an "image", not {strays[0]!r:.80}.'
             )
-        for row, found in zip(batch, model.extract([row["image"] for row in batch]), strict=True):
+        # Beam frees a shared model that nothing refers to, so this copy keeps it as an attribute.
+        self._model = self._shared.acquire(partial(_Model, self._settings))
+        results = self._model.extract([row["image"] for row in rows], self._root)
+        for row, found in zip(rows, results, strict=True):
             if isinstance(found, BadRecord):
                 yield False, {**row, "reason": str(found)}
             else:
                 arrays = without_none(vars(found))
-                yield (
-                    True,
-                    {**row, "image_size": (arrays.pop("width"), arrays.pop("height")), **arrays},
-                )
+                size = arrays.pop("width"), arrays.pop("height")
+                yield True, {**row, "image_size": size, **arrays}

@@ -25,7 +25,7 @@ _ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
 _OURS = re.compile(r"--array|-a|--wrap")
 _ASKS_FOR_MEMORY = re.compile(r"--mem(-per-[cg]pu)?[= ]")
 # What a task needs to keep its GPU fed, unless one of the user's options matches. Decoding takes
-# about 1.5 cores at 250 images a second, and the two threads that wait for the GPU one each.
+# about 2.6 cores at 250 images a second, and the two threads that wait for the GPU one each.
 # The smaller amounts are for clusters that cannot give the first.
 _FOR_A_GPU = {
     re.compile(r"--cpus-per|-c"): [f"--cpus-per-task={cores}" for cores in (6, 4, 3, 2)],

@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.testing.test_pipeline import TestPipeline as Pipeline
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms import window
 
 import vqa_prep
-from tests.support import environment, rows, write_vqa
+from tests.hub.building import png
+from tests.support import draw, environment, number_of, rows, write_vqa
 from vqa_prep.pipelines import (
     AnswerVocabulary,
     ExtractRegions,
@@ -22,6 +24,7 @@ from vqa_prep.pipelines import (
     ScoreAnswers,
     Tokenize,
 )
+from vqa_prep.pipelines.batches import InBatches
 
 
 def pipeline():
@@ -113,6 +116,131 @@ def test_extract_regions(prepared):
         assert_that(arrays, equal_to(written))
         reasons = set_aside | beam.Map(lambda row: (row["n"], row["reason"][:12]))
         assert_that(reasons, equal_to([(6, "not an image"), (7, "the file can")]), label="aside")
+
+
+TIMED = [
+    {"question": "What is it?", "answer": answer, "image": png(second), "second": second}
+    for answer, second in [("red", 1), ("blue", 100), ("blue", 101)]
+]
+STEPS = {
+    "Tokenize": lambda given: given | Tokenize(),
+    "ParseLayouts": lambda given: given | ParseLayouts(),
+    "ScoreAnswers": lambda given: given | ScoreAnswers(),
+    "ExtractRegions": lambda given: (given | ExtractRegions(detector="pixels"))[0],
+}
+
+
+def timed(p, windows):
+    stamped = p | beam.Create(TIMED) | beam.Map(lambda r: window.TimestampedValue(r, r["second"]))
+    return stamped | beam.WindowInto(windows)
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("sliding", [False, True])
+def test_rows_keep_their_timestamps_and_windows(step, sliding, monkeypatch):
+    def place(row, at=beam.DoFn.TimestampParam, within=beam.DoFn.WindowParam):
+        return row["second"], int(at), int(within.start) if sliding else None
+
+    monkeypatch.setattr(InBatches, "size", 2)  # so that a batch also ends within a bundle
+    starts = {1: [-30, 0], 100: [60, 90], 101: [60, 90]}
+    expected = [(t, t, start) for t in starts for start in (starts[t] if sliding else [None])]
+    with pipeline() as p:
+        given = timed(p, window.SlidingWindows(60, 30) if sliding else window.GlobalWindows())
+        assert_that(STEPS[step](given) | beam.Map(place), equal_to(expected))
+
+
+@pytest.mark.parametrize("windows", [window.FixedWindows(60), window.SlidingWindows(60, 20)])
+def test_all_windows_share_one_vocabulary(windows):
+    with pipeline() as p:
+        given = timed(p, windows)
+        found = given | ScoreAnswers() | beam.Map(lambda r: (r["answer"], *r["labels"]))
+        found = found | "Join" >> beam.WindowInto(window.GlobalWindows()) | beam.Distinct()
+        assert_that(found, equal_to([("red", 1), ("blue", 0)]))
+        assert_that(given | AnswerVocabulary(), equal_to([["blue", "red"]]), label="list")
+
+
+def test_a_stream_needs_its_rules_given():
+    def stream():
+        rows = beam.Pipeline("FnApiRunner") | beam.Create([{"answer": "B", "choices": ["x", "y"]}])
+        rows.is_bounded = False
+        return rows
+
+    with pytest.raises(vqa_prep.VqaPrepError, match="Give ScoreAnswers vocab, normalize and"):
+        _ = stream() | ScoreAnswers(vocab=["x"])
+    found = stream() | ScoreAnswers(vocab=["x", "y"], normalize="plain", metric="exact")
+    expect(found, [{"labels": [1]}], "labels")
+    found.pipeline.run().wait_until_finish()
+
+
+COLOURS = [["red", "blue", "teal"], ["blue", "navy", "red"], ["pink", "red", "blue"]]
+LISTED = [{"choices": choices} for choices in COLOURS]
+COLUMNS = [dict(zip("ABC", choices, strict=True)) for choices in COLOURS]
+
+
+@pytest.mark.parametrize(
+    ("choices", "key", "pointers", "more", "settings"),
+    [
+        (LISTED, "answer", [1, 0, 1], {}, {}),
+        (LISTED, "answer", [2, 1, 2], {}, {"choice_answer": "from1"}),
+        (LISTED, "answer", ["blue", "blue", "red"], {}, {}),
+        (COLUMNS, "answer", ["B", "(a)", "B"], {}, {}),
+        (LISTED, "correct_choice_idx", [1, 0, 1], {}, {}),
+        (LISTED, "answer_index", [1, 0, 1], {"answers": ["x", "x"]}, {"metric": "choice"}),
+    ],
+)
+def test_choices_are_resolved_as_prepare_does(tmp_path, choices, key, pointers, more, settings):
+    given = [
+        {"question_id": n, "question": "Which?", **choices[n], key: pointers[n], **more}
+        for n in range(3)
+    ]
+    (tmp_path / "qa.json").write_text(json.dumps(given))
+    dotted = {f"{'answers' if k == 'metric' else 'input'}.{k}": v for k, v in settings.items()}
+    vqa_prep.prepare(tmp_path / "qa.json", tmp_path / "out", stages="answers", settings=dotted)
+    assert [row["labels"] for row in rows(tmp_path / "out")] == [[0], [0], [1]]
+    with pipeline() as p:
+        created = p | beam.Create(given)
+        expect(created | ScoreAnswers(**settings), rows(tmp_path / "out"), "question_id", "labels")
+        assert_that(created | AnswerVocabulary(**settings), equal_to([["blue", "red"]]), "list")
+
+
+def test_pointers_with_two_readings_name_the_keyword():
+    with pytest.raises(Exception, match="keyword choice_answer=from0 or =from1"), pipeline() as p:
+        _ = p | beam.Create([{"choices": COLOURS[0], "answer": 1}]) | ScoreAnswers()
+
+
+def test_relative_paths_start_where_the_pipeline_was_built(tmp_path, monkeypatch):
+    built = []
+    for number in (1, 2):
+        draw(tmp_path / f"{number}/0.png", number)
+        (tmp_path / f"{number}/answers.json").write_text(json.dumps(["a", "b", "c"][number:]))
+        monkeypatch.chdir(tmp_path / str(number))
+        given = pipeline() | beam.Create([{"image": "0.png", "answer": "c"}])
+        done, _ = given | ScoreAnswers(vocab="answers.json") | ExtractRegions(detector="pixels")
+        found = done | beam.Map(lambda row: (number_of(row["features"]), row["labels"]))
+        assert_that(found, equal_to([(number, [2 - number])]))
+        built.append(given.pipeline)
+    monkeypatch.chdir(tmp_path)
+    for each in built:
+        each.run().wait_until_finish()
+
+
+def test_a_plain_script_loads_one_model_in_its_own_process_and_warns_of_nothing(prepared):
+    script = """
+import os, sys, apache_beam as beam, psutil
+from vqa_prep.pipelines import ExtractRegions, extraction
+load = extraction.load_detector
+extraction.load_detector = lambda settings: print("loaded") or load(settings)
+with beam.Pipeline("FnApiRunner") as pipeline:
+    rows = pipeline | beam.Create([{"image": "photos/0.png"}] * 300)
+    done, _ = rows | ExtractRegions(detector="pixels")
+    done | beam.combiners.Count.Globally() | beam.Map(print)
+print(psutil.Process().children(), "torch" in sys.modules)
+"""
+    (prepared / "script.py").write_text(script)
+    options = {"cwd": prepared, "env": environment(), "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "script.py"], timeout=120, **options)
+    assert done.stdout == "loaded\n300\n[] False\n", done.stderr
+    assert "type hint" not in done.stderr
 
 
 def test_mistakes_are_named():

@@ -74,11 +74,10 @@ def test_the_python_page_in_a_notebook(tmp_path):
     shown = str([cell.outputs for cell in notebook.cells])
     for expected in ("color(truck) (36, 256)", "{'train': 5}"):
         assert expected in shown
-    script = [sys.executable, "-c", pipeline]
-    assert (
-        subprocess.check_output(script, cwd=tmp_path, env=environment(), text=True)
-        == "color(truck) [0] (36, 256)\n"
-    )
+    (tmp_path / "pipeline.py").write_text(pipeline)  # a plain script, with no main guard
+    script = [sys.executable, "pipeline.py"]
+    said = subprocess.check_output(script, cwd=tmp_path, env=environment(), text=True, timeout=300)
+    assert said == "color(truck) [0] (36, 256)\n"
 
 
 def test_the_detector_in_the_regions_page(tmp_path, monkeypatch, capsys, seeded):

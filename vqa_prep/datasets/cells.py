@@ -7,18 +7,15 @@ import posixpath
 import re
 from typing import Any
 
-import numpy as np
-
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.nested import items_of
 from vqa_prep.datasets.paths import fold
-from vqa_prep.datasets.rows import answer_texts, as_text
+from vqa_prep.datasets.rows import as_text
 from vqa_prep.datasets.settings import InputSettings
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\[\\'"nrt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"[^"\\\n]*")"""
 _PYTHON_LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)+\]")  # numpy prints no commas
-_DEFAULTS = InputSettings()
 
 
 class UnclearAnswers(VqaPrepError):
@@ -55,13 +52,6 @@ def answer_list(
         answers = items_of(answers)
     cleaned = map(clean, answers if isinstance(answers, list) else [answers])
     return [answer for answer in cleaned if answer is not None] or None
-
-
-def answers_of(record: dict[str, Any]) -> list[str]:
-    """Return the answers of one record, as they would be read from a JSON file."""
-    cells = (clean(record.get(key)) for key in ("answers", "answer"))
-    answers, answer = (list(c) if isinstance(c, tuple | np.ndarray) else c for c in cells)
-    return answer_texts(answer_list(answers, answer, _DEFAULTS, has_lists=True) or [])
 
 
 def _split_answers(cell: str, separator: str | None, is_plural: bool, has_lists: bool) -> list[Any]:

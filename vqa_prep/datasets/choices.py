@@ -1,7 +1,9 @@
 """Multiple choice: an answer that points at a choice becomes that choice's text."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -47,6 +49,24 @@ _READINGS = {
 }
 
 
+class Pointer(NamedTuple):
+    """An answer as it was written, and the choice that it names under each of the readings."""
+
+    written: str
+    text: str | None
+    letter: str | None
+    from0: str | None
+    from1: str | None
+
+    def resolved(self, reading: str | None) -> str:
+        """Return the choice's text. Without a reading, the answer stays as it was written."""
+        return getattr(self, reading) if reading else self.written
+
+
+def read_pointer(written: str, choices: list[str]) -> Pointer:
+    return Pointer(written, *(read(written, choices) for read in _READINGS.values()))
+
+
 def resolve_choices(table: pa.Table, reading: str | None, where: str) -> pa.Table:
     """Turn each pointer at a choice into its text. One reading must fit the whole file.
 
@@ -61,15 +81,17 @@ def resolve_choices(table: pa.Table, reading: str | None, where: str) -> pa.Tabl
     else:
         pointers = [a[0] if a and len(a) == 1 else None for a in columns["answers"].to_pylist()]
     rows = [n for n, pointer in enumerate(pointers) if pointer is not None and choices[n]]
-    asked = [(table["question_id"][n], pointers[n], choices[n]) for n in rows]
-    texts = _read_pointers(asked, reading, where)
-    if texts is None and not is_apart:
+    asked = {row: read_pointer(pointers[row], choices[row]) for row in rows}
+    ids = table["question_id"].to_pylist()
+    first_ids = {pointer: ids[row] for row, pointer in reversed(asked.items())}
+    reading = choose_reading(Counter(asked.values()), reading, where, question_ids=first_ids)
+    if reading is None and not is_apart:
         # Visual7W lists only the wrong choices, which are of no use without the right one.
-        bare = ((a, [unlettered(c, listed) for c in listed]) for _, a, listed in asked)
+        bare = ((pointers[n], [unlettered(c, choices[n]) for c in choices[n]]) for n in rows)
         is_listed = any(_by_text(answer, listed) for answer, listed in bare)
         return table if is_listed or not asked else table.drop_columns("choices")
-    for row, text in zip(rows, texts or (), strict=False):
-        pointers[row] = text
+    for row, pointer in asked.items():
+        pointers[row] = pointer.resolved(reading)
     if is_apart and "answers" in columns:  # they are direct answers
         return pa.table(columns | {"right_choice": pa.array(pointers, pa.string())})
     answers = columns["answers"].to_pylist() if "answers" in columns else [None] * len(table)
@@ -78,37 +100,45 @@ def resolve_choices(table: pa.Table, reading: str | None, where: str) -> pa.Tabl
     return pa.table(columns | {"answers": pa.array(answers, pa.list_(pa.string()))})
 
 
-def _read_pointers(
-    asked: list[tuple[object, str, list[str]]], reading: str | None, where: str
-) -> list[str | None] | None:
-    """Return the text of each question's choice, or None if the answers are free ones."""
-    if reading == "text":
+def choose_reading(
+    pointers: Counter[Pointer],
+    given: str | None,
+    where: str,
+    option: str = "--set input.choice_answer",
+    question_ids: Mapping[Pointer, object] | None = None,
+) -> str | None:
+    """Return the reading that fits all of a dataset's pointers, or None if they are free answers.
+
+    `given` is the user's own choice of reading, and `option` is how messages tell them to give it.
+    """
+    if given == "text":
         return None
-    results = {
-        name: [read(pointer, choices) for _, pointer, choices in asked]
-        for name, read in _READINGS.items()
-        if reading in (None, name)
+    misfits = {
+        name: [pointer for pointer in pointers if getattr(pointer, name) is None]
+        for name in _READINGS
+        if given in (None, name)
     }
-    fitting = {name: texts for name, texts in results.items() if None not in texts}
-    if _disagree(fitting.values()):
+    fitting = [name for name in misfits if not misfits[name]]
+    if _disagree([pointer.resolved(name) for pointer in pointers] for name in fitting):
         raise VqaPrepError(
-            f"{where} has choices, and its answers can be read in more than one way. Add --set "
-            f"input.choice_answer={' or ='.join(fitting)}."
+            f"{where} has choices, and its answers can be read in more than one way. Add "
+            f"{option}={' or ='.join(fitting)}."
         )
     if fitting:
-        return next(iter(fitting.values()))
-    name, texts = min(results.items(), key=lambda item: item[1].count(None))
-    if reading is None and (name == "text" or 2 * texts.count(None) > len(texts)):
+        return fitting[0]
+    counts = {name: sum(pointers[each] for each in misfits[name]) for name in misfits}
+    name = min(counts, key=counts.__getitem__)
+    if given is None and (name == "text" or 2 * counts[name] > pointers.total()):
         return None
-    question, pointer, _ = asked[texts.index(None)]
+    misfit = misfits[name][0]
+    whose = f" of question {question_ids[misfit]}" if question_ids else ""
     raise VqaPrepError(
-        f"{where}: the answers point at choices ({name}), but {pointer!r} of question {question} "
-        "points at none. Mend it or, to keep the answers as they are written, add --set "
-        "input.choice_answer=text."
+        f"{where}: the answers point at choices ({name}), but {misfit.written!r}{whose} points at "
+        f"none. Mend it or, to keep the answers as they are written, add {option}=text."
     )
 
 
-def _disagree(readings: Iterable[list[str | None]]) -> bool:
+def _disagree(readings: Iterable[list[str]]) -> bool:
     return len({tuple(str(text).casefold() for text in texts) for texts in readings}) > 1
 
 

@@ -17,9 +17,10 @@ from vqa_prep.core.errors import BadRecord, UsageError
 from vqa_prep.core.image_names import id_from_name
 from vqa_prep.core.images import read_image_file
 from vqa_prep.core.records import ImageInput, Regions
+from vqa_prep.core.setting_paths import locate
 from vqa_prep.engine.stage import StageRecord, Values
 from vqa_prep.regions.detectors import Detector
-from vqa_prep.regions.settings import reject_unused
+from vqa_prep.regions.settings import RegionSettings, reject_unused
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.region_files import cast_features
 
@@ -35,9 +36,9 @@ class NamedRegions(Regions):
 
 
 def region_stage(options: Values) -> RegionStage:
-    """Check the options of `vqa-prep regions`."""
+    """Check the options of `vqa-prep regions`, and make the paths among them absolute."""
     values = {key.removeprefix("detector_"): value for key, value in options.items()}
-    stage = RegionStage(StageRecord(values))
+    stage = RegionStage(StageRecord(locate(RegionSettings, values)))
     reject_unused(stage.settings.detector, values)
     if stage.settings.from_ or stage.settings.names:
         key = "from" if stage.settings.from_ else "names"
@@ -46,10 +47,10 @@ def region_stage(options: Values) -> RegionStage:
 
 
 def extract_images(
-    detector: Detector, images: Iterable[Any], dtype: str
+    detector: Detector, images: Iterable[Any], dtype: str, root: str = "."
 ) -> Iterator[tuple[str, Regions | BadRecord]]:
-    """Yield each image's name and result, in order."""
-    inputs, ahead = tee(_as_input(image, number) for number, image in enumerate(images))
+    """Yield each image's name and result, in order. A relative path starts from `root`."""
+    inputs, ahead = tee(_as_input(image, number, root) for number, image in enumerate(images))
     with closing(detector.extract_shards([ahead], dtype)) as results:
         for found, image in zip(results, inputs, strict=True):
             if isinstance(found, Regions):
@@ -66,13 +67,13 @@ def _names(names: list[str] | None, ids: np.ndarray | None) -> list[str] | None:
     return None if names is None or ids is None else [names[each] for each in ids]
 
 
-def _as_input(image: Any, number: int) -> ImageInput:
+def _as_input(image: Any, number: int, root: str) -> ImageInput:
     if isinstance(image, dict):  # as Hugging Face datasets store an image
         image = image.get("bytes") or image.get("path")
     if isinstance(image, ImageInput):
         return image
     if isinstance(image, str | os.PathLike):
-        location = files.absolute(image)
+        location = files.absolute(image, root)
         name = location if files.is_url(location) else os.fspath(image)
         return ImageInput(id_from_name(name), name, partial(read_image_file, location))
     if isinstance(image, Image.Image):  # now, in case the caller closes or changes it
