@@ -3,7 +3,8 @@
     python scripts/check_kernels.py [75 80 90]
 
 It fails if a kernel spills registers or, from sm_80 on, if a convolution lacks tensor-core
-instructions or asynchronous 16-byte loads. Each architecture takes about half a minute.
+instructions or asynchronous 16-byte loads, or stops its tensor cores inside its loop. Each
+architecture takes about half a minute.
 """
 
 import os
@@ -104,6 +105,23 @@ def inspect(kernel):
     return registers, stack + local, code
 
 
+def full_waits_in_loops(kernel):
+    """Count the places where an innermost loop waits for all of its tensor-core products.
+
+    Such a wait leaves the tensor cores idle in every step. Triton's GPU IR is indented by nesting.
+    """
+    count, loops = 0, []  # of each open loop: its indent, and its full waits, or None if it nests
+    for line in kernel.asm["ttgir"].splitlines():
+        indent = len(line) - len(line.lstrip())
+        if loops and indent <= loops[-1][0]:
+            count += loops.pop()[1] or 0
+        if "scf.for" in line:
+            loops = [[outer, None] for outer, _ in loops] + [[indent, 0]]
+        elif loops and loops[-1][1] is not None:
+            loops[-1][1] += bool(re.search(r"warp_group_dot_wait.*pendings = 0\b", line))
+    return count
+
+
 def main():
     weights, failed = convert(seeded.seeded_tensors("hub"), "seeded"), 0
     os.environ["PATH"] += os.pathsep + str(Path(triton.knobs.nvidia.nvdisasm.path).parent)
@@ -117,6 +135,8 @@ def main():
                 faults.append(f"has no {wanted}")
             if wanted and (not re.search(r"LDGSTS\S*\.128", code) or "LDG.E.U16" in code):
                 faults.append("does not load asynchronously, 16 bytes at a time")
+            if full_waits_in_loops(kernel):
+                faults.append("waits for all of its products inside a loop")
             if kernel in fallbacks and kernel.metadata.shared > SHARED_BYTES[capability]:
                 faults.append("is the last resort, and does not fit in shared memory")
             failed += bool(faults)

@@ -15,6 +15,7 @@ from tests.regions.tiny import picture
 from tests.regions.tiny_encoders import save_encoder
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.query import parse_query, to_layout
+from vqa_prep.grounding import files as grounding
 from vqa_prep.models.ask import ask
 from vqa_prep.models.grounded import PRESENT, Mix
 from vqa_prep.models.inputs import Batch, DataShape
@@ -107,6 +108,19 @@ def test_new_questions_or_names_cost_no_extraction_and_only_new_words(home, tmp_
     assert not (tmp_path / "other").exists()
 
 
+def test_a_stored_vector_of_a_name_with_capitals_is_made_again(home, tmp_path, monkeypatch):
+    (tmp_path / "words.txt").write_text("Cat\ndog\n")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(grounding, "VERSION", 1)
+        prepare(home, tmp_path / "out", names=tmp_path / "words.txt")
+    encoded, encode = [], TextEncoder.__call__
+    monkeypatch.setattr(TextEncoder, "__call__", lambda s, t: encoded.extend(t) or encode(s, t))
+    assert "regions" not in prepare(home, tmp_path / "out").computed
+    vectors = vqa_prep.load(tmp_path / "out", "val").text_vectors
+    assert encoded == ["Cat"]
+    np.testing.assert_allclose(vectors["Cat"], vectors["cat"], atol=1e-5)
+
+
 def test_without_questions_only_a_word_list_gives_names(home, tmp_path, cli):
     (tmp_path / "words.txt").write_text("cat\n")
     command = ["regions", home / "i", "-o", tmp_path / "out", "--detector", "open-vocab"]
@@ -143,7 +157,8 @@ def test_grounded_is_refused_on_other_features(folder, tmp_path):
 @pytest.mark.parametrize("model", ["siglip", "owlvit"])
 def test_either_encoder_alone_trains(model, home, tmp_path):
     prepare(home, tmp_path / "out", weights=home / model, box_weights="")
-    assert np.isfinite(train("nmn", tmp_path / "out", tmp_path / "run").epochs[-1]["loss"])
+    first, *_, last = train("nmn", tmp_path / "out", tmp_path / "run").epochs
+    assert last["loss"] < first["loss"]
 
 
 # Two giraffes, one of them boxed twice, and a red car. Each word is an axis, and the last is 1.

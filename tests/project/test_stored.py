@@ -24,6 +24,7 @@ import vqa_prep
 from tests.support import LIGHT, image_names, number_of, rows, write_csv, written
 from vqa_prep.models.ask import ask
 from vqa_prep.regions.butd.seeded import hub_state
+from vqa_prep.store.region_files import read_index
 
 
 def unpack(name, folder):
@@ -223,3 +224,29 @@ def test_a_grounded_run_answers_as_it_did(later, cli):
     ]:
         reply = ask(Path("grounded"), "photos/4.png", question, query=query, moved=moved)
         assert dict(reply.answers) == pytest.approx(dict(asked[kind]), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_butd_folders_gain_label_names_with_no_extraction(later, cli):
+    before = written(Path("butd"))
+    val = vqa_prep.load("butd", "val")
+    names = val.object_names
+    assert (len(names), names[0], names[16], names[53]) == (1600, "yolk", "stop sign", "cat")
+    assert len(val.attribute_names) == 400
+    best = val[0]["object_scores"].argmax()
+    cli("report", "butd", "-o", "report.html")
+    label = f"{names[val[0]['object_ids'][best]]} {val[0]['object_scores'][best]:.2f}"
+    assert label in Path("report.html").read_text()
+    assert written(Path("butd")) == before
+
+    later("butd-half")  # only its new file holds the names
+    held = [read_index(path).object_names for path in sorted(Path("butd-half/regions").iterdir())]
+    assert (held.count(None), held.count(names)) == (2, 1)
+    assert vqa_prep.load("butd-half", "val").object_names == names
+
+
+def test_stored_text_vectors_are_kept(later, monkeypatch):
+    before = Path("open-vocab/vocab/text_vectors.npy").read_bytes()
+    monkeypatch.delattr("vqa_prep.regions.text_encoder.TextEncoder")
+    later("open-vocab")
+    assert Path("open-vocab/vocab/text_vectors.npy").read_bytes() == before

@@ -5,21 +5,24 @@ from itertools import count
 from unittest.mock import patch
 
 from vqa_prep.regions import paths
-from vqa_prep.regions.butd import tiles, triton_layers
-from vqa_prep.regions.butd.tiles import Tile
+from vqa_prep.regions.neural import NeuralDetector
 
 
 def large_tiles(device, work):
     """The interpreter's time goes by tiles. Taps are skipped only in tiles of 128 rows or fewer."""
+    from vqa_prep.regions.butd.tiles import Tile
+
     small = work.kind == "mean" or (work.gathers and work.kind != "split")
-    return [Tile(128 if small else 2048, min(work.outputs, 512), min(work.inputs, 256), 4, 1)]
+    shape = 128 if small else 2048, min(work.outputs, 512), min(work.inputs, 256)
+    return [Tile(*shape, warps=4, stages=1, third_sum=True)]  # as an H100 sums
 
 
 @contextmanager
 def interpreted_kernels(choose_tiles=large_tiles):
+    """Triton is imported only here, since detectron2's environment lacks it."""
     with (
-        patch.object(tiles, "candidates", choose_tiles),
-        patch.object(triton_layers, "POOL_TILE", 1 << 18),
+        patch("vqa_prep.regions.butd.tiles.candidates", choose_tiles),
+        patch("vqa_prep.regions.butd.triton_layers.POOL_TILE", 1 << 18),
     ):
         yield
 
@@ -39,3 +42,17 @@ def gpu_paths():
 def only_path(path):
     """Make a detector use one path, without trying it first."""
     return patch.object(paths, "candidate_paths", lambda *_: [path])
+
+
+@contextmanager
+def without_trials(path):
+    """Make a detector start on a path untried, with the shard's check against float32 behind it."""
+    start = NeuralDetector.start
+
+    def start_untried(detector, build):
+        with only_path(path):
+            start(detector, build)
+        detector.paths = list(dict.fromkeys([path, paths.REFERENCE]))
+
+    with patch.object(NeuralDetector, "start", start_untried):
+        yield

@@ -80,9 +80,9 @@ def test_the_default_weights_download_once_and_a_failure_is_one_message(monkeypa
     import huggingface_hub
 
     cache = {}
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *key: cache.get(key))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *key, **_: cache.get(key))
 
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError("no route\nand a long trace")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

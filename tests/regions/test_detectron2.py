@@ -4,15 +4,19 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from tests.regions import oracle
+from tests.regions.interpreted import without_trials
+from tests.regions.stream_model import StreamModel, extract_under
 from tests.regions.tiny import as_input, encode, picture
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.regions.detectors import identify, load_detector
+from vqa_prep.regions.paths import PLAIN_MIXED
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.region_files import read_images, read_index
 
@@ -146,3 +150,12 @@ def test_identity_covers_the_base_configs(tmp_path):
         (tmp_path / "base.yaml").write_text(f"MODEL: {{RESNETS: {{DEPTH: {depth}}}}}")
         identities.append(identify(RegionSettings(detector="detectron2", **files)))
     assert identities[0] != identities[1]
+
+
+def test_its_streams_have_no_race(model, monkeypatch):
+    monkeypatch.setattr(torch, "inference_mode", torch.no_grad)  # lets autocast cache, as of old
+    build = partial(load_detector, RegionSettings(**model[0], size=32, proposals=4))
+    images = [as_input(picture(60 + n, 40, n)) for n in range(4)]
+    with without_trials(PLAIN_MIXED):
+        assert extract_under(StreamModel(), build, images) == {}
+        assert extract_under(StreamModel(("lane", "default")), build, images)

@@ -10,6 +10,8 @@ import torch
 from tests.support import ROOT, make_data
 from vqa_prep.core.devices import choose_device, listed_gpus
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.regions.devices import decode_threads
+from vqa_prep.regions.text_encoder import text_device
 
 H100 = "NVIDIA H100 80GB HBM3, 81559 MiB, 470.82.01"
 
@@ -87,3 +89,28 @@ for each in b.cudnn.conv, b.cuda.matmul, b.mkldnn.conv, b.mkldnn.matmul:
 assert not (b.cudnn.allow_tf32 or b.cuda.matmul.allow_tf32 or b.cudnn.benchmark)
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(1, 4), (6, 6), (64, 8)])
+def test_a_gpu_gets_enough_decoding_threads_whatever_omp_says(cores, threads, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    assert decode_threads(torch.device("cuda")) == threads
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "chosen"),
+    [
+        ("auto", 1, "cuda:0"),
+        ("cuda:1", 2, "cuda:1"),
+        ("cpu", 1, "cpu"),
+        ("cuda", 0, "cpu"),
+        ("cuda:3", 1, "cpu"),
+    ],
+)
+def test_texts_are_encoded_on_a_gpu_where_there_is_one(name, gpus, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    assert str(text_device(name)) == chosen

@@ -1,6 +1,7 @@
 """The default weights' check on the photograph of a cat, and `doctor`."""
 
 import json
+import re
 from dataclasses import replace
 
 import huggingface_hub
@@ -16,8 +17,9 @@ from vqa_prep.regions.butd.cat_check import CAT_LABELS
 from vqa_prep.regions.butd.triton_layers import TritonLayers
 from vqa_prep.regions.butd.weights import Layer
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.labels import read_names
+from vqa_prep.regions.labels import read_labels
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.store.label_names import butd_names
 
 CPU = "--device=cpu"
 
@@ -28,7 +30,7 @@ def cache(monkeypatch):
 
     def put(path):
         monkeypatch.setattr(
-            huggingface_hub, "try_to_load_from_cache", lambda *_: path and str(path)
+            huggingface_hub, "try_to_load_from_cache", lambda *_, **__: path and str(path)
         )
 
     return put
@@ -57,7 +59,7 @@ def test_seeded_weights_in_the_defaults_place_stop_the_run(cli, cache, seeded, t
     cache(seeded("hub"))
     job = ["regions", tmp_path / "photos", "-o", tmp_path / "out", "--size=64", CPU]
     said = cli(*job, status=1)
-    assert "see no cat" in said and "They see: object " in said
+    assert "see no cat" in said and re.search(r"They see: [a-z ]+ \(\d+\)", said)
     assert "`--weights PATH` (regions.weights) skips this check" in said
     assert not list(tmp_path.glob("out/regions/*"))
     assert "see no cat" not in cli(*job, "--weights", seeded("hub"), status=None)
@@ -71,9 +73,12 @@ def test_weights_that_see_a_cat_pass_whatever_the_users_settings(sees, tmp_path,
     assert load_detector(settings).ran()["precision"] == "float32"
 
 
-def test_the_ids_are_those_of_the_published_vocabulary(shared):
-    names = read_names(str(shared / "bottom_up" / "objects_vocab.txt"))
-    assert {number: names[number] for number in CAT_LABELS} == CAT_LABELS
+def test_the_shipped_names_are_those_of_the_published_vocabulary(shared):
+    assert butd_names() == read_labels(RegionSettings(labels=str(shared / "bottom_up")))
+
+
+def test_the_cats_ids_have_their_names():
+    assert {number: butd_names()[0][number] for number in CAT_LABELS} == CAT_LABELS
 
 
 def test_doctor_measures_with_seeded_weights_until_the_trained_ones_are_there(cli, cache):
@@ -96,7 +101,7 @@ def test_doctor_checks_the_default_weights(cli, sees):
     assert found["path"]["images_a_second"] > 0
     sees(54)  # as if background were at the other end
     found = doctor(cli, CPU, status=1)
-    assert not found["ok"] and "They see: object 54" in found["problems"][0]
+    assert not found["ok"] and f"They see: {butd_names()[0][54]} (" in found["problems"][0]
 
 
 def test_doctor_names_a_path_that_fails_and_the_one_chosen(cli, sees, monkeypatch):

@@ -3,22 +3,27 @@
 import json
 import os
 import shutil
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+import transformers as hf
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
-from torchvision.ops import box_convert
+from torchvision.ops import box_convert, nms
 
-from tests.regions.tiny import as_input, picture
+from tests.regions.tiny import as_input, assert_same_regions, picture
 from tests.regions.tiny_encoders import save_encoder, tokenizer
 from vqa_prep.core.boxes import iou
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
-from vqa_prep.regions import packed
+from vqa_prep.regions import open_vocab, packed, text_encoder
 from vqa_prep.regions.detectors import identify, load_detector
 from vqa_prep.regions.labels import read_word_list
 from vqa_prep.regions.settings import RegionSettings
-from vqa_prep.regions.text_encoder import TextEncoder
+from vqa_prep.regions.text_encoder import TextEncoder, load_models
 
 SQUARE = picture(50, 50)
 
@@ -88,13 +93,13 @@ def hub(tmp_path, monkeypatch):
 
     asked = []
 
-    def download(_, name):
+    def download(_, name, revision):
         asked.append(name)
         if not (tmp_path / name).exists():
             raise EntryNotFoundError(name)
         return tmp_path / name
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     return asked
 
@@ -105,6 +110,7 @@ def hub(tmp_path, monkeypatch):
         ("grid", {"model_type": "bert"}, "type 'bert', but the grid detector takes timm, clip"),
         ("grid", {"model_type": "vit", "auto_map": {"AutoModel": "my.Vit"}}, "never run"),
         ("open-vocab", {"model_type": "dinov2"}, "takes siglip, owlvit"),
+        ("open-vocab", {"model_type": "siglip2"}, "NaFlex.*google/siglip2-base-patch16-224"),
         ("open-vocab", {"pretrained_cfg": {}}, "type 'timm'"),
         ("detr", {"model_type": "dinov2"}, "takes detr"),
         ("grid", [], "holds no JSON object"),
@@ -179,6 +185,68 @@ def test_a_model_that_is_named_works_alone(pair):
     np.testing.assert_allclose(cells.features[1, :-1], expected, atol=1e-4)
     with pytest.raises(UsageError, match="finds boxes itself"):
         identify(settings_of("open-vocab", folder / "owlvit", box_weights=str(folder / "owlvit")))
+
+
+@given(st.integers(0, 999), st.sampled_from([3, 40, 200]))
+def test_a_groups_nms_equals_torchvisions_for_each_image(seed, count):
+    random = torch.Generator().manual_seed(seed)
+    corners = torch.rand(3, count, 2, 2, generator=random).sort(dim=2).values
+    boxes = corners.flatten(2)
+    boxes[:, 1], boxes[0, 2] = boxes[:, 0], 1  # a repeat, and a box without area
+    scores = torch.rand(3, count, generator=random)
+    for found, *image in zip(open_vocab.best_distinct(boxes, scores), boxes, scores, strict=True):
+        assert found[found >= 0].tolist() == nms(*image, 0.6)[:35].tolist()
+
+
+def test_an_image_with_few_boxes_is_the_same_beside_one_with_many(pair, monkeypatch):
+    monkeypatch.setattr(open_vocab, "NMS_IOU", 0.01)
+    folder = pair[0]
+    settings = settings_of("open-vocab", folder / "siglip", box_weights=str(folder / "owlvit"))
+    images = [picture(50, 50, seed) for seed in range(4)]
+    together = extract(settings, *images)
+    assert len({len(regions.boxes) for regions in together}) > 1
+    for found, image in zip(together, images, strict=True):
+        monkeypatch.setattr(open_vocab, "BOXES", len(found.boxes) - 1)  # so nothing is padded
+        assert_same_regions(found, *extract(settings, image))
+
+
+def test_the_box_bias_moves_with_the_model_where_it_is_no_buffer(pair, monkeypatch):
+    models = load_models(settings := settings_of("open-vocab", pair[0] / "owlvit"))
+    owl = models["owlvit"].model
+    owl.__dict__["box_bias"] = owl._buffers.pop("box_bias", owl.box_bias)  # as in transformers 4
+    monkeypatch.setattr(open_vocab.OpenVocabDetector, "start", lambda *_: None)
+    monkeypatch.setattr(open_vocab.OpenVocabDetector, "_without_autocast", nullcontext)
+    open_vocab.OpenVocabDetector(models, settings, torch.device("meta"))
+    assert owl.box_bias.device.type == "meta"
+
+
+@pytest.mark.parametrize("detector", ["grid", "open-vocab"])
+def test_a_whole_processor_saved_by_transformers_5_reads_like_its_parts(detector, tmp_path):
+    _, images = save_encoder("siglip", tmp_path)
+    (expected,) = extract(settings_of(detector, tmp_path), SQUARE)
+    (tmp_path / "preprocessor_config.json").unlink()
+    hf.SiglipProcessor(images, tokenizer()).save_pretrained(tmp_path)
+    assert not (tmp_path / "preprocessor_config.json").exists()
+    before = identify(settings_of(detector, tmp_path))
+    assert_same_regions(*extract(settings_of(detector, tmp_path), SQUARE), expected)
+    images.image_mean = [0.1] * 3
+    hf.SiglipProcessor(images, tokenizer()).save_pretrained(tmp_path)
+    assert identify(settings_of(detector, tmp_path)) != before
+
+
+@torch.no_grad()
+def test_siglip_2_gets_its_texts_in_lower_case_and_padded_on_the_right(tmp_path):
+    model, _ = save_encoder("siglip", tmp_path)
+    letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *"aphotfdgDG", "▁a", "▁o", "▁of"]
+    merges = [("▁", "a"), ("▁", "o"), ("▁o", "f")]
+    gemma = hf.GemmaTokenizer({piece: n for n, piece in enumerate(letters)}, merges)
+    gemma.save_pretrained(tmp_path)
+    assert gemma.padding_side == "left" and gemma("DoG") != gemma("dog")
+    with patch.object(text_encoder, "PROMPT", "{}"):  # the small model reads only 8 tokens
+        (found,) = TextEncoder(settings_of("open-vocab", tmp_path))(["DoG"])
+    ids = gemma("dog")["input_ids"]
+    expected = model.text_model(torch.tensor([ids + [0] * (8 - len(ids))])).pooler_output[0]
+    np.testing.assert_allclose(found[:-1], expected / expected.norm(), atol=1e-5)
 
 
 def test_a_word_list_is_read_as_people_save_it(tmp_path):

@@ -65,8 +65,10 @@ def error(found, expected):
 
 
 @settings(max_examples=15)
-@given(SHAPES, st.sampled_from([(1, 1), (1, 2), (3, 1)]), st.booleans())
-def test_a_split_convolution_of_mixed_shapes_has_float32s_accuracy(shapes, geometry, residual):
+@given(SHAPES, st.sampled_from([(1, 1), (1, 2), (3, 1)]), st.booleans(), st.booleans())
+def test_a_split_convolution_of_mixed_shapes_has_float32s_accuracy(
+    shapes, geometry, residual, third_sum
+):
     (kernel, stride), random = geometry, torch.Generator().manual_seed(0)
     weight = torch.randn(128, 64, kernel, kernel, generator=random) / 99
     layer = Layer(weight, torch.arange(128) / 999)
@@ -78,7 +80,8 @@ def test_a_split_convolution_of_mixed_shapes_has_float32s_accuracy(shapes, geome
 
     layers = TritonLayers({"conv": layer}, DEVICE, split=True)
     add = as_batch(layers, adds) if residual else None
-    with tiles_like(lambda *_: [Tile(64, 64, 32, 4, 3)]):  # several tiles each way, as on a GPU
+    tile = Tile(64, 64, 32, 4, 3, third_sum)  # several tiles each way, as on a GPU
+    with tiles_like(lambda *_: [tile]):
         found = layers.conv("conv", as_batch(layers, maps), stride=stride, relu=residual, add=add)
     assert layers.shapes(found) == [tuple(x.shape[1:]) for x in sums]
     assert error(layers.rows(found), expected.relu() if residual else expected) < 5e-6
@@ -160,6 +163,7 @@ def test_images_of_several_shapes_in_one_batch_equal_the_plain_path():
 
 
 @pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of torch")
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="torch would try the absent cuda:1")
 @pytest.mark.parametrize("path", [FUSED, PLAIN_MIXED, REFERENCE], ids=str)
 def test_no_tensor_is_on_the_wrong_gpu(path):
     """Fake tensors have a device and a shape but no values, so they need no GPU."""
@@ -190,3 +194,18 @@ def test_every_kernel_compiles_without_spills(generation):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "convolve add mean" in done.stdout
+
+
+def test_a_kernel_that_compiles_to_a_full_wait_in_its_loop_is_refused():
+    code = """
+from scripts import check_kernels
+from vqa_prep.regions.butd import tiles
+tiles.candidates = lambda *_: [tiles.Tile(64, 64, 32, 4, 3, third_sum=False)]
+check_kernels.main()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code, "90"], capture_output=True, text=True, cwd=ROOT
+    )
+    waiting = [line for line in done.stdout.splitlines() if "waits for all" in line]
+    assert done.returncode == 1 and waiting
+    assert all("convolve split" in line for line in waiting)

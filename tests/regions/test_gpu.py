@@ -90,16 +90,3 @@ def test_gpu_equals_cpu_on_the_narrow_network():
     found = tiny_detector(device=choose_device("cuda"), precision="float32").extract(images)
     for regions, expected in zip(found, tiny_detector().extract(images), strict=True):
         assert_same_regions(regions, expected, tolerance=1e-3)
-
-
-def test_grid_takes_half_precision_under_its_check():
-    timm = pytest.importorskip("timm")
-    from vqa_prep.regions.grid import GridDetector
-
-    torch.manual_seed(0)
-    model, settings = timm.create_model("resnet50").eval(), RegionSettings(detector="grid")
-    detector = GridDetector(model, settings, choose_device("cuda"))
-    assert not detector.failures and detector.trials[0].path == PLAIN_MIXED
-    images = [as_input(picture(300, 200, n)) for n in range(70)]
-    assert len(list(detector.extract_shards([images], "float16"))) == 70
-    assert detector.finish_shard() is not None

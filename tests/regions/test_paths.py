@@ -175,14 +175,54 @@ def test_a_failure_mid_run_redoes_that_shard(extract, plant, tmp_path, spoil, fi
     assert "A faster path failed" in said and "triton mixed" in failed_paths(tmp_path)
 
 
-def test_a_path_that_takes_the_gpu_with_it_says_how_to_go_on(plant):
-    def illegal(_):
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+@pytest.mark.parametrize(
+    "message",
+    [
+        "an illegal memory access was encountered",
+        "misaligned address",
+        "unspecified launch failure",
+        "device-side assert triggered",
+    ],
+)
+def test_a_path_that_takes_the_gpu_with_it_says_how_to_go_on(plant, message):
+    def fatal(_):
+        raise RuntimeError(f"CUDA error: {message}")
 
-    plant(illegal, where=(FUSED, PLAIN_MIXED, REFERENCE), calls=range(2, 999))
+    plant(fatal, where=(FUSED, PLAIN_MIXED, REFERENCE), calls=range(2, 999))
     detector = tiny_detector(**SMALL)
     with pytest.raises(VqaPrepError, match=r"regions\.precision=float32"):
         list(detector.extract(map(as_input, PICTURES)))
+
+
+def test_float32_running_out_of_memory_in_its_trial_leaves_the_fast_path_its_sizes(
+    plant, monkeypatch, caplog
+):
+    def no_memory(_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(butd, "batch_sizes", lambda *_: (4, 1024))
+    plant(no_memory, where=(REFERENCE,), calls=[0, 2])  # for the photograph, and in its own trial
+    detector = tiny_detector(**SMALL)
+    assert caplog.text.count("Out of GPU memory") == 2
+    assert (detector.paths[0], detector.group_size, detector.chunk_size) == (FUSED, 4, 1024)
+
+
+@pytest.mark.parametrize(
+    ("regions", "wrong", "error", "passes"),
+    [
+        (36, 36, 1.9e-3, True),
+        (36, 2, 9e-3, True),
+        (36, 3, 2.1e-3, False),
+        (36, 1, 1.1e-2, False),
+        (36, 1, np.nan, False),
+        (2, 2, 2.1e-3, False),
+    ],
+)
+def test_the_shard_check_allows_two_near_misses(regions, wrong, error, passes):
+    expected = np.ones((regions, 8))
+    found = expected.copy()
+    found[:wrong] += error
+    assert (agreement.judge_each_feature(found, expected).fault is None) == passes
 
 
 def test_one_overflow_is_redone_in_float32_and_the_path_stays(extract, plant, tmp_path):

@@ -1,16 +1,18 @@
 import errno
 import threading
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 from vqa_prep.core import locks as leases
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.processes import Background
 from vqa_prep.core.records import Regions
 from vqa_prep.store import locks
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.region_files import RegionWriter, StoredImage
+from vqa_prep.store.region_files import RegionWriter, StoredImage, cast_features
 
 
 def refuse(number):
@@ -87,3 +89,26 @@ def test_a_dead_jobs_lease_expires(tmp_path, monkeypatch):
     folder.write_json(".work/locks/folder.dead.alone", "stale")
     with locks.locked(folder):
         assert not folder.exists(".work/locks/folder.dead.alone")
+
+
+def test_every_float16_that_is_not_finite_is_refused():
+    for value in np.arange(2**16, dtype=np.uint16).view(np.float16):
+        features = np.array([[1, value]], np.float16)
+        with nullcontext() if np.isfinite(value) else pytest.raises(VqaPrepError, match="NaN"):
+            cast_features(features, "float16", "a.png")
+
+
+def test_two_pieces_are_written_at_once_and_neither_failure_is_lost():
+    both = threading.Barrier(2, timeout=30)
+
+    def piece(fails):
+        both.wait()
+        if fails:
+            raise OSError("disk full")
+
+    for failing in (0, 1):
+        background = Background(2)
+        for number in (0, 1):
+            background.start(piece, number == failing)
+        with pytest.raises(OSError, match="disk full"):
+            background.close()

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -34,30 +35,28 @@ def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> lis
 
 
 class Background:
-    """Does one piece of work at a time in another thread, such as writing a finished shard."""
+    """Does work in other threads, such as writing finished shards, up to `at_once` pieces."""
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="background")
-        self._latest: Future[None] | None = None
+    def __init__(self, at_once: int = 1) -> None:
+        self._threads = ThreadPoolExecutor(at_once, thread_name_prefix="background")
+        self._at_once = at_once
+        self._started: deque[Future[None]] = deque()
 
     def start(self, work: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        """It first waits for the piece before, and raises its error."""
-        self._wait()
-        self._latest = self._thread.submit(work, *arguments, **keywords)
+        """Start a piece. With all threads busy, first wait for the oldest, and raise its error."""
+        if len(self._started) == self._at_once:
+            self._started.popleft().result()
+        self._started.append(self._threads.submit(work, *arguments, **keywords))
 
     def raise_if_failed(self) -> None:
-        if self._latest and self._latest.done():
-            self._wait()
-
-    def _wait(self) -> None:
-        latest, self._latest = self._latest, None
-        if latest:
-            latest.result()
+        for piece in [piece for piece in self._started if piece.done()]:
+            self._started.remove(piece)
+            piece.result()
 
     def close(self) -> None:
-        """What was started is finished, even if the caller has failed since."""
-        self._thread.shutdown()
-        self._wait()
+        """Wait for all that was started, even if the caller has failed since."""
+        self._threads.shutdown()
+        self.raise_if_failed()
 
 
 @contextmanager

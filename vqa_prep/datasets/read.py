@@ -16,7 +16,6 @@ from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import ID_COLUMNS
 from vqa_prep.datasets.choices import resolve_choices
 from vqa_prep.datasets.collect import Collector, QuestionTable
-from vqa_prep.datasets.detect import open_rows
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.join import join
 from vqa_prep.datasets.paths import ABSENT
@@ -98,6 +97,9 @@ def _same_input(first: str, second: str) -> bool:
 
 @rarely_collecting()
 def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTable:
+    # The readers need msgspec, which a machine that only extracts may lack.
+    from vqa_prep.datasets.detect import open_rows
+
     is_trial = settings.limit and settings.val_fraction is None
     collector = Collector(settings, max(settings.limit or 0, _TRIAL_ROWS) if is_trial else None)
     formats: dict[str, str] = {}

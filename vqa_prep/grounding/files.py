@@ -24,7 +24,7 @@ from vqa_prep.store.manifest import ANSWERS, MODULES, NAMES, TEXT_VECTORS, TEXTS
 from vqa_prep.store.receipts import Receipt
 from vqa_prep.store.region_files import names_path, read_images
 
-VERSION = 1  # raise it when the same folder starts to get other vectors or names
+VERSION = 2  # raise it when the same folder starts to get other vectors or names
 _TEXTS_A_FILE = 128  # of work, which is all that a dead job loses
 
 
@@ -97,7 +97,10 @@ def _vectors(
     def encode(chunk: Sequence[str], path: Path) -> None:
         path.write_bytes(_npy(load()(chunk)))
 
-    known = _published_vectors(work, encoder)
+    # Stored by an earlier release: version 1 gave SigLIP 2 capitals, and was otherwise the same.
+    older = _published_vectors(work, fingerprint(1, regions.identity))
+    known = {text: vector for text, vector in older.items() if text == text.lower()}
+    known |= _published_vectors(work, encoder)
     if not (new := [text for text in texts if text not in known]):
         return known
     with progress("text vectors", len(new), "texts") as advance:

@@ -16,6 +16,7 @@ from vqa_prep.core.records import Id, Regions
 from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.label_names import read_label_names
 from vqa_prep.store.manifest import ANSWERS, read_manifest
 from vqa_prep.store.reader import read_batches
 from vqa_prep.store.region_files import read_index
@@ -60,7 +61,7 @@ class Contents:
         self.manifest = read_manifest(self.folder)
         self.on_read: Callable[[int], None] = lambda count: None
         self.width = 0
-        self.object_names: list[str] | None = None
+        self.object_names = read_label_names(self.folder, self.manifest).objects
         self._reader = RegionReader(self.folder)
         self._images: dict[tuple[str, int] | Id, Image] = {}
         self._read_indexes()
@@ -131,7 +132,6 @@ class Contents:
         for entry in self.manifest.region_files():
             index = read_index(self.folder.location(entry.path))
             self.width = index.feature_size or self.width
-            self.object_names = self._reader.object_names(entry.path)
             images = zip(index.image_ids, index.image_names, np.diff(index.offsets), strict=True)
             for row, (image_id, name, count) in enumerate(images):
                 self._images[entry.path, row] = Image(image_id, name, int(count), entry.path, row)

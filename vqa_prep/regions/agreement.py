@@ -8,6 +8,7 @@ from vqa_prep.core.records import Regions
 
 BOX_PIXELS = 0.25
 FEATURE_ERROR = 2e-3  # of each region
+NEAR_MISS_ERROR = 1e-2  # rounding stays under this, and a real fault lies far above it
 CONFIDENCE_ERROR = 1e-2
 ALLOWED_MISSES = 2  # a tiny shift can move a RoI by a whole cell, or swap two near-equal scores
 # For grid and detr, over all of an image's regions together. Their trained weights round far more:
@@ -37,10 +38,23 @@ def relative_error(found: np.ndarray, expected: np.ndarray, axis: int | None = N
     return np.linalg.norm(found - expected, axis=axis) / size
 
 
-def judge_features(found: np.ndarray, expected: np.ndarray, *, each_region: bool) -> Verdict:
-    """Compare the features [K, D] of the same regions."""
-    error = float(relative_error(found, expected, 1 if each_region else None).max())
-    limit = FEATURE_ERROR if each_region else IMAGE_FEATURE_ERROR
+def judge_features(found: np.ndarray, expected: np.ndarray) -> Verdict:
+    """Compare the features [K, D] of the same regions, taken together."""
+    return _within(float(relative_error(found, expected)), IMAGE_FEATURE_ERROR)
+
+
+def judge_each_feature(found: np.ndarray, expected: np.ndarray) -> Verdict:
+    """Compare the features [K, D] of the same regions one by one, allowing two near misses.
+
+    A long job checks thousands of images, and one of them should not cost it its fast path.
+    """
+    errors = relative_error(found, expected, axis=1)
+    misses = np.count_nonzero(errors > FEATURE_ERROR)
+    are_few = misses <= ALLOWED_MISSES and misses < len(errors)
+    return _within(float(errors.max()), NEAR_MISS_ERROR if are_few else FEATURE_ERROR)
+
+
+def _within(error: float, limit: float) -> Verdict:
     if error <= limit:  # never true of NaN
         return Verdict(error)
     return Verdict(error, f"its features are {error:.1e} from float32's; the limit is {limit:.0e}")

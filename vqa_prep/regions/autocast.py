@@ -15,8 +15,11 @@ EXACT_CONVOLUTIONS = 11
 
 
 def autocast(path: ComputePath, device: torch.device) -> torch.autocast:
+    """Return the context in which a model runs in the path's precision."""
     dtype = torch.bfloat16 if path.precision == "bfloat16" else torch.float16
-    return torch.autocast(device.type, dtype, enabled=path.precision != "float32")
+    # The cache of cast weights serves all threads and ignores streams, so one lane could read a
+    # cast that the other has only queued. Each weight is used once a pass, so nothing is lost.
+    return torch.autocast(device.type, dtype, path.precision != "float32", cache_enabled=False)
 
 
 def keep_first_layers_exact(model: nn.Module, precision: str) -> None:

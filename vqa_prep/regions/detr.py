@@ -60,7 +60,7 @@ class DetrDetector(NeuralDetector[Prepared, ComputePath]):
 
     def judge_features(self, image: Prepared, found: Detection) -> Verdict:
         states = self.within_memory(lambda: self._states(REFERENCE, image[2]).cpu().numpy())
-        return judge_features(found.regions.features, states[found.kept], each_region=False)
+        return judge_features(found.regions.features, states[found.kept])
 
     def _states(self, path: ComputePath, pixels: Tensor) -> Tensor:
         """Return every query's last state [100, 256], in float32."""

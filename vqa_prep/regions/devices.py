@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqa_prep.core.devices import usable_cores
+
 # cuDNN and cuBLAS report a lack of workspace as a plain RuntimeError, in these words.
 _NO_MEMORY = (
     "out of memory",
@@ -13,6 +15,15 @@ _NO_MEMORY = (
     "ALLOCATION_FAILED",
     "unable to find an engine",
     "Unable to find a valid cuDNN algorithm",
+)
+# After an error with one of these in its text, CUDA refuses all further work of the process.
+_FATAL = (
+    "illegal",
+    "misaligned address",
+    "unspecified launch failure",
+    "device-side assert",
+    "invalid program counter",
+    "hardware stack error",
 )
 
 
@@ -38,9 +49,17 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in _NO_MEMORY)
 
 
+def is_fatal(error: RuntimeError) -> bool:
+    """Tell whether this process has lost its use of the GPU."""
+    return any(words in str(error) for words in _FATAL)
+
+
 def decode_threads(device: torch.device) -> int:
-    """One thread keeps ahead of a network on the CPU; a GPU needs several."""
-    return 1 if device.type == "cpu" else min(8, max(2, torch.get_num_threads()))
+    """Return how many threads decode images. One keeps ahead of a network on the CPU.
+
+    A GPU needs several. OMP_NUM_THREADS is not asked, since launchers set it to 1 as a habit.
+    """
+    return 1 if device.type == "cpu" else min(8, max(4, usable_cores()))
 
 
 def staged(tensor: Tensor, device: torch.device) -> Tensor:

@@ -84,7 +84,7 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
     device = choose_device(settings.device)
     found.device = describe_device(device)
     if absent := weights.missing_download(settings):
-        command = f"hf download {absent} {settings.spec.files[0]}"
+        command = f"hf download {absent.replace('@', ' --revision ')} {settings.spec.files[0]}"
         found.missing.append({"what": f"{absent} (the first run fetches it)", "command": command})
         found.weights = f"seeded ones, in place of {absent}"
         found.weights_check = "not run, since the trained weights are not downloaded"

@@ -42,6 +42,11 @@ def require_type(source: str, known: Collection[str], user: str, example: str | 
             f"{source} needs code from its own repository, which is never run. "
             f"Name a model that transformers itself implements, such as {example}."
         )
+    if kind.startswith("siglip2") and "siglip" in known:
+        raise UsageError(
+            f"{source} is a NaFlex SigLIP 2, whose patches vary with the image's shape. Name one "
+            "of a fixed size, such as google/siglip2-base-patch16-224."
+        )
     if kind not in known:
         raise UsageError(
             f"{source} is a model of type {kind[:40]!r}, but {user} takes {', '.join(known)}. "
@@ -101,7 +106,9 @@ def _config(source: str) -> dict[str, Any]:
 
 
 def _image_files(source: str) -> list[Path]:
-    files = [model_file(source, name) for name in ("config.json", "preprocessor_config.json")]
+    # transformers 5 saves a whole processor as processor_config.json.
+    processor = model_file(source, "preprocessor_config.json", "processor_config.json")
+    files = [model_file(source, "config.json"), processor]
     files.append(model_file(source, *CHECKPOINTS))
     if files[-1].suffix == ".json":  # a large model lies in several files
         parts = read_json_object(files[-1]).get("weight_map")

@@ -69,7 +69,7 @@ class GridDetector(NeuralDetector[Prepared, ComputePath]):
         ]
 
     def judge_photograph(self, image: Prepared, found: Detection, expected: Detection) -> Verdict:
-        return judge_features(found.regions.features, expected.regions.features, each_region=False)
+        return judge_features(found.regions.features, expected.regions.features)
 
     def _cells(self, batch: Tensor) -> Tensor:
         """Return [B, rows, columns, D], whichever way the model lays out its last map."""

@@ -6,8 +6,8 @@ for as long as it still does.
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -50,6 +50,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
 
     packages: tuple[str, ...] = ()  # whose versions the manifest records
     fast_paths: tuple[ComputePath, ...] = (PLAIN_MIXED,)
+    batch_sizes: tuple[str, ...] = ("group_size",)  # the attributes that `use_less_memory` halves
 
     def __init__(self, settings: RegionSettings, device: torch.device, group_size: int) -> None:
         self.settings, self.device, self.group_size = settings, device, group_size
@@ -80,13 +81,13 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         """Compute the features of the regions found again, on the reference path, and compare."""
         (expected,) = self.run(REFERENCE, [image], self.trial_settings)
         assert isinstance(expected, Detection)
-        return judge_features(found.regions.features, expected.regions.features, each_region=False)
+        return judge_features(found.regions.features, expected.regions.features)
 
     def judge_photograph(self, image: Prepared, found: Detection, expected: Detection) -> Verdict:
         return self.judge_features(image, found)
 
     def use_less_memory(self) -> bool:
-        """Halve the batches, for good. Return False if they cannot shrink."""
+        """Halve the batches. Return False if they cannot shrink."""
         could_shrink = self.group_size > 1
         self.group_size = max(self.group_size // 2, 1)
         return could_shrink
@@ -102,12 +103,22 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         where = describe_device(self.device)
         if len(self.paths) > 1:
             log.info(f"Checking the fast paths on {where}. Compiling them may take minutes, once.")
-            image, expected = self.detect_photograph()
-            self.trials = [self._try(path, build, image, expected) for path in list(self.paths)]
+            with self._sizes_restored():
+                image, expected = self.detect_photograph()
+            for path in list(self.paths):
+                with self._sizes_restored():
+                    self.trials.append(self._try(path, build, image, expected))
             self.paths = paths.rank_paths(self.trials)
             torch.cuda.empty_cache()  # what the slower paths needed
         self._shard_path = self.paths[0]
         log.info(f"{self.settings.detector} runs on {where}, with {self.paths[0]}.")
+
+    @contextmanager
+    def _sizes_restored(self) -> Iterator[None]:
+        """Undo any halving afterwards: float32 may run out of memory where a fast path fits."""
+        sizes = {name: getattr(self, name) for name in self.batch_sizes}
+        yield
+        vars(self).update(sizes)
 
     def detect_photograph(self) -> tuple[Prepared, Detection]:
         """Return the shipped photograph, and the reference path's result for it."""
@@ -176,7 +187,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                 with self.streams.lane(), torch.inference_mode(), self._without_autocast():
                     return compute()
             except RuntimeError as error:
-                if self.failures and "illegal" in str(error):  # CUDA never recovers from these
+                if self.failures and devices.is_fatal(error):
                     raise VqaPrepError(
                         f"A fast path broke this process's use of the GPU ({error!s:.60}). Run "
                         "the command again with --set regions.precision=float32; it goes on from "

@@ -6,6 +6,7 @@ A region's is a vector and a bias, so that the product of the two parts is that 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,19 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 
+from vqa_prep.core.devices import choose_device, describe_device
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.logs import log
+from vqa_prep.regions.autocast import autocast
+from vqa_prep.regions.devices import use_exact_arithmetic
 from vqa_prep.regions.encoder_files import IMAGE_AND_TEXT, open_vocab_models
 from vqa_prep.regions.packed import pack_linears
+from vqa_prep.regions.paths import REFERENCE, ComputePath
 from vqa_prep.regions.pretrained import load_helper, load_pretrained, loading
 from vqa_prep.regions.settings import RegionSettings
 
 PROMPT = "a photo of a {}"
-_TOKENS_AT_ONCE = 1024
+_TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 8192}
 
 
 @dataclass
@@ -35,21 +41,33 @@ class ImageTextModel:
     def towers(self) -> Any:
         return self.model.owlvit if self.kind == "owlvit" else self.model
 
+    @cached_property
+    def tokenizer(self) -> Any:
+        with loading(str(self.folder)):
+            return load_helper(transformers.AutoTokenizer, self.folder)
+
+    def place_text_tower(self, device: torch.device) -> None:
+        """Move the layers that `encode` uses, and leave the image tower where it is."""
+        pack_linears(self.towers.text_model.to(device), device)
+        if self.kind == "owlvit":
+            self.towers.text_projection.to(device)
+
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """Return this model's part of each text's vector [n, D + 1], computed on the CPU."""
-        with loading(str(self.folder)):
-            tokenizer = load_helper(transformers.AutoTokenizer, self.folder)
+        """Return this model's part of each text's vector [n, D + 1], on its text tower's device."""
         tower = self.towers.text_model
+        device = next(tower.parameters()).device
+        # All these models were trained on lower case, but SigLIP 2's tokeniser keeps capitals.
         # SigLIP reads its last position, so it needs all the padding that it was trained with.
-        ids = tokenizer(
-            [PROMPT.format(text.replace("-", " ")) for text in texts],
+        ids = self.tokenizer(
+            [PROMPT.format(text.lower().replace("-", " ")) for text in texts],
             padding="max_length" if self.kind == "siglip" else "longest",
+            padding_side="right",
             truncation=True,
             max_length=tower.config.max_position_embeddings,
             return_tensors="pt",
-        )["input_ids"]
-        batches = ids.split(max(_TOKENS_AT_ONCE // ids.shape[1], 1))
+        )["input_ids"].to(device)
+        batches = ids.split(max(_TOKENS_AT_ONCE[device.type] // ids.shape[1], 1))
         vectors = torch.cat([tower(input_ids=batch).pooler_output for batch in batches])
         if self.kind == "owlvit":
             vectors = self.towers.text_projection(vectors)
@@ -66,19 +84,33 @@ def load_models(settings: RegionSettings) -> dict[str, ImageTextModel]:
     return models
 
 
+def text_device(name: str) -> torch.device:
+    """Return the device of `regions.device` if this machine has it, and otherwise the CPU.
+
+    A folder that was extracted on GPUs may be finished, or gain questions, on a machine without.
+    """
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    return choose_device(name if int(name.partition(":")[2] or 0) < gpus else "cpu")
+
+
 class TextEncoder:
-    """It runs on the CPU, so that finishing a folder needs no GPU."""
+    """Gives words their vectors, in float32 unless the settings ask for bfloat16."""
 
     def __init__(self, settings: RegionSettings) -> None:
+        self.device = text_device(settings.device)
+        log.info(f"Texts are encoded on {describe_device(self.device)}.")
         self._models = list(load_models(settings).values())
-        self._bfloat16 = settings.precision == "bfloat16"
+        self._path = (
+            ComputePath("torch", "bfloat16") if settings.precision == "bfloat16" else REFERENCE
+        )
         for each in self._models:
-            pack_linears(each.towers.text_model, torch.device("cpu"))
+            each.place_text_tower(self.device)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Return float32 [n, D], for features of D values."""
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+        use_exact_arithmetic()
+        with autocast(self._path, self.device):
             vectors = torch.cat([each.encode(texts) for each in self._models], 1)
         if not vectors.isfinite().all():
             raise VqaPrepError("The text encoder gives NaN or infinite values. Check its weights.")
-        return vectors.numpy()
+        return vectors.cpu().numpy()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.regions.encoder_files import CHECKPOINTS, encoder_files, is_timm, require_type
-from vqa_prep.regions.model_files import cached, is_hub_id, model_file
+from vqa_prep.regions.model_files import cached, is_hub_id, model_file, split_revision
 from vqa_prep.regions.settings import RegionSettings
 
 
@@ -43,7 +43,8 @@ def weights_source(settings: RegionSettings) -> str:
 
 
 def are_default(settings: RegionSettings) -> bool:
-    return weights_source(settings) == settings.spec.weights
+    """Tell whether the weights are the detector's default model, at any revision."""
+    return split_revision(weights_source(settings))[0] == settings.spec.weights
 
 
 def missing_download(settings: RegionSettings) -> str | None:

@@ -1,7 +1,7 @@
 """Extract one worker's shards, as one stream of images.
 
-While a shard's last images are on the GPU, the next shard's are being decoded, and the shard
-before it is being written in another thread. Each shard is still published by itself.
+While a shard's last images are on the GPU, the next shard's are being decoded, and the shards
+before it are being written in other threads. Each shard is still published by itself.
 """
 
 import functools
@@ -30,6 +30,7 @@ from vqa_prep.store.receipts import produce
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 from vqa_prep.store.region_summary import record_regions
 
+SHARDS_WRITTEN_AT_ONCE = 2  # one thread cannot write and hash as fast as a GPU gives `grid`
 _OPENING = threading.Lock()  # so that the decoding threads do not each open the same zip
 _loaded: dict[str, Detector] = {}
 
@@ -44,7 +45,7 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
     if not todo:
         return
     detector, dtype = cached_detector(stage), stage.settings.dtype
-    with closing(Background()) as publisher:
+    with closing(Background(SHARDS_WRITTEN_AT_ONCE)) as publisher:
         # If a shard fails its check, the detector drops that path and we start again from there.
         while todo:
             waiting = deque(todo)

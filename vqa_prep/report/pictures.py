@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from vqa_prep.core.records import Id
 from vqa_prep.report import limits
 from vqa_prep.report.photos import Photo, Photos
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.label_names import LabelNames, read_label_names
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.region_files import RegionIndex, read_index
 from vqa_prep.store.region_reader import RegionReader
@@ -57,11 +58,11 @@ def add_pictures(
     folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None = None
 ) -> list[Picture]:
     """Set each example's `picture`, still without its photograph. Return the distinct ones."""
-    reader = RegionReader(folder)
+    reader, names = RegionReader(folder), read_label_names(folder, manifest)
 
     @lru_cache(1)
     def index_of(file: str) -> RegionIndex:
-        return replace(read_index(folder.location(file)), object_names=reader.object_names(file))
+        return read_index(folder.location(file))
 
     pictures: dict[tuple[Any, Any], Picture] = {}
     for example in sorted(examples, key=lambda row: row.get("region_file") or ""):
@@ -76,7 +77,7 @@ def add_pictures(
                 _places(manifest, example.get("split")),
                 index.image_sha256[row],
             )
-            _add_boxes(picture, reader.read(file, row), index)
+            _add_boxes(picture, reader.read(file, row), names)
         elif key not in pictures and images and key[1] is not None:
             pictures[key] = Picture(len(pictures), None, key[1], [])
         example["picture"] = pictures.get(key)
@@ -102,7 +103,7 @@ def _places(manifest: Manifest, split: str | None) -> list[str]:
     return [own["location"]] if own else manifest.image_sources[: limits.SPLITS]
 
 
-def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], index: RegionIndex) -> None:
+def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], names: LabelNames) -> None:
     corners, scores = arrays["boxes"].astype(float), arrays.get("object_scores")
     width, height = picture.size = tuple(arrays["image_size"].tolist())
     picture.regions = len(corners)
@@ -118,7 +119,7 @@ def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], index: RegionInd
         rect = tuple(round(value, 1) for value in (x1, y1, max(x2 - x1, 0), max(y2 - y1, 0)))
         box = Box(rect, "", 0)
         if scores is not None:
-            box = Box(rect, f"{_label(arrays, i, index)} {scores[i]:.2f}", float(scores[i]))
+            box = Box(rect, f"{_label(arrays, i, names)} {scores[i]:.2f}", float(scores[i]))
         picture.boxes.append(box)
     if scores is not None:
         _place_tags(_leading(picture.boxes, corners[order[: limits.BOXES]]))
@@ -134,18 +135,14 @@ def _leading(boxes: list[Box], corners: np.ndarray) -> list[Box]:
     return [boxes[i] for i in chosen[:_LEADING]]
 
 
-def _label(arrays: dict[str, np.ndarray], i: int, index: RegionIndex) -> str:
-    def name(kind: str, names: list[str] | None) -> str:
+def _label(arrays: dict[str, np.ndarray], i: int, names: LabelNames) -> str:
+    def name(kind: str, known: list[str] | None) -> str:
         number = int(arrays[f"{kind}_ids"][i])
-        return names[number] if names and 0 <= number < len(names) else f"{kind} {number}"
+        return known[number] if known and 0 <= number < len(known) else f"{kind} {number}"
 
-    words = [name("object", index.object_names)]
-    if (
-        index.attribute_names
-        and "attribute_ids" in arrays
-        and arrays["attribute_scores"][i] > _SURE
-    ):
-        words.insert(0, name("attribute", index.attribute_names))
+    words = [name("object", names.objects)]
+    if names.attributes and "attribute_ids" in arrays and arrays["attribute_scores"][i] > _SURE:
+        words.insert(0, name("attribute", names.attributes))
     return limits.clip(" ".join(words), 28)
 
 

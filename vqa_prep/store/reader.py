@@ -16,6 +16,7 @@ from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
 from vqa_prep.store.fetched import Fetched
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.label_names import read_label_names
 from vqa_prep.store.manifest import (
     ANSWERS,
     EMBEDDINGS,
@@ -138,8 +139,12 @@ class Examples:
     @cached_property
     def object_names(self) -> list[str] | None:
         """What an item's `object_ids` index, if the names are known."""
-        files = self.manifest.region_files()
-        return RegionReader(self.folder).object_names(files[0].path) if files else None
+        return read_label_names(self.folder, self.manifest).objects
+
+    @cached_property
+    def attribute_names(self) -> list[str] | None:
+        """What an item's `attribute_ids` index, if the names are known."""
+        return read_label_names(self.folder, self.manifest).attributes
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:

@@ -22,6 +22,7 @@ LABEL_TYPES = {
     "attribute_scores": np.float32,
 }
 _COPY_BYTES = 8 << 20
+_FLOAT16_EXPONENT = 0x7C00
 
 
 @dataclass
@@ -146,7 +147,7 @@ def cast_features(features: np.ndarray, dtype: str | None, name: str) -> np.ndar
     """Return the features of the image `name` in their stored type; None keeps their own."""
     with np.errstate(over="ignore"):
         cast = features.astype(dtype or features.dtype, copy=False)
-    if dtype is None or np.isfinite(cast).all():
+    if dtype is None or _all_finite(cast):
         return cast
     if np.isfinite(features).all():
         raise VqaPrepError(
@@ -154,6 +155,13 @@ def cast_features(features: np.ndarray, dtype: str | None, name: str) -> np.ndar
             "Store float32 with --set regions.dtype=float32."
         )
     raise VqaPrepError(f"{name}: the detector gave NaN or infinite features. Check its weights.")
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.dtype != np.float16:
+        return bool(np.isfinite(values).all())
+    # NumPy is slow with float16. Infinity and NaN are the values with every exponent bit set.
+    return (values.view(np.uint16) & _FLOAT16_EXPONENT).max(initial=0) < _FLOAT16_EXPONENT
 
 
 @contextmanager

@@ -20,8 +20,7 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.gather import RowArray, gatherer
-from vqa_prep.store.manifest import NAMES
-from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file, read_index
+from vqa_prep.store.region_files import LABEL_TYPES, names_path, open_region_file
 
 PER_REGION = ("features", "boxes", *LABEL_TYPES)
 OPEN_FOR_TRAINING = 2048  # files; VQA v2 has 800
@@ -106,12 +105,6 @@ class RegionReader:
         spans = [slice(f.offsets[r], f.offsets[r + 1]) for f, r in zip(own, rows, strict=True)]
         downloaded = [] if self._folder.is_local else self._fetch_features(names, spans)
         return Found(own, rows, spans, downloaded)
-
-    def object_names(self, name: str) -> list[str] | None:
-        """Return what the `object_ids` of a region file index, if that is known."""
-        if self._folder.exists(names_path(name)):
-            return self._folder.read_json(NAMES)
-        return read_index(self._folder.location(name)).object_names
 
     def _locate_all(self, name: str) -> dict[str, _Place]:
         places = _locate(self._folder.location(name))

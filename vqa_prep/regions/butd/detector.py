@@ -24,12 +24,13 @@ from vqa_prep.regions.butd.network import Network, Scan
 from vqa_prep.regions.butd.resize import SHORT_SIDE, network_input
 from vqa_prep.regions.butd.weights import Weights, load_weights
 from vqa_prep.regions.given import read_given_boxes
-from vqa_prep.regions.labels import read_labels
+from vqa_prep.regions.labels import BUTD_OBJECTS, read_labels
 from vqa_prep.regions.neural import NeuralDetector
 from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
 from vqa_prep.regions.selection import select_boxes, surviving_confidences
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import are_default, weight_files
+from vqa_prep.store.label_names import butd_names
 
 # The photograph's checks must not depend on the user's size or boxes.
 TRIAL_SETTINGS = RegionSettings(dtype="float32")
@@ -64,12 +65,16 @@ def batch_sizes(device: torch.device, side: int) -> tuple[int, int]:
 class ButdDetector(NeuralDetector[Prepared, Network]):
     packages = ("torchvision",)
     fast_paths = (FUSED, PLAIN_MIXED)
+    batch_sizes = ("group_size", "chunk_size")
 
     def __init__(self, weights: Weights, settings: RegionSettings, device: torch.device) -> None:
         group_size, self.chunk_size = batch_sizes(device, settings.side)
         super().__init__(settings, device, group_size)
         self.trial_settings = TRIAL_SETTINGS
         self.object_names, attribute_names = read_labels(settings)
+        # The shipped names are no part of a folder's identity: the weights decide them.
+        if not settings.labels and len(weights.layers["classes"].bias) == 1 + BUTD_OBJECTS:
+            self.object_names, attribute_names = butd_names()
         self.attribute_names = attribute_names if "attributes" in weights.layers else None
         self.given = read_given_boxes(settings.given_boxes) if settings.given_boxes else None
         # For benchmarks: a count of the boxes scored, and a hook round each named step.
@@ -126,7 +131,7 @@ class ButdDetector(NeuralDetector[Prepared, Network]):
             return network.describe(scan, grids, self.chunk_size).mean(dim=1).cpu().numpy()
 
         expected = self.within_memory(reference_features)
-        return agreement.judge_features(found.regions.features, expected, each_region=True)
+        return agreement.judge_each_feature(found.regions.features, expected)
 
     def detect(
         self, network: Network, group: list[Prepared], settings: RegionSettings

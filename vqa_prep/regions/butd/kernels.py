@@ -79,6 +79,7 @@ def convolve(
     outputs: tl.tensor,
     SKIP_TAPS: tl.constexpr,  # leave out the taps that are padding for a whole tile
     MEAN_OF: tl.constexpr,  # 49 to write each grid's mean (see `tables.blocked`), or 1
+    THIRD_SUM: tl.constexpr,  # give each of a split map's three products its own sum
     TILE_ROWS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
     TILE_INPUTS: tl.constexpr,
@@ -103,6 +104,7 @@ def convolve(
         # Tensor cores round their sums towards zero, so the small terms get a sum of their own.
         total = tl.zeros((TILE_ROWS, TILE_OUTPUTS), tl.float32)
         small = tl.zeros((TILE_ROWS, TILE_OUTPUTS), tl.float32)
+        third = tl.zeros((TILE_ROWS, TILE_OUTPUTS), tl.float32)
         # One loop over taps and inputs together, so that the loads run ahead from tap to tap.
         for step in range(tap_count * steps_a_tap):
             if table is None:
@@ -119,9 +121,13 @@ def convolve(
             total = tl.dot(x, weight, total)
             if x_low is not None:
                 small = tl.dot(x, tl.load(weight_low + at_weight), small)
-                small = tl.dot(tl.load(x_low + at_x, inside, 0.0), weight, small)
+                low = tl.load(x_low + at_x, inside, 0.0)
+                if THIRD_SUM:
+                    third = tl.dot(low, weight, third)
+                else:
+                    small = tl.dot(low, weight, small)
         if x_low is not None:
-            total += small * (1 / LOW_SCALE)
+            total += (small + third if THIRD_SUM else small) * (1 / LOW_SCALE)
 
         total += tl.load(bias + columns)[None, :]
         if add_high is not None:

@@ -18,6 +18,7 @@ class Tile(NamedTuple):
     inputs: int
     warps: int
     stages: int  # how many steps' loads are in flight
+    third_sum: bool = False  # see `kernels.convolve`
 
 
 class Work(NamedTuple):
@@ -40,6 +41,7 @@ _TILES = {
 }
 # These fit from sm_90 on, whose tensor cores read their operands straight from shared memory.
 _HOPPER_TILES = {
+    "plain": [Tile(128, 256, 64, 8, 4)],
     "split": [Tile(128, 128, 32, 8, 4)],
     "mean": [Tile(128, 128, 64, 8, 3), Tile(64, 128, 32, 4, 4)],
 }
@@ -57,6 +59,10 @@ def candidates(device: torch.device, work: Work) -> list[Tile]:
         return [_WITHOUT_TENSOR_CORES]
     larger = _HOPPER_TILES.get(work.kind, []) if capability(device) >= 90 else []
     tiles = [*larger, *_TILES[work.kind], _SMALLEST]
+    if capability(device) >= 90 and work.kind == "split":
+        # These GPUs stop their tensor cores between two products that add to one sum. A third sum
+        # avoids that, but beside a residual it leaves registers only for the narrower tiles.
+        tiles = [t._replace(third_sum=True) for t in tiles if t.outputs <= 64 or not work.adds]
     if work.gathers:  # Triton spends half of the stages on reading the table
         tiles = [tile._replace(stages=2 * tile.stages - 1) for tile in tiles]
     return [t for t in tiles if work.inputs % t.inputs == work.outputs % t.outputs == 0]

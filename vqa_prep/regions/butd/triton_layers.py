@@ -153,6 +153,7 @@ class TritonLayers:
                 *(rows * mean_of, rows, taps, inputs, outputs),
                 SKIP_TAPS=table is not None and x.shapes is None,
                 MEAN_OF=mean_of,
+                THIRD_SUM=tile.third_sum,
                 TILE_ROWS=tile.rows,
                 TILE_OUTPUTS=tile.outputs,
                 TILE_INPUTS=tile.inputs,
