@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # the tests start the command many times
 
-.PHONY: demo test lint test-detectron2 test-slurm test-s3 test-light gpu-check
+.PHONY: demo test lint test-detectron2 test-slurm test-s3 test-light test-benchmarks gpu-check
 
 demo: .venv/.demo
 	$(BIN)/vqa-prep demo
@@ -34,10 +34,17 @@ test-s3: .venv/.dev .seaweedfs/bin/weed
 test-light: .venv/.dev
 	$(BIN)/pytest tests/services/light.py
 
+# Runs every benchmark at a toy size.
+test-benchmarks: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal \
+		tests/benchmarks/toy_runs.py
+
+GPU_TESTS := $(addprefix tests/regions/,test_fused.py test_gpu.py test_any_device.py)
+
 # Needs neither Beam nor real data; docs/regions-speed.md lists what it does need.
 gpu-check:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
-	$(PYTHON) -m pytest tests/regions/test_fused.py tests/regions/test_gpu.py -k "not compiles"; \
+	$(PYTHON) -m pytest $(GPU_TESTS) -k "not compiles"; \
 		tests=$$?; $(PYTHON) benchmarks/regions.py --device cuda && exit $$tests
 
 $(BIN)/pip:

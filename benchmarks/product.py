@@ -100,27 +100,33 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--commit", help="time this commit in place of the checkout")
+    parser.add_argument("--small-only", action="store_true", help="skip the large input")
     options = parser.parse_args()
+    sizes, failed = (1,) if options.small_only else (1, 10), 0
     with tempfile.TemporaryDirectory() as name:
         checkout = check_out(options.commit, Path(name, "code")) if options.commit else REPOSITORY
-        roots = [write_inputs(Path(name, str(times)), options.scale * times) for times in (1, 10)]
+        roots = [write_inputs(Path(name, str(times)), options.scale * times) for times in sizes]
         measure("-m", "compileall", "-q", "vqa_prep", "pipelines", checkout=checkout)
         print("| Case | Small, s | Large, s | Growth | Peak, MB | The usual script takes |")
         print("|---|---|---|---|---|---|")
         for case in (case for case in CASES if re.search(options.only, case)):
             try:
-                small, large = (run(CASES[case], root, checkout) for root in roots)
+                runs = [run(CASES[case], root, checkout) for root in roots]
             except Failed as failure:
                 print(f"| {case} | failed: {str(failure).strip().splitlines()[-1][:100]} |||||")
+                failed += 1
                 continue
-            usual = ""
+            small, large, usual = runs[0], runs[-1], ""
             if case in USUAL:
-                less, more = (run(USUAL[case], root, REPOSITORY).seconds for root in roots)
-                usual = f"{less / small.seconds:.1f} and {more / large.seconds:.1f} times as long"
+                theirs = (run(USUAL[case], root, REPOSITORY) for root in roots)
+                ratios = (t.seconds / ours.seconds for t, ours in zip(theirs, runs, strict=True))
+                usual = f"{' and '.join(f'{ratio:.1f}' for ratio in ratios)} times as long"
             figures = (
                 f"{small.seconds:.1f} | {large.seconds:.1f} | {large.seconds / small.seconds:.1f}"
             )
             print(f"| {case} | {figures} | {large.megabytes:,.0f} | {usual} |", flush=True)
+    if failed:
+        raise SystemExit(f"{failed} cases failed.")
 
 
 if __name__ == "__main__":

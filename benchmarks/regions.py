@@ -75,10 +75,9 @@ def matmul_peak(device_name, precision):
     return best
 
 
-def write_folder(detector, photos, options):
+def write_folder(detector, photos, settings, shard_size=None):
     """Return the images a second, from listing the JPEGs to the written manifest."""
-    stages = {"regions": {"weights": str(options.weights)}}
-    request = Request({}, stages, str(photos), shard_size=16 if options.device == "cpu" else None)
+    request = Request({}, {"regions": settings}, str(photos), shard_size=shard_size)
     with (
         tempfile.TemporaryDirectory() as out,
         patch.object(worker, "cached_detector", lambda _: detector),
@@ -88,7 +87,7 @@ def write_folder(detector, photos, options):
         start = time.perf_counter()
         plan = make_plan(folder, request, stage)
         run_shards(plan.region_shards)
-        plan.work.refresh()
+        plan.work.refresh(shard.path for shard in plan.region_shards)
         manifest = finish(plan, plan_outputs(plan))
         seconds = time.perf_counter() - start
         if faults := verify(folder)[1] or manifest.set_aside:
@@ -128,7 +127,7 @@ def measure(name, precision, photos, sample, options):
     else:
         settings = {"weights": str(options.weights), "device": options.device}
         detector = load_detector(RegionSettings(**settings, precision=precision))
-    images, cases = zip(*map(oracle.load_case, oracle.FREE_CASES), strict=True)
+    images, cases = zip(*map(oracle.load_case, options.cases), strict=True)
     rule = detector.ran()["precision"]
     found = zip(detector.extract(images), cases, strict=True)
     misses = max(oracle.row_misses(regions, case, "fixed36", rule) for regions, case in found)
@@ -136,10 +135,11 @@ def measure(name, precision, photos, sample, options):
 
     steps = time_steps(detector, device, sample)
     detector.proposals_scored, count = 0, len(list(photos.iterdir()))
-    rate = write_folder(detector, photos, options)
+    job = {"weights": str(options.weights)}, 16 if options.device == "cpu" else None
+    rate = write_folder(detector, photos, *job)
     proposals, ran = detector.proposals_scored / count, detector.ran()
     same_images = count_shapes(photos) == count_shapes(sample)  # perhaps repeated
-    sample_rate = rate if same_images else write_folder(detector, sample, options)
+    sample_rate = rate if same_images else write_folder(detector, sample, *job)
     column = {
         "path": f"{ran['kernels']} {ran['precision']}",
         "images": count,
@@ -170,6 +170,7 @@ def parse_options():
     add("--baseline-images", type=int, help=f"5 on a CPU, {SHAPES} on a GPU")
     add("--baseline", choices=BASELINES, help="detectron2 if it is installed")
     add("--photos", type=Path, help="a folder of JPEGs to crop, in place of scikit-image's")
+    add("--cases", nargs="+", choices=oracle.FREE_CASES, default=oracle.FREE_CASES, help="to pass")
     options = parser.parse_args()
     on_cpu = options.device == "cpu"
     options.images = options.images or (200 if on_cpu else 32 * SHAPES)

@@ -13,6 +13,7 @@ import argparse
 import json
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -43,12 +44,12 @@ def usual(root: Path, share: float) -> None:
     print(f"  {theirs.seconds / ours.seconds:.2f} times as fast")
 
 
-def commit(root: Path, share: float) -> None:
+def commit(root: Path, share: float, earlier: str) -> None:
     job = [*vqa_job(root, share), f"--set=tokens.glove={inputs.GLOVE}", "-o"]
     ours = show("this checkout", measure_command(*job, root / "new"))
     show("again, with nothing to do", measure_command(*job, root / "new"))
-    old = check_out(FIRST_RELEASE, root / "code")
-    theirs = show(FIRST_RELEASE, measure_command(*job, root / "old", checkout=old))
+    old = check_out(earlier, root / "code")
+    theirs = show(earlier, measure_command(*job, root / "old", checkout=old))
     differing = 0
     for path in (root / "old/examples").iterdir():
         before, after = pq.read_table(path), pq.read_table(root / "new/examples" / path.name)
@@ -114,11 +115,13 @@ def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (usual, commit, embedded, task, plan)}
+    jobs: dict = {job.__name__: job for job in (usual, commit, embedded, task, plan)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", help=f"some of {', '.join(jobs)}; by default, all")
     parser.add_argument("--share", type=float, default=1, help="of the full size")
+    parser.add_argument("--against", default=FIRST_RELEASE, help="the commit of `commit`")
     options = parser.parse_args()
+    jobs["commit"] = partial(commit, earlier=options.against)
     with tempfile.TemporaryDirectory() as root:
         for name in options.jobs or jobs:
             print(name, flush=True)
