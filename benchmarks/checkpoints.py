@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from vqa_prep.regions.butd.seeded import seeded_tensors
+from vqa_prep.regions.backends.butd.seeded import seeded_tensors
 
 
 def write_checkpoint(layout: str, path: Path) -> Path:

@@ -16,10 +16,10 @@ import torch
 import transformers
 from PIL import Image, ImageOps
 
-from benchmarks.photographs import write_photographs
+from benchmarks.support.photographs import write_photographs
 from vqa_prep import ImageInput, RegionSettings, load_detector
-from vqa_prep.regions import packed
-from vqa_prep.regions.text_encoder import TextEncoder
+from vqa_prep.regions.backends.text_encoder import TextEncoder
+from vqa_prep.regions.runtime import onednn_linear
 
 MODELS = ("facebook/dinov2-small", "google/siglip-base-patch16-224")
 
@@ -57,7 +57,7 @@ def text_loop(settings):
 
 def both_ways(loop, settings):
     """Build a loop as it ships, and again with torch's own linear layers."""
-    with patch.object(packed, "has_onednn", lambda: False):
+    with patch.object(onednn_linear, "has_onednn", lambda: False):
         unpacked = loop(settings)
     return {"ours": loop(settings), "unpacked": unpacked}
 

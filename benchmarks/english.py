@@ -7,7 +7,7 @@ Without arguments it reads the English questions of eight datasets in $VQA_PREP_
 
 import sys
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from vqa_prep.datasets.read import read_questions
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.layouts.english import is_english

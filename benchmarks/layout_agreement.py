@@ -9,7 +9,7 @@ The labels in layout_labels/ were written from the question alone, by docs/layou
 import argparse
 from pathlib import Path
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from scripts.parser_corpus import TEACHER_PARSES, VQA1_VAL, key, read_docs, read_records
 from vqa_prep.core.query import Query, parse_query
 from vqa_prep.layouts.lay_out import lay_out

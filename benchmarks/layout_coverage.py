@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from scripts.parser_corpus import (
     SOURCES,
     VQA1_VAL,

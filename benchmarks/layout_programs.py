@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from vqa_prep import lay_out
 from vqa_prep.core.query import Query, parse_query
 

@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.data import DATA
-from benchmarks.measuring import measure_command
+from benchmarks.support.data import DATA
+from benchmarks.support.measuring import measure_command
 from scripts.parser_corpus import VQA1_VAL, read_records
 
 

@@ -5,7 +5,7 @@ import json
 import random
 from pathlib import Path
 
-from benchmarks.training_runs import argument_parser, is_chosen, prepare, train_and_score
+from benchmarks.support.training_runs import argument_parser, is_chosen, prepare, train_and_score
 
 VAL_IMAGES = 300  # the last ones of the training set
 MODELS = {

@@ -10,8 +10,8 @@ from unittest import mock
 import numpy as np
 
 import vqa_prep
-from benchmarks.data import DATA
-from benchmarks.training_runs import argument_parser, is_chosen, prepare
+from benchmarks.support.data import DATA
+from benchmarks.support.training_runs import argument_parser, is_chosen, prepare
 from vqa_prep.models.predicting import predict, score_answers
 from vqa_prep.models.training import train
 from vqa_prep.store.region_reader import RegionReader

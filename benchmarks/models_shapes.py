@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import vqa_prep
-from benchmarks.data import DATA
-from benchmarks.shapes import write_split
-from benchmarks.training_runs import argument_parser, is_chosen, prepare, train_and_score
+from benchmarks.support.data import DATA
+from benchmarks.support.shapes import write_split
+from benchmarks.support.training_runs import argument_parser, is_chosen, prepare, train_and_score
 from vqa_prep.core.query import parse_layout, parse_query, to_layout
 
 LEARNED = {"modules": "learned", "epochs": 4, "rate": 0.003, "decay_steps": 6000}

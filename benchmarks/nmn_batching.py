@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from vqa_prep.models.data import MakeBatch, cut, epoch_order, open_split
+from vqa_prep.models.initialize import describe_data, fit_inputs, fit_settings
 from vqa_prep.models.learner import answer_loss, make_optimizer
 from vqa_prep.models.nmn import Nmn
 from vqa_prep.models.settings import load_settings
-from vqa_prep.models.starting import describe_data, fit_inputs, fit_settings
 
 
 def questions_per_second(model, settings, steps):

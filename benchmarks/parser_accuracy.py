@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from scripts.parser_corpus import divide_teacher_parses, read_docs
 from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.settings import LayoutSettings

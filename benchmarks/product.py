@@ -14,9 +14,9 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from benchmarks import inputs
-from benchmarks.data import REPOSITORY
-from benchmarks.measuring import Failed, Measured, check_out, measure
+from benchmarks.support import inputs
+from benchmarks.support.data import REPOSITORY
+from benchmarks.support.measuring import Failed, Measured, check_out, measure
 
 _EXPORTS = ("anderson-tsv", "lxmert", "ban", "openvqa", "mmf", "oscar", "webdataset")
 _CALLS = "prepare load batches add_regions tokenize lay_out parse_query evaluate extract"

@@ -21,8 +21,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import vqa_prep
-from benchmarks.data import DATA
-from vqa_prep.interop.tsv import read_tsv
+from benchmarks.support.data import DATA
+from vqa_prep.interop.readers.tsv import read_tsv
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, Manifest
 from vqa_prep.store.publishing import publish

@@ -26,9 +26,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
 
-from benchmarks import regions_baseline
 from benchmarks.checkpoints import write_checkpoint
-from benchmarks.photographs import SHAPES, count_shapes, write_photographs
+from benchmarks.support import regions_baseline
+from benchmarks.support.photographs import SHAPES, count_shapes, write_photographs
 from tests.regions import oracle
 from vqa_prep.core.devices import choose_device, describe_device
 from vqa_prep.engine.shards import run_shards
@@ -36,10 +36,9 @@ from vqa_prep.jobs.finish import finish, plan_outputs
 from vqa_prep.jobs.plan import check_and_download, make_plan
 from vqa_prep.jobs.request import Request
 from vqa_prep.regions import worker
-from vqa_prep.regions.butd.torch_layers import has_onednn
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.devices import use_exact_arithmetic
-from vqa_prep.regions.paths import best_seconds
+from vqa_prep.regions.runtime.compute_paths import best_seconds
+from vqa_prep.regions.runtime.devices import has_onednn, use_exact_arithmetic
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.verify import verify

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.checkpoints import write_checkpoint
-from benchmarks.measuring import REPOSITORY, check_out, measure_command
-from benchmarks.photographs import count_shapes, write_photographs
+from benchmarks.support.measuring import REPOSITORY, check_out, measure_command
+from benchmarks.support.photographs import count_shapes, write_photographs
 
 
 def main():

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from benchmarks.measuring import measure_command
+from benchmarks.support.measuring import measure_command
 from vqa_prep.core.records import Regions
 from vqa_prep.engine.workspace import write_table
 from vqa_prep.store.folder import Folder

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from benchmarks import inputs
-from benchmarks.measuring import Measured, check_out, measure, measure_command
+from benchmarks.support import inputs
+from benchmarks.support.measuring import Measured, check_out, measure, measure_command
 
 FIRST_RELEASE = "30b937c"
 

@@ -16,10 +16,10 @@ from vqa_prep.core.setting_paths import locate
 from vqa_prep.core.settings import build, without_none
 from vqa_prep.core.split_names import clean_name, counted_splits, usual_name
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, kind_of_lists
-from vqa_prep.datasets.cells import UnclearAnswers
-from vqa_prep.datasets.choices import Pointer, choose_reading
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.one_record import RecordAnswers, answers_of
+from vqa_prep.datasets.own.cells import UnclearAnswers
+from vqa_prep.datasets.own.choices import Pointer, choose_reading
+from vqa_prep.datasets.own.one_record import RecordAnswers, answers_of
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.pipelines.batches import InBatches, Row
 

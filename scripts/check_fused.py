@@ -16,10 +16,10 @@ import torch
 
 from tests.regions import oracle
 from tests.regions.interpreted import interpreted_kernels, only_path
-from vqa_prep.regions.butd.detector import ButdDetector
-from vqa_prep.regions.butd.seeded import seeded_tensors
-from vqa_prep.regions.butd.weights import convert
-from vqa_prep.regions.paths import FUSED
+from vqa_prep.regions.backends.butd.detector import ButdDetector
+from vqa_prep.regions.backends.butd.seeded import seeded_tensors
+from vqa_prep.regions.backends.butd.weights import convert
+from vqa_prep.regions.runtime.compute_paths import FUSED
 from vqa_prep.regions.settings import RegionSettings
 
 

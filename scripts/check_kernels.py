@@ -22,10 +22,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from vqa_prep.regions.butd import architecture, seeded, tiles
-from vqa_prep.regions.butd.network import build_layers
-from vqa_prep.regions.butd.weights import convert
-from vqa_prep.regions.paths import FUSED
+from vqa_prep.regions.backends.butd import architecture, seeded, tiles
+from vqa_prep.regions.backends.butd.network import build_layers
+from vqa_prep.regions.backends.butd.weights import convert
+from vqa_prep.regions.runtime.compute_paths import FUSED
 
 # The shared memory that one program may have on the smallest GPU of each generation.
 SHARED_BYTES = {75: 64 * 1024, 80: 99 * 1024, 90: 227 * 1024}

@@ -13,7 +13,7 @@ from pathlib import Path
 import spacy
 from spacy.tokens import DocBin
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from scripts.parser_corpus import divide_sources
 
 

@@ -20,7 +20,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from scripts.parser_corpus import divide_teacher_parses, read_docs
 from scripts.parser_export import export, lemma_table
 from vqa_prep.layouts.parsers.network import ROOT, SPELLING_ROWS, spelling_rows

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from vqa_prep.core.devices import listed_gpus
 
 if not listed_gpus():  # Triton reads this when it is imported, and then runs kernels on the CPU

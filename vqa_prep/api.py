@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from vqa_prep.core import files, parts, urls
+from vqa_prep.core import files, globs, urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explained
 from vqa_prep.core.files import Location
 from vqa_prep.core.records import Regions
@@ -191,9 +191,8 @@ def evaluate(
     from vqa_prep.datasets.in_memory import is_table, named_tables
     from vqa_prep.datasets.selection import where_texts
     from vqa_prep.datasets.settings import InputSettings
-    from vqa_prep.interop.way_back import from_export
+    from vqa_prep.evaluation.evaluate import evaluate as score
     from vqa_prep.jobs.job import store_table
-    from vqa_prep.models.evaluate import evaluate as score
     from vqa_prep.store.folder import Folder
 
     reject_unknown(options, _READING)
@@ -211,7 +210,7 @@ def evaluate(
         places = _locations(annotations)
         return score(
             _location(predictions) if isinstance(predictions, str | os.PathLike) else predictions,
-            parts.join([*map(files.absolute, places)]) if len(places) > 1 else places[0],
+            globs.join([*map(files.absolute, places)]) if len(places) > 1 else places[0],
             build(InputSettings, reading, "input"),
             split,
             chosen.normalize,
@@ -219,7 +218,6 @@ def evaluate(
             prediction_column,
             as_names(by),
             subset,
-            from_export,
         )
 
 

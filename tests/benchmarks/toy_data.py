@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from benchmarks.shapes import write_split
+from benchmarks.support.shapes import write_split
 from scripts.parser_corpus import SOURCES, TEACHER_PARSES, VQA1_VAL
 from tests.models.tiny import SHAPES_QUESTIONS
 from tests.regions.tiny import picture

@@ -12,7 +12,7 @@ from importlib.metadata import packages_distributions
 import pytest
 
 import vqa_prep
-from benchmarks.shapes import write_split
+from benchmarks.support.shapes import write_split
 from tests.benchmarks.toy_data import write_toy_data
 from tests.models.tiny import SHAPES_QUESTIONS
 from tests.regions.tiny_encoders import save_encoder

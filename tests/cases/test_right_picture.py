@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.regions.tiny import encode
 from tests.support import LIGHT, PIXELS, draw, manifest, number_of, rows, write_csv
-from vqa_prep.core.decode import decode_image
+from vqa_prep.images.decode import decode_image
 
 PREPARE = ["prepare", "qa.csv", "--images=photos", *LIGHT, "--stages=regions,tokens"]
 

@@ -8,7 +8,7 @@ from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.models import evaluate as scoring
+from vqa_prep.evaluation import evaluate as scoring
 
 ANNOTATIONS = {
     "annotations": [

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from tests.data.samples import annotations, questions, read, rows, zipped
 from vqa_prep.core import streams
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.datasets import collect, json_stream
+from vqa_prep.datasets import collect
+from vqa_prep.datasets.files import json_stream
 from vqa_prep.datasets.read import input_files, read_questions
 from vqa_prep.datasets.settings import InputSettings
 

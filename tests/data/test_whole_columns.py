@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.data.samples import read
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.datasets.readers import own
+from vqa_prep.datasets.own import own_table
 
 USUAL = {
     "question": "Why?",
@@ -61,11 +61,13 @@ def test_an_own_table_with_any_odd_cell(tmp_path_factory, columns, key, value, r
             table = csv.DictWriter(stream, list(records[3]))
             table.writeheader()
             table.writerows(records)
-    with patch.object(own, "BATCH_ROWS", 2):
+    with patch.object(own_table, "BATCH_ROWS", 2):
         assert outcome(path) == outcome(path, limit=100)  # a limit makes each row pass `check`
 
 
 def test_a_plain_table_needs_rows_only_at_its_start():
-    records = [USUAL | {"id": number} for number in range(3 * own.BATCH_ROWS)]
-    _, rows = own.read_table(records, list(USUAL), own.InputSettings(), "t.json", "json", 0)
-    assert len(list(rows)) == own.BATCH_ROWS + 2
+    records = [USUAL | {"id": number} for number in range(3 * own_table.BATCH_ROWS)]
+    _, rows = own_table.read_table(
+        records, list(USUAL), own_table.InputSettings(), "t.json", "json", 0
+    )
+    assert len(list(rows)) == own_table.BATCH_ROWS + 2

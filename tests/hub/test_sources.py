@@ -40,9 +40,9 @@ from tests.support import (
     run,
 )
 from vqa_prep import VqaPrepError
-from vqa_prep.core.images import open_images
 from vqa_prep.datasets.read import read_questions
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.images.sources import open_images
 
 TRAIN, VAL = [0, 0, 1, 2, 1, 3, 0], [4, 4, 3]  # picture 3 is in both
 CARD = """---

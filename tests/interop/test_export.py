@@ -17,7 +17,7 @@ from vqa_prep.interop.contents import Contents
 from vqa_prep.interop.exporting import export_folder
 from vqa_prep.interop.formats import ExportFormat, ExportOptions
 from vqa_prep.interop.ids import distinct_names, distinct_numbers
-from vqa_prep.interop.tsv import read_tsv
+from vqa_prep.interop.readers.tsv import read_tsv
 
 TRAINERS = ["lxmert", "ban", "openvqa", "mmf", "oscar"]
 

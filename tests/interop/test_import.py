@@ -15,7 +15,7 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.interop import importing
 from vqa_prep.interop.exporting import export_folder
 from vqa_prep.interop.importing import import_features
-from vqa_prep.interop.tsv import read_tsv
+from vqa_prep.interop.readers.tsv import read_tsv
 
 ROWS = [(100 - i, make_regions(i, count=3 + i, width=8)) for i in range(6)]
 LINES = anderson_bytes(ROWS).splitlines(keepends=True)

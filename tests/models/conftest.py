@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks.shapes import write_split
+from benchmarks.support.shapes import write_split
 from tests.models.tiny import ROOT, SHAPES_QUESTIONS
 from vqa_prep.models.training import train
 

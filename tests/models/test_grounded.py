@@ -22,7 +22,7 @@ from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.nmn import Nmn
 from vqa_prep.models.predicting import predict
 from vqa_prep.models.training import train
-from vqa_prep.regions.text_encoder import TextEncoder
+from vqa_prep.regions.backends.text_encoder import TextEncoder
 
 ROWS = [
     ("0.png", "What color is the cat?", "red", "train"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.shapes import coverage, draw, generate, holds
+from benchmarks.support.shapes import coverage, draw, generate, holds
 from vqa_prep.core.query import parse_query
 
 WIDTHS = [base * factor for base in (2.5, 3.75) for factor in np.linspace(0.9, 1.1, 15)]

@@ -18,13 +18,13 @@ from tests.models.tiny import ROOT, tiny_settings
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.models import learner
 from vqa_prep.models.data import choose_splits, epoch_order
+from vqa_prep.models.initialize import fit_inputs, fit_settings
 from vqa_prep.models.inputs import DataShape
 from vqa_prep.models.learner import answer_loss, rate_at
 from vqa_prep.models.loop import Position
 from vqa_prep.models.predicting import predict
 from vqa_prep.models.run import read_run
 from vqa_prep.models.settings import load_settings
-from vqa_prep.models.starting import fit_inputs, fit_settings
 from vqa_prep.models.training import train
 from vqa_prep.store.manifest import Manifest
 

@@ -74,7 +74,7 @@ def test_a_folder_of_only_broken_files_is_an_error(cli, job, out, tmp_path):
 
 def test_a_lost_device_is_not_bad_data(cli, job, out, monkeypatch):
     from vqa_prep.regions import worker
-    from vqa_prep.regions.pixels import PixelDetector
+    from vqa_prep.regions.backends.pixels import PixelDetector
 
     class LostInTheSecondShard(PixelDetector):
         def extract_shards(self, shards, dtype):

@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 
 import vqa_prep
-from vqa_prep.core.images import ImageFile
 from vqa_prep.engine.image_hashes import ImageHashes
+from vqa_prep.images.sources import ImageFile
 from vqa_prep.store.folder import Folder
 
 

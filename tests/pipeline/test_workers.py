@@ -170,7 +170,7 @@ def test_a_later_task_reads_the_stored_plan_unless_the_input_has_changed(
     cli(*job, "--task=0/3")
     with monkeypatch.context() as patched:
         patched.delattr("vqa_prep.pipelines.prepare.make_plan")
-        patched.delattr("vqa_prep.core.images._FolderImages.stamps")
+        patched.delattr("vqa_prep.images.sources._FolderImages.stamps")
         assert "Images set aside: 1" in cli(*job, "--task=2/3", "--device=cpu", status=1)
     with (tmp_path / "qa.csv").open("a") as table:
         for number in range(6, 10):

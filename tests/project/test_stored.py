@@ -23,7 +23,7 @@ import pytest
 import vqa_prep
 from tests.support import LIGHT, image_names, number_of, rows, write_csv, written
 from vqa_prep.models.ask import ask
-from vqa_prep.regions.butd.seeded import hub_state
+from vqa_prep.regions.backends.butd.seeded import hub_state
 from vqa_prep.store.region_files import read_index
 
 
@@ -247,6 +247,6 @@ def test_butd_folders_gain_label_names_with_no_extraction(later, cli):
 
 def test_stored_text_vectors_are_kept(later, monkeypatch):
     before = Path("open-vocab/vocab/text_vectors.npy").read_bytes()
-    monkeypatch.delattr("vqa_prep.regions.text_encoder.TextEncoder")
+    monkeypatch.delattr("vqa_prep.regions.backends.text_encoder.TextEncoder")
     later("open-vocab")
     assert Path("open-vocab/vocab/text_vectors.npy").read_bytes() == before

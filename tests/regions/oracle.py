@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.data import DATA
+from benchmarks.support.data import DATA
 from vqa_prep.core.boxes import match_boxes
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.records import ImageInput
+from vqa_prep.images.decode import decode_image
 
 FREE_CASES = ("chelsea", "coffee", "camera")
 COCO_CASES = ("000000000086", "000000000307", "000000000597", "COCO_train2014_000000132417")

@@ -19,8 +19,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from vqa_prep.regions import neural
-from vqa_prep.regions.streams import Streams
+from vqa_prep.regions.runtime import neural
+from vqa_prep.regions.runtime.cuda_streams import Streams
 
 _KERNEL_OUTPUTS = {
     "convolve": ("out_high", "out_low"),
@@ -124,7 +124,7 @@ class StreamModel:
 
     def triton_kernels(self):
         """Replace each Triton kernel by one that only records its arguments, and gives ones."""
-        from vqa_prep.regions.butd import kernels
+        from vqa_prep.regions.backends.butd import kernels
 
         return patch.multiple(
             kernels, **{name: _Launch(self, kernels, name) for name in _KERNEL_OUTPUTS}

@@ -18,9 +18,9 @@ from tests.regions.tiny_encoders import OTHER_DETECTORS, tiny_settings
 from tests.support import ROOT
 from vqa_prep.models.predicting import predict
 from vqa_prep.models.training import train
+from vqa_prep.regions.backends.text_encoder import TextEncoder
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.paths import PLAIN_MIXED, REFERENCE
-from vqa_prep.regions.text_encoder import TextEncoder
+from vqa_prep.regions.runtime.compute_paths import PLAIN_MIXED, REFERENCE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

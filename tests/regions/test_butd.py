@@ -22,13 +22,13 @@ from tests.regions.tiny import (
 )
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import ImageInput
-from vqa_prep.regions.butd import architecture, torch_layers, winograd
-from vqa_prep.regions.butd.memory import Arena
-from vqa_prep.regions.butd.network import Network, Scan
-from vqa_prep.regions.butd.torch_layers import TorchLayers, as_rows
-from vqa_prep.regions.butd.weights import Layer
-from vqa_prep.regions.paths import REFERENCE
-from vqa_prep.regions.streams import Streams
+from vqa_prep.regions.backends.butd import architecture, torch_layers, winograd
+from vqa_prep.regions.backends.butd.memory import Arena
+from vqa_prep.regions.backends.butd.network import Network, Scan
+from vqa_prep.regions.backends.butd.torch_layers import TorchLayers, as_rows
+from vqa_prep.regions.backends.butd.weights import Layer
+from vqa_prep.regions.runtime.compute_paths import REFERENCE
+from vqa_prep.regions.runtime.cuda_streams import Streams
 
 IMAGES = [as_input(picture(w, h, w)) for w, h in ((200, 150), (120, 260), (333, 250))]
 

@@ -18,13 +18,13 @@ from tests.regions.tiny import (
     tiny_layers,
     tiny_weights,
 )
-from vqa_prep.regions.butd import architecture, proposals
-from vqa_prep.regions.butd.pooling import pool_windows, roi_grids
-from vqa_prep.regions.butd.resize import MEAN_BGR, network_input
-from vqa_prep.regions.butd.torch_layers import TorchLayers
-from vqa_prep.regions.butd.weights import Layer, caffe_anchors
-from vqa_prep.regions.paths import REFERENCE
-from vqa_prep.regions.selection import choose_boxes, select_boxes, surviving_confidences
+from vqa_prep.regions.backends.butd import architecture, proposals
+from vqa_prep.regions.backends.butd.pooling import pool_windows, roi_grids
+from vqa_prep.regions.backends.butd.resize import MEAN_BGR, network_input
+from vqa_prep.regions.backends.butd.torch_layers import TorchLayers
+from vqa_prep.regions.backends.butd.weights import Layer, caffe_anchors
+from vqa_prep.regions.backends.selection import choose_boxes, select_boxes, surviving_confidences
+from vqa_prep.regions.runtime.compute_paths import REFERENCE
 
 
 def grey(values):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.regions.butd.weights import ANCHORS, HEAD, RPN, convert
-from vqa_prep.regions.checkpoints import read_tensors
+from vqa_prep.regions.backends.butd.weights import ANCHORS, HEAD, RPN, convert
+from vqa_prep.regions.weights.checkpoints import read_tensors
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.regions.tiny import encode, picture
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord
+from vqa_prep.images.decode import decode_image
 
 RGB = picture(24, 16)
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)

@@ -16,7 +16,7 @@ from tests.regions.stream_model import StreamModel, extract_under
 from tests.regions.tiny import as_input, encode, picture
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.regions.detectors import identify, load_detector
-from vqa_prep.regions.paths import PLAIN_MIXED
+from vqa_prep.regions.runtime.compute_paths import PLAIN_MIXED
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.region_files import read_images, read_index
 

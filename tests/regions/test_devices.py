@@ -10,8 +10,8 @@ import torch
 from tests.support import ROOT, make_data
 from vqa_prep.core.devices import choose_device, listed_gpus
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.regions.devices import decode_threads
-from vqa_prep.regions.text_encoder import text_device
+from vqa_prep.regions.backends.text_encoder import text_device
+from vqa_prep.regions.runtime.devices import decode_threads
 
 H100 = "NVIDIA H100 80GB HBM3, 81559 MiB, 470.82.01"
 
@@ -80,7 +80,7 @@ def test_auto_is_the_cpu_where_there_is_no_gpu_or_all_are_hidden(machine, monkey
 def test_tf32_is_off_whatever_the_caller_set(callers_choice):
     code = f"""
 import torch
-from vqa_prep.regions.devices import use_exact_arithmetic
+from vqa_prep.regions.runtime.devices import use_exact_arithmetic
 b = torch.backends
 {callers_choice}
 use_exact_arithmetic()

@@ -11,11 +11,11 @@ import torch
 from tests.regions.interpreted import gpu_paths
 from tests.regions.tiny import CLASSES, FEATURES, tiny_layers, tiny_weights
 from tests.support import make_data
-from vqa_prep.regions.butd import detector as butd
-from vqa_prep.regions.butd import weights
-from vqa_prep.regions.butd.cat_check import CAT_LABELS
-from vqa_prep.regions.butd.triton_layers import TritonLayers
-from vqa_prep.regions.butd.weights import Layer
+from vqa_prep.regions.backends.butd import detector as butd
+from vqa_prep.regions.backends.butd import weights
+from vqa_prep.regions.backends.butd.cat_check import CAT_LABELS
+from vqa_prep.regions.backends.butd.triton_layers import TritonLayers
+from vqa_prep.regions.backends.butd.weights import Layer
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.labels import read_labels
 from vqa_prep.regions.settings import RegionSettings

@@ -19,11 +19,12 @@ from tests.regions.tiny import as_input, assert_same_regions, picture
 from tests.regions.tiny_encoders import save_encoder, tokenizer
 from vqa_prep.core.boxes import iou
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
-from vqa_prep.regions import open_vocab, packed, text_encoder
+from vqa_prep.regions.backends import open_vocab, text_encoder
+from vqa_prep.regions.backends.text_encoder import TextEncoder, load_models
 from vqa_prep.regions.detectors import identify, load_detector
 from vqa_prep.regions.labels import read_word_list
+from vqa_prep.regions.runtime import onednn_linear
 from vqa_prep.regions.settings import RegionSettings
-from vqa_prep.regions.text_encoder import TextEncoder, load_models
 
 SQUARE = picture(50, 50)
 
@@ -130,12 +131,12 @@ def test_a_repository_without_safetensors_gives_its_pickle(hub, tmp_path):
     assert hub[-1] == "pytorch_model.bin"
 
 
-@pytest.mark.skipif(not packed.has_onednn(), reason="needs oneDNN")
+@pytest.mark.skipif(not onednn_linear.has_onednn(), reason="needs oneDNN")
 def test_a_packed_layer_that_differs_from_the_plain_one_is_not_used(monkeypatch):
     layer, x = torch.nn.Linear(8, 4), torch.randn(2, 3, 8)
     expected = layer(x)
-    monkeypatch.setattr(packed, "_product", lambda x, *_: torch.ones(*x.shape[:-1], 4))
-    packed.pack_linears(layer, torch.device("cpu"))
+    monkeypatch.setattr(onednn_linear, "_product", lambda x, *_: torch.ones(*x.shape[:-1], 4))
+    onednn_linear.pack_linears(layer, torch.device("cpu"))
     torch.testing.assert_close(layer(x), expected)
 
 

@@ -27,14 +27,14 @@ from tests.regions.tiny import (
     tiny_weights,
 )
 from tests.support import ROOT
-from vqa_prep.regions.butd import architecture, kernels, proposals
-from vqa_prep.regions.butd.network import Network, Scan
-from vqa_prep.regions.butd.pooling import name_windows
-from vqa_prep.regions.butd.tiles import Tile
-from vqa_prep.regions.butd.triton_layers import Halves, Rows, TritonLayers
-from vqa_prep.regions.butd.weights import Layer
-from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
-from vqa_prep.regions.streams import Streams
+from vqa_prep.regions.backends.butd import architecture, kernels, proposals
+from vqa_prep.regions.backends.butd.network import Network, Scan
+from vqa_prep.regions.backends.butd.pooling import name_windows
+from vqa_prep.regions.backends.butd.tiles import Tile
+from vqa_prep.regions.backends.butd.triton_layers import Halves, Rows, TritonLayers
+from vqa_prep.regions.backends.butd.weights import Layer
+from vqa_prep.regions.runtime.compute_paths import FUSED, PLAIN_MIXED, REFERENCE
+from vqa_prep.regions.runtime.cuda_streams import Streams
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 SHAPES = st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1, max_size=3)
@@ -199,7 +199,7 @@ def test_every_kernel_compiles_without_spills(generation):
 def test_a_kernel_that_compiles_to_a_full_wait_in_its_loop_is_refused():
     code = """
 from scripts import check_kernels
-from vqa_prep.regions.butd import tiles
+from vqa_prep.regions.backends.butd import tiles
 tiles.candidates = lambda *_: [tiles.Tile(64, 64, 32, 4, 3, third_sum=False)]
 check_kernels.main()
 """

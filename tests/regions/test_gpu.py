@@ -7,7 +7,7 @@ from tests.regions import oracle
 from tests.regions.tiny import as_input, assert_same_regions, picture, tiny_detector
 from vqa_prep.core.devices import choose_device
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
+from vqa_prep.regions.runtime.compute_paths import FUSED, PLAIN_MIXED, REFERENCE
 from vqa_prep.regions.settings import RegionSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -10,9 +10,9 @@ import pytest
 from tests.regions.tiny import encode, picture
 from tests.regions.tiny_encoders import save_encoder
 from tests.support import manifest, run
-from vqa_prep.regions.model_files import is_hub_id
 from vqa_prep.regions.settings import RegionSettings
-from vqa_prep.regions.weights import are_default
+from vqa_prep.regions.weights.model_files import is_hub_id
+from vqa_prep.regions.weights.weights import are_default
 
 COMMITS = {"main": "a" * 40, "refs/pr/3": "b" * 40, "b" * 40: "b" * 40}
 REFUSED = {"some/gated": (401, "GatedRepo"), "some/typo": (401, "RepoNotFound")}

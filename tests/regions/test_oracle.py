@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from tests.regions import oracle
-from vqa_prep.core.decode import decode_image
-from vqa_prep.regions.butd import architecture
-from vqa_prep.regions.butd.weights import ANCHORS, RPN
-from vqa_prep.regions.checkpoints import read_tensors
+from vqa_prep.images.decode import decode_image
+from vqa_prep.regions.backends.butd import architecture
+from vqa_prep.regions.backends.butd.weights import ANCHORS, RPN
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.paths import REFERENCE
+from vqa_prep.regions.runtime.compute_paths import REFERENCE
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.weights.checkpoints import read_tensors
 
 
 def on_cpu(weights, **settings):

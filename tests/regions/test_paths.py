@@ -16,16 +16,17 @@ from tests.regions.interpreted import gpu_paths
 from tests.regions.tiny import as_input, picture, tiny_detector, tiny_layers, tiny_weights
 from tests.support import manifest
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.regions import agreement, paths, worker
-from vqa_prep.regions.agreement import Detection
-from vqa_prep.regions.butd import detector as butd
-from vqa_prep.regions.butd import network
-from vqa_prep.regions.butd.architecture import BACKBONE, RES5
-from vqa_prep.regions.butd.torch_layers import TorchLayers
-from vqa_prep.regions.butd.triton_layers import TritonLayers
-from vqa_prep.regions.butd.weights import Layer
+from vqa_prep.regions import worker
+from vqa_prep.regions.backends.butd import detector as butd
+from vqa_prep.regions.backends.butd import network
+from vqa_prep.regions.backends.butd.architecture import BACKBONE, RES5
+from vqa_prep.regions.backends.butd.torch_layers import TorchLayers
+from vqa_prep.regions.backends.butd.triton_layers import TritonLayers
+from vqa_prep.regions.backends.butd.weights import Layer
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE, Trial
+from vqa_prep.regions.runtime import agreement, compute_paths
+from vqa_prep.regions.runtime.agreement import Detection
+from vqa_prep.regions.runtime.compute_paths import FUSED, PLAIN_MIXED, REFERENCE, Trial
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.region_files import read_images, read_index
 
@@ -161,7 +162,7 @@ def test_a_missing_compiler_leaves_the_plain_path(extract, tmp_path, monkeypatch
 
 def test_missing_python_headers_get_the_same_advice():
     error = subprocess.CalledProcessError(1, ["gcc", "main.c", "-O3", "-shared"])
-    assert "python3-dev" in paths.describe_failure(error)
+    assert "python3-dev" in compute_paths.describe_failure(error)
 
 
 # Call 0 is the photograph's, so the second shard has calls 3 and 4.
@@ -282,7 +283,7 @@ def test_nan_in_float32_blames_the_weights():
 def test_the_fastest_passing_path_comes_first_and_none_slower_than_float32():
     def ranked(fused, mixed, failure=None):
         trials = Trial(FUSED, 0, fused, failure), Trial(PLAIN_MIXED, 0, mixed)
-        return paths.rank_paths([*trials, Trial(REFERENCE, 0, 20)])
+        return compute_paths.rank_paths([*trials, Trial(REFERENCE, 0, 20)])
 
     assert ranked(250, 90) == [FUSED, PLAIN_MIXED, REFERENCE]
     assert ranked(30, 90) == [PLAIN_MIXED, FUSED, REFERENCE]

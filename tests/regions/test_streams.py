@@ -12,10 +12,11 @@ from tests.regions.interpreted import interpreted_kernels, without_trials
 from tests.regions.stream_model import StreamModel, extract_under
 from tests.regions.tiny import CPU, as_input, picture, tiny_detector
 from tests.regions.tiny_encoders import OTHER_DETECTORS, tiny_settings
-from vqa_prep.regions import agreement, grid
-from vqa_prep.regions.butd import network, torch_layers
+from vqa_prep.regions.backends import grid
+from vqa_prep.regions.backends.butd import network, torch_layers
 from vqa_prep.regions.detectors import load_detector
-from vqa_prep.regions.paths import FUSED, PLAIN_MIXED, REFERENCE
+from vqa_prep.regions.runtime import agreement
+from vqa_prep.regions.runtime.compute_paths import FUSED, PLAIN_MIXED, REFERENCE
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="it stands in for a GPU")
 IMAGES = [as_input(picture(100 + 7 * n, 80, n)) for n in range(6)]

@@ -9,8 +9,8 @@ from torch.nn import functional
 from torchvision.ops import roi_pool
 
 from vqa_prep.core.records import ImageInput
-from vqa_prep.regions.butd.detector import ButdDetector
-from vqa_prep.regions.butd.weights import Layer, Weights, caffe_anchors
+from vqa_prep.regions.backends.butd.detector import ButdDetector
+from vqa_prep.regions.backends.butd.weights import Layer, Weights, caffe_anchors
 from vqa_prep.regions.settings import RegionSettings
 
 CPU = torch.device("cpu")

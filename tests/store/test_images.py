@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import ImageFinder, id_from_name
-from vqa_prep.core.images import open_images
+from vqa_prep.images.decode import decode_image
+from vqa_prep.images.names import ImageFinder, id_from_name
+from vqa_prep.images.sources import open_images
 
 NAMES = [
     "train2014/COCO_train2014_000000000009.jpg",

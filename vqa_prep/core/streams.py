@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import IO, Any
 
-from vqa_prep.core import files, parts
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 
 MAX_LINE = 10_000_000  # characters
@@ -155,7 +155,7 @@ def outer_file(location: str) -> str:
 
 
 def input_exists(location: str) -> bool:
-    return all(files.exists(outer_file(path)) for path in parts.expand(location))
+    return all(files.exists(outer_file(path)) for path in globs.expand(location))
 
 
 def _open(location: str) -> IO[bytes]:

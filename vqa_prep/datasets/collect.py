@@ -17,8 +17,8 @@ from vqa_prep.core.streams import Source
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import BATCH_ROWS, COLUMNS, Columns, checked_columns, clean_columns
-from vqa_prep.datasets.embedded import Embedded
-from vqa_prep.datasets.paths import ABSENT, value_at
+from vqa_prep.datasets.own.embedded import Embedded
+from vqa_prep.datasets.record_fields import ABSENT, value_at
 from vqa_prep.datasets.rows import Row, as_id, check
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings

@@ -11,14 +11,15 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.core.tables import holds_pictures, open_table, table_kind
-from vqa_prep.datasets import delimited, embedded, workbooks
-from vqa_prep.datasets.columns import choice_columns, find_columns, named_columns
+from vqa_prep.datasets.files import delimited, workbooks
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_formats import read_json
-from vqa_prep.datasets.known_tables import known_table
-from vqa_prep.datasets.overlooked import doubtful_columns
-from vqa_prep.datasets.paths import first_steps, fold
-from vqa_prep.datasets.readers import cocoqa, conllu, own, shapes, text
+from vqa_prep.datasets.own import embedded, own_table
+from vqa_prep.datasets.own.columns import choice_columns, find_columns, named_columns
+from vqa_prep.datasets.own.known_tables import known_table
+from vqa_prep.datasets.own.suspect_columns import doubtful_columns
+from vqa_prep.datasets.readers import cocoqa, conllu, shapes, text
+from vqa_prep.datasets.record_fields import first_steps, fold
 from vqa_prep.datasets.rows import Row
 from vqa_prep.datasets.selection import parse_where
 from vqa_prep.datasets.settings import InputSettings
@@ -36,7 +37,7 @@ def open_rows(
     kind = _binary_kind(source)
     if kind == "excel":
         header, records = workbooks.read_sheet(source, settings)
-        return own.read_table(records, header, settings, source.location, kind, first)
+        return own_table.read_table(records, header, settings, source.location, kind, first)
     if kind:
         return _table_rows(source, settings, kind, first, file)
     name = settings.format or _recognise(source, settings)
@@ -118,7 +119,7 @@ def _delimited_rows(
     if header is None:
         return kind, iter(())
     records = delimited.records(source, header)
-    return own.read_table(records, header.names, settings, source.location, kind, first)
+    return own_table.read_table(records, header.names, settings, source.location, kind, first)
 
 
 def _table_rows(
@@ -138,7 +139,7 @@ def _table_rows(
                 yield record
 
     settings = replace(settings, image_column=pictures or settings.image_column)
-    return own.read_table(records(), schema.names, settings, source.location, kind, first)
+    return own_table.read_table(records(), schema.names, settings, source.location, kind, first)
 
 
 def _worth_reading(schema: pa.Schema, settings: InputSettings) -> list[str]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from vqa_prep.core import files, parts
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import (
     USUAL_SPLITS,
@@ -46,11 +46,11 @@ def find_splits(places: Sequence[str], subset: str | None) -> dict[str, Entry]:
     for place in places:
         if not input_exists(place):
             raise UsageError(f"{place} does not exist. Check the path.")
-        if len(paths := parts.expand(place)) > 1 and len(set(map(_split_of, paths))) == 1:
+        if len(paths := globs.expand(place)) > 1 and len(set(map(_split_of, paths))) == 1:
             paths = [place]  # it stays a glob, and so takes in files that are added later
         for path in paths:
-            grouped[_split_of(parts.expand(path)[0])].append(path)
-    return {name: {"questions": parts.join([*dict.fromkeys(p)])} for name, p in grouped.items()}
+            grouped[_split_of(globs.expand(path)[0])].append(path)
+    return {name: {"questions": globs.join([*dict.fromkeys(p)])} for name, p in grouped.items()}
 
 
 def one_split(location: str, split: str | None, subset: str | None) -> str:
@@ -64,7 +64,7 @@ def one_split(location: str, split: str | None, subset: str | None) -> str:
 def _split_of(path: str) -> str:
     """`SPLIT-00000-of-00004.parquet` says its split, and so does `SPLIT/0000.parquet`."""
     folder, name = posixpath.split(path)
-    number = parts.SHARD_NUMBER.search(name)
+    number = globs.SHARD_NUMBER.search(name)
     if number and (prefix := clean_name(name[: number.start()])) and prefix not in _NO_SPLIT:
         if usual_name(prefix) in USUAL_SPLITS or prefix.startswith(("train", "val", "test")):
             return usual_name(prefix)
@@ -86,7 +86,7 @@ def _folder_splits(root: str, subset: str | None) -> dict[str, Entry]:
     entries = {}
     for name, paths in subsets.get(subset or "default", next(iter(subsets.values()))).items():
         _require_all_shards(paths)
-        entries[name] = {"questions": parts.join(paths)}
+        entries[name] = {"questions": globs.join(paths)}
         if posixpath.basename(paths[0]).startswith("metadata."):  # the layout `imagefolder`
             entries[name]["images"] = posixpath.dirname(paths[0])
     return entries
@@ -183,14 +183,14 @@ def _from_names(root: str) -> Subsets:
         *folders, name = path[len(root) + 1 :].split("/")
         others = [f for f in folders if usual_name(f.lower()) not in (*USUAL_SPLITS, "data")]
         stem = usual_name(clean_name(name.partition(".")[0]) or "")
-        is_data = name.endswith((".parquet", ".arrow")) or parts.SHARD_NUMBER.search(name)
+        is_data = name.endswith((".parquet", ".arrow")) or globs.SHARD_NUMBER.search(name)
         if is_data or stem in (*USUAL_SPLITS, "metadata"):
             subsets["/".join(others) or "default"][_split_of(path)].append(path)
     return subsets
 
 
 def _data_files(pattern: str) -> list[str]:
-    found = parts.expand(pattern)
+    found = globs.expand(pattern)
     return [
         path for path in found if _DATA.fullmatch(path) and (path != pattern or files.exists(path))
     ]
@@ -206,7 +206,7 @@ def _inside(root: str, name: object) -> str:
 def _require_all_shards(paths: list[str]) -> None:
     sets: dict[tuple[str, int], set[str]] = defaultdict(set)
     for path in paths:
-        if number := parts.SHARD_NUMBER.search(path):
+        if number := globs.SHARD_NUMBER.search(path):
             sets[path[: number.start()], int(number[2])].add(number[1])
     for (prefix, total), present in sets.items():
         if len(present) < total:

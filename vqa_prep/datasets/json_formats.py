@@ -7,13 +7,14 @@ from typing import Any
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
-from vqa_prep.datasets import json_stream
 from vqa_prep.datasets.arrays import Columns
-from vqa_prep.datasets.columns import USUAL_NAMES
+from vqa_prep.datasets.files import json_stream
+from vqa_prep.datasets.files.json_stream import Shape
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.json_stream import Shape
-from vqa_prep.datasets.paths import first_steps, fold
-from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, own, textvqa, vizwiz, vqa
+from vqa_prep.datasets.own import own_table
+from vqa_prep.datasets.own.columns import USUAL_NAMES
+from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, textvqa, vizwiz, vqa
+from vqa_prep.datasets.record_fields import first_steps, fold
 from vqa_prep.datasets.rows import SAMPLE_RECORDS, Row, as_object
 from vqa_prep.datasets.settings import InputSettings
 
@@ -40,8 +41,8 @@ def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str,
     reader = FORMATS[name].reader
     if reader in ("own", "table"):
         json_stream.reject_other_lists(source, shape, _field_test(settings))
-        name, rows = own.read_table(
-            records, own.header_of(sample), settings, source.location, name, first
+        name, rows = own_table.read_table(
+            records, own_table.header_of(sample), settings, source.location, name, first
         )
         return name, rows if sample else iter(())
     if reader == "easyvqa":

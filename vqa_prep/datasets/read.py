@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqa_prep.core import parts
+from vqa_prep.core import globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.processes import rarely_collecting
 from vqa_prep.core.split_names import clean_name
@@ -14,12 +14,12 @@ from vqa_prep.core.streams import NotText, Source, outer_file
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import ID_COLUMNS
-from vqa_prep.datasets.choices import resolve_choices
 from vqa_prep.datasets.collect import Collector, QuestionTable
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.join import join
-from vqa_prep.datasets.paths import ABSENT
+from vqa_prep.datasets.own.choices import resolve_choices
 from vqa_prep.datasets.readers import cocoqa, shapes
+from vqa_prep.datasets.record_fields import ABSENT
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
@@ -34,7 +34,7 @@ _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
 def input_files(location: str) -> list[str]:
     """Return the files whose content decides what `location` reads as."""
     found = []
-    for path in parts.expand(location):
+    for path in globs.expand(location):
         several = cocoqa.find_files(path) or shapes.find_files(path)
         found += list(several.values()) or [outer_file(path)]
     return found
@@ -104,7 +104,7 @@ def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTab
     collector = Collector(settings, max(settings.limit or 0, _TRIAL_ROWS) if is_trial else None)
     formats: dict[str, str] = {}
     try:
-        for number, path in enumerate(parts.expand(location)):
+        for number, path in enumerate(globs.expand(location)):
             source = Source(path, settings.encoding, prefer=_OFFICIAL_MEMBER)
             name, rows = open_rows(source, settings, collector.seen, number if pictures else None)
             formats.setdefault(name, path)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.datasets.paths import ABSENT, fold
+from vqa_prep.datasets.record_fields import ABSENT, fold
 
 VALUES_SHOWN = 10
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import FORM, clean_name, name_splits, usual_name
-from vqa_prep.datasets.paths import fold
+from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.settings import InputSettings
 
 MAX_SPLITS = 100

@@ -9,9 +9,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.images import ImageFile, open_images
 from vqa_prep.core.progress import progress
 from vqa_prep.core.urls import without_secrets
+from vqa_prep.images.sources import ImageFile, open_images
 from vqa_prep.store.folder import WORK, Folder
 
 _NOTE = f"{WORK}/image-hashes.json"  # each image's location -> its stamp and SHA-256

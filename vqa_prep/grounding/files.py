@@ -88,7 +88,7 @@ def _vectors(
 
     @cache
     def load() -> Any:
-        from vqa_prep.regions.text_encoder import TextEncoder
+        from vqa_prep.regions.backends.text_encoder import TextEncoder
 
         stage = RegionStage(regions)
         stage.check_unchanged()

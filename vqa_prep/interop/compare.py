@@ -9,9 +9,9 @@ import numpy as np
 from vqa_prep.core import files
 from vqa_prep.core.boxes import match_boxes
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.image_names import id_from_name, stem
 from vqa_prep.core.records import Id, Regions
-from vqa_prep.interop.tsv import read_tsv
+from vqa_prep.images.names import id_from_name, stem
+from vqa_prep.interop.readers.tsv import read_tsv
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.region_files import StoredImage, read_images, read_index

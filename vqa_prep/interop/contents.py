@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import Location
-from vqa_prep.core.image_names import stem
 from vqa_prep.core.records import Id, Regions
 from vqa_prep.core.split_names import find_split, usual_name
+from vqa_prep.images.names import stem
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.label_names import read_label_names

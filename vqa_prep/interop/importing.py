@@ -16,9 +16,9 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.processes import Background
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import SetAside
-from vqa_prep.interop.screening import Screen
-from vqa_prep.interop.sources import FeatureSource, find_source
-from vqa_prep.interop.vinvl_tsv import read_label_map
+from vqa_prep.interop.readers.screening import Screen
+from vqa_prep.interop.readers.sources import FeatureSource, find_source
+from vqa_prep.interop.readers.vinvl_tsv import read_label_map
 from vqa_prep.regions.labels import OBJECTS, read_labels, read_names
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store import publishing

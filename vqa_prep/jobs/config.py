@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from vqa_prep.core import files, parts
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.setting_paths import check_files, locate
@@ -142,7 +142,7 @@ def _entries(
     if split and is_folder and len(entries) > 1:
         return {split: entries[choose_split(entries, split, places[0])]}, True
     if split and len(entries) > 1:
-        return {split: {"questions": parts.join(places)}}, True
+        return {split: {"questions": globs.join(places)}}, True
     return {split or name: each for name, each in entries.items()}, is_folder or bool(split)
 
 

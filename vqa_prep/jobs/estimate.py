@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from vqa_prep.core.images import is_image_name
 from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
+from vqa_prep.images.sources import is_image_name
 from vqa_prep.jobs.inputs import QUESTIONS_PER_SHARD, read_source
 from vqa_prep.jobs.job import load_job
 from vqa_prep.jobs.request import Request, complete

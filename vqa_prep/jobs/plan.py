@@ -26,9 +26,9 @@ from vqa_prep.jobs.stages import (
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.borrow import borrow, is_borrowed
 from vqa_prep.regions.planning.checks import images_to_extract, record_to_borrow, refuse_mixing
+from vqa_prep.regions.planning.duplicate_images import twin_finder
 from vqa_prep.regions.planning.placed import Placed
 from vqa_prep.regions.planning.shards import RegionPlan
-from vqa_prep.regions.planning.twins import twin_finder
 from vqa_prep.regions.planning.wanted import ImageJob, real_location
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder

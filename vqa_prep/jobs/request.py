@@ -6,7 +6,7 @@ from typing import Any
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import build
-from vqa_prep.datasets.embedded import images_of
+from vqa_prep.datasets.own.embedded import images_of
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import Stage, StageRecord, Values

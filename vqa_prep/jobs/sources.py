@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from vqa_prep.answers.metrics import require_column_for
-from vqa_prep.core import files, parts
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import input_exists
@@ -236,7 +236,7 @@ def _is_same(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool
 
 def _is_same_place(one: str, other: str) -> bool:
     """`other` may list more shards after those of `one`."""
-    ours, theirs = (list(map(real_location, parts.expand(place))) for place in (one, other))
+    ours, theirs = (list(map(real_location, globs.expand(place))) for place in (one, other))
     return ours == theirs[: len(ours)]
 
 

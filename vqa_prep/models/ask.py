@@ -10,8 +10,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from vqa_prep.core import decode
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import open_binary
@@ -20,6 +18,8 @@ from vqa_prep.core.query import MODULE_TYPES, parse_query, to_layout
 from vqa_prep.core.records import ImageInput
 from vqa_prep.core.settings import differences, reject_unknown
 from vqa_prep.engine.stage import Stage, StageRecord
+from vqa_prep.images import decode
+from vqa_prep.images.decode import decode_image
 from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.stage import LayoutStage
 from vqa_prep.models import pictures
@@ -90,7 +90,7 @@ def ask(
         settings = _stage_settings(run, RegionStage, {**moved, "regions.device": device})
         item |= _regions(run, settings, image, content)
         if run.settings.grounded and "layout" in item:
-            from vqa_prep.regions.text_encoder import TextEncoder
+            from vqa_prep.regions.backends.text_encoder import TextEncoder
 
             words = words_of([item["layout"]])
             vectors = dict(zip(words, TextEncoder(settings)(words), strict=True))

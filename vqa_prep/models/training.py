@@ -13,17 +13,17 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.settings import as_dict, differences
 from vqa_prep.models.data import answered_rows, choose_splits, open_split
 from vqa_prep.models.devices import Team, choose_precision, join_team
-from vqa_prep.models.learner import Learner
-from vqa_prep.models.loop import Loop, Position
-from vqa_prep.models.run import BEST, LAST, METRICS, RUN, Run, check_folder, read_run, write_run
-from vqa_prep.models.settings import MAY_CHANGE, DfafSettings, load_settings
-from vqa_prep.models.starting import (
+from vqa_prep.models.initialize import (
     describe_data,
     detector_of,
     fingerprint_rows,
     fit_inputs,
     fit_settings,
 )
+from vqa_prep.models.learner import Learner
+from vqa_prep.models.loop import Loop, Position
+from vqa_prep.models.run import BEST, LAST, METRICS, RUN, Run, check_folder, read_run, write_run
+from vqa_prep.models.settings import MAY_CHANGE, DfafSettings, load_settings
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.locks import locked
 from vqa_prep.store.manifest import read_manifest

@@ -14,10 +14,10 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import fingerprint, sha256
 from vqa_prep.core.records import ImageInput, Regions
-from vqa_prep.regions import weights
-from vqa_prep.regions.encoder_files import identify_models, is_timm
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.specs import OPEN_VOCAB
+from vqa_prep.regions.weights import weights
+from vqa_prep.regions.weights.encoder_files import identify_models, is_timm
 
 
 class Detector(ABC):
@@ -71,7 +71,7 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
     if "proposals" in used:
         identity["proposals"] = settings.proposals or spec.proposals
     if settings.detector == "detectron2":
-        from vqa_prep.regions.detectron_config import config_fingerprint
+        from vqa_prep.regions.weights.detectron_config import config_fingerprint
 
         if not settings.config:
             raise UsageError(

@@ -10,8 +10,8 @@ from typing import Any
 from vqa_prep.core.devices import choose_device, describe_device, listed_gpus, usable_cores
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.version import __version__
-from vqa_prep.regions import weights
 from vqa_prep.regions.settings import RegionSettings
+from vqa_prep.regions.weights import weights
 
 # By the names that they are imported under.
 _REQUIRED = (
@@ -74,10 +74,10 @@ def _versions() -> dict[str, str]:
 def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
     import torch
 
-    from vqa_prep.regions.butd import seeded
-    from vqa_prep.regions.butd.cat_check import require_cat
-    from vqa_prep.regions.butd.detector import ButdDetector
-    from vqa_prep.regions.butd.weights import convert, load_weights
+    from vqa_prep.regions.backends.butd import seeded
+    from vqa_prep.regions.backends.butd.cat_check import require_cat
+    from vqa_prep.regions.backends.butd.detector import ButdDetector
+    from vqa_prep.regions.backends.butd.weights import convert, load_weights
 
     found.versions["torch's CUDA"] = torch.version.cuda or "none"
     found.machine += f", {torch.backends.cpu.get_cpu_capability()}"
@@ -110,7 +110,7 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
 
 def _images_a_second(detector: Any) -> float:
     """Time the shipped photograph from JPEG to features, after a round to warm up."""
-    from vqa_prep.regions.paths import PHOTOGRAPH
+    from vqa_prep.regions.runtime.compute_paths import PHOTOGRAPH
 
     group = [PHOTOGRAPH] * detector.group_size
     list(detector.extract(group))

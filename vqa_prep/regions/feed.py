@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.records import ImageInput
+from vqa_prep.images.decode import decode_image
 
 Prepared = TypeVar("Prepared")
 Result = TypeVar("Result")

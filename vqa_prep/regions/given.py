@@ -10,8 +10,8 @@ import numpy as np
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import open_binary
-from vqa_prep.core.image_names import id_from_name
 from vqa_prep.core.records import ImageInput
+from vqa_prep.images.names import id_from_name
 
 MAX_BOXES = 2000  # of one image
 MAX_BYTES = 2_000_000_000

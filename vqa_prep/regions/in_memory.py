@@ -14,11 +14,11 @@ from PIL import Image
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, UsageError
-from vqa_prep.core.image_names import id_from_name
-from vqa_prep.core.images import read_image_file
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.core.setting_paths import locate
 from vqa_prep.engine.stage import StageRecord, Values
+from vqa_prep.images.names import id_from_name
+from vqa_prep.images.sources import read_image_file
 from vqa_prep.regions.detectors import Detector
 from vqa_prep.regions.settings import RegionSettings, reject_unused
 from vqa_prep.regions.stage import RegionStage

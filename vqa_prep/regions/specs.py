@@ -33,7 +33,7 @@ class DetectorSpec:
 
 DETECTORS = {
     "butd": DetectorSpec(
-        "vqa_prep.regions.butd.detector",
+        "vqa_prep.regions.backends.butd.detector",
         settings=(*_R_CNN, "cascade"),
         packages=("torch", "torchvision", "cv2"),
         size=600,
@@ -43,14 +43,14 @@ DETECTORS = {
         download_bytes=262_000_000,
     ),
     "detectron2": DetectorSpec(  # its size and number of proposals come from its config
-        "vqa_prep.regions.detectron",
+        "vqa_prep.regions.backends.detectron",
         settings=(*_R_CNN, "config"),
         packages=("detectron2",),
         install="conda-forge builds it. In the vqa-prep checkout, run `micromamba create -y -p "
         "./.conda -f environment.yml`, then use .conda/bin/vqa-prep.",
     ),
     "grid": DetectorSpec(
-        "vqa_prep.regions.grid",
+        "vqa_prep.regions.backends.grid",
         settings=_NETWORK,
         packages=("torch", "timm"),
         size=448,  # of a timm model; one of transformers' has its own
@@ -60,7 +60,7 @@ DETECTORS = {
         values_per_image=lambda settings: 2048 * (-(-settings.side // 32)) ** 2,
     ),
     "detr": DetectorSpec(
-        "vqa_prep.regions.detr",
+        "vqa_prep.regions.backends.detr",
         settings=(*_NETWORK, "boxes"),
         packages=("torch", "transformers", "timm"),
         size=800,
@@ -70,7 +70,7 @@ DETECTORS = {
         values_per_image=lambda settings: 256 * sum(settings.box_range) // 2,
     ),
     OPEN_VOCAB: DetectorSpec(
-        "vqa_prep.regions.open_vocab",
+        "vqa_prep.regions.backends.open_vocab",
         settings=("weights", "box_weights", "names", "precision"),
         packages=("torch", "transformers", "sentencepiece"),
         weights="google/siglip-base-patch16-224",
@@ -79,7 +79,7 @@ DETECTORS = {
         values_per_image=lambda settings: 36 * 1282,
     ),
     "pixels": DetectorSpec(
-        "vqa_prep.regions.pixels",
+        "vqa_prep.regions.backends.pixels",
         settings=("size", "cells"),
         size=30,
         values_per_image=lambda settings: 3 * settings.side**2,

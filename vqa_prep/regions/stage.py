@@ -8,11 +8,12 @@ import pyarrow as pa
 from vqa_prep.core.progress import counted
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage, Values
-from vqa_prep.regions import detectors, weights
-from vqa_prep.regions.encoder_files import box_source
+from vqa_prep.regions import detectors
 from vqa_prep.regions.labels import read_word_list
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.specs import BOX_WEIGHTS, BOX_WEIGHTS_BYTES
+from vqa_prep.regions.weights import weights
+from vqa_prep.regions.weights.encoder_files import box_source
 
 
 class RegionStage(Stage[RegionSettings]):

@@ -15,14 +15,14 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
-from vqa_prep.core import decode
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.images import ImageFile, ImageSource, open_images
 from vqa_prep.core.processes import Background
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.engine.heartbeats import Heartbeat
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage
+from vqa_prep.images import decode
+from vqa_prep.images.sources import ImageFile, ImageSource, open_images
 from vqa_prep.regions.detectors import Detector, load_detector
 from vqa_prep.regions.planning.shards import read_work_list
 from vqa_prep.regions.settings import RegionSettings

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from vqa_prep.core.decode import decode_image
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import ImageFinder
-from vqa_prep.core.images import ImageSource, open_images
 from vqa_prep.core.records import Id
+from vqa_prep.images.decode import decode_image
+from vqa_prep.images.names import ImageFinder
+from vqa_prep.images.sources import ImageSource, open_images
 from vqa_prep.report import limits
 
 _LONG_SIDE = 560

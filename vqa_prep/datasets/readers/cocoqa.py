@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from vqa_prep.core import files
-from vqa_prep.datasets.line_files import aligned_lines
+from vqa_prep.datasets.files.line_files import aligned_lines
 from vqa_prep.datasets.rows import Row
 
 _FILES = ("questions.txt", "img_ids.txt", "answers.txt", "types.txt")

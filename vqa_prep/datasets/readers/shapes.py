@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vqa_prep.core import files
-from vqa_prep.datasets.line_files import aligned_lines
+from vqa_prep.datasets.files.line_files import aligned_lines
 from vqa_prep.datasets.rows import Row
 
 _SUFFIXES = {"question": ".query_str.txt", "answer": ".output"}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from vqa_prep.interop.contents import Contents, Image
 from vqa_prep.interop.encoding import lines_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.readers.tsv import ANDERSON, tsv_line
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers.features import FIXED, require_regions
-from vqa_prep.interop.tsv import ANDERSON, tsv_line
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:

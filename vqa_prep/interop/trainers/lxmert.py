@@ -16,11 +16,11 @@ from vqa_prep.core.records import Regions
 from vqa_prep.interop.contents import Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.readers.tsv import LXMERT, tsv_line
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
 from vqa_prep.interop.trainers.text import asked_splits
-from vqa_prep.interop.tsv import LXMERT, tsv_line
 from vqa_prep.store.region_files import LABEL_TYPES
 
 MINIVAL_ROWS = 5000  # for minival, the loader reads no further into val2014's file

@@ -12,11 +12,11 @@ from vqa_prep.core.logs import log
 from vqa_prep.interop.contents import COCO_NAMES, Contents, Image, Split
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file, pickle_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.readers.tsv import to_base64
 from vqa_prep.interop.target import Output, link
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
 from vqa_prep.interop.trainers.text import asked_splits
-from vqa_prep.interop.tsv import to_base64
 
 _NAMES = COCO_NAMES | {"train+val": "train+val2014"}
 _FEATURES = ("_img_frcnn_feats.tsv", "_img_frcnn_feats_offset_map.json")

@@ -12,14 +12,14 @@ import numpy as np
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import AmbiguousImage, ImageFinder, id_from_name, stem
-from vqa_prep.core.images import is_image_name
 from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.progress import progress
 from vqa_prep.core.records import Id
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace, staged_path
+from vqa_prep.images.names import AmbiguousImage, ImageFinder, id_from_name, stem
+from vqa_prep.images.sources import is_image_name
 from vqa_prep.regions.planning.lookup import (
     BY_CONTENT,
     BY_NAME,

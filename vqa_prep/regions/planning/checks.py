@@ -4,10 +4,10 @@ from collections import Counter
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import exists, fingerprint
-from vqa_prep.core.images import ImageFile
 from vqa_prep.core.settings import differences
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
+from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.borrow import borrowed_record, is_borrowed
 from vqa_prep.regions.planning.shards import region_receipts
 from vqa_prep.regions.planning.wanted import ImageJob, Wanted, find_images, real_location

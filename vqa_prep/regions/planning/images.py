@@ -3,9 +3,9 @@
 import sys
 from collections import defaultdict
 
-from vqa_prep.core.image_names import id_from_name
-from vqa_prep.core.images import ImageFile
 from vqa_prep.core.records import Id
+from vqa_prep.images.names import id_from_name
+from vqa_prep.images.sources import ImageFile
 
 
 class Images:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import ImageFinder
 from vqa_prep.core.records import Id
+from vqa_prep.images.names import ImageFinder
 
 ImageKey = tuple[Id | None, str | None]  # a question's image_id, and its image's name or hash
 BY_NAME, BY_CONTENT = "image_name", "image_sha256"  # the second tells embedded pictures apart

@@ -11,12 +11,12 @@ import numpy as np
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
-from vqa_prep.core.images import ImageFile
 from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.records import SetAside
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage
 from vqa_prep.engine.workspace import Workspace, staged_path
+from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.match import Match, WorkList
 from vqa_prep.regions.planning.placed import NO_ROW, Placed, StoredRows
 from vqa_prep.regions.planning.wanted import Wanted

@@ -10,14 +10,14 @@ from posixpath import dirname
 
 import numpy as np
 
-from vqa_prep.core import files, parts
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.image_names import stem
-from vqa_prep.core.images import open_images
 from vqa_prep.core.streams import input_exists
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.workspace import Workspace
+from vqa_prep.images.names import stem
+from vqa_prep.images.sources import open_images
 from vqa_prep.regions.planning.images import Images
 from vqa_prep.regions.planning.lookup import (
     BY_CONTENT,
@@ -128,7 +128,7 @@ def _listing(folder: Folder, location: str, is_named: bool) -> dict[str, str]:
 
 def _want_embedded(work: Workspace, split: Split, wanted: Wanted, known: dict[str, int]) -> Lookup:
     """Reading the questions hashed the pictures, so the table is not opened again."""
-    tables, places = parts.expand(split.source.location), dict[str | None, str]()
+    tables, places = globs.expand(split.source.location), dict[str | None, str]()
     wanted.gone.update(table for table in tables if not input_exists(table))
 
     def chunks() -> Iterator[list[ImageKey]]:

@@ -1,0 +1,1 @@
+"""What the benchmarks share: their inputs, baselines and ways of measuring."""

@@ -1,0 +1,1 @@
+"""Turn each kind of file into records: CSV, JSON, workbooks and lines of text."""

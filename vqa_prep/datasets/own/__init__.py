@@ -1,0 +1,1 @@
+"""Read a user's own table: find its columns, and what their cells mean."""

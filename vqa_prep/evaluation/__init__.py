@@ -1,0 +1,1 @@
+"""`evaluate`: read predictions and the right answers, and score one against the other."""

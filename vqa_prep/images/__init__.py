@@ -1,0 +1,1 @@
+"""List, find and decode images, in folders, zips and tables."""

@@ -1,0 +1,1 @@
+"""Read the feature files of other projects, for `import` and `compare`."""

@@ -1,0 +1,1 @@
+"""The detectors, a module or a folder for each."""

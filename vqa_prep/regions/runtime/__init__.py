@@ -1,0 +1,1 @@
+"""What the detectors with a network share: devices, precisions, streams and their checks."""

@@ -1,0 +1,78 @@
+"""The ways to run a network (*paths*), and the trial that each must pass on a machine."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vqa_prep.core.records import ImageInput
+
+_CAT = Path(__file__).parents[1] / "assets" / "cat.jpg"
+PHOTOGRAPH = ImageInput("cat", _CAT.name, _CAT.read_bytes)
+
+
+@dataclass(frozen=True)
+class ComputePath:
+    kernels: str  # "triton" or "torch"
+    precision: str
+
+    def __str__(self) -> str:
+        return f"{self.kernels} {self.precision}"
+
+
+REFERENCE = ComputePath("torch", "float32")
+PLAIN_MIXED = ComputePath("torch", "mixed")
+FUSED = ComputePath("triton", "mixed")
+
+
+@dataclass
+class Trial:
+    """How a path did on the photograph."""
+
+    path: ComputePath
+    error: float | None = None  # of its features, relative to the reference's
+    images_a_second: float | None = None  # one group at a time, without decoding
+    failure: str | None = None
+
+
+def candidate_paths(precision: str, on_gpu: bool, fast: list[ComputePath]) -> list[ComputePath]:
+    """List the paths to try. The last one is used if no other passes, and needs no proof."""
+    last = REFERENCE if precision == "auto" else ComputePath("torch", precision)
+    others = [path for path in fast if precision in ("auto", path.precision) and path != last]
+    return [*others, last] if on_gpu else [last]
+
+
+def rank_paths(trials: list[Trial]) -> list[ComputePath]:
+    """Return the paths that passed and beat the last one, fastest first, and then the last."""
+    *others, last = trials
+    faster = [t for t in others if not t.failure and _rate(t) > _rate(last)]
+    return [trial.path for trial in (*sorted(faster, key=_rate, reverse=True), last)]
+
+
+def _rate(trial: Trial) -> float:
+    return trial.images_a_second or 0.0
+
+
+def best_seconds(run: Callable[[], Any]) -> float:
+    """`run` must return only when the device has finished."""
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def describe_failure(error: Exception) -> str:
+    """Put an exception from a fast path into one line."""
+    lines = str(error).strip().splitlines() or [""]
+    # Triton's compiler prints the source first, and the cause last.
+    cause = lines[-1] if "Compilation" in type(error).__name__ else lines[0]
+    text = f"{type(error).__name__}: {cause:.200}".rstrip(".: ")
+    command = str(getattr(error, "cmd", ""))  # the compiler's, if it ran and failed
+    if "C compiler" in cause or "-shared" in command:
+        return f"{text}. Triton needs a C compiler and Python.h: apt install gcc python3-dev"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{text}. Install it: pip install {error.name}"
+    return text
