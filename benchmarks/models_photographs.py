@@ -34,8 +34,13 @@ def shuffled_images(manifest):
     """While this holds, every image has another's regions, in training and on val."""
     rows = [(file.path, row) for file in manifest.region_files() for row in range(file.rows)]
     other = dict(zip(rows, np.random.default_rng(0).permutation(len(rows)), strict=True))
-    read = RegionReader.read
-    return mock.patch.object(RegionReader, "read", lambda self, *at: read(self, *rows[other[at]]))
+    read_many = RegionReader.read_many
+
+    def read_others(reader, *places):
+        others = [rows[other[place]] for place in zip(*places, strict=True)]
+        return read_many(reader, *zip(*others, strict=True))
+
+    return mock.patch.object(RegionReader, "read_many", read_others)
 
 
 def score(name, seed, folder, run, val):

@@ -30,6 +30,7 @@ from vqa_prep.store.reader import Examples
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 
 SHARD, QUESTIONS_PER_IMAGE, SMALL = 256, 5, 256
+SIZES = (32, 128, 512)  # of batches
 
 
 def example(number: int, question: str) -> dict:
@@ -70,7 +71,10 @@ def build(root: Path, shards: int, dtype: str) -> None:
     examples = [example(number, texts[number % len(texts)]) for number in range(count)]
     pq.write_table(pa.Table.from_pylist(examples), root / path, row_group_size=20_000)
     rows[path] = count
-    entries = [FileEntry(name, name.partition("/")[0], n, 0, "", "") for name, n in rows.items()]
+    entries = [
+        FileEntry(name, name.partition("/")[0], n, (root / name).stat().st_size, "", "")
+        for name, n in rows.items()
+    ]
     publish(Folder(root), Manifest({"train": {"rows": count}}, files=entries))
     for image in range(SMALL):  # openvqa's files are float32, and transposed
         regions = real[image % len(real)]
@@ -88,29 +92,32 @@ def milliseconds(read: Callable[[int], object], count: int, reads: int) -> float
     return sorted(times)[1] / reads * 1000
 
 
-def batch_ratio(examples: Examples, maps: list[np.ndarray], size: int) -> tuple[float, float]:
-    """Return the milliseconds a row of whole batches, and of their features alone, taking turns."""
-    collate, maps = vqa_prep.Collate(3129), [*map(np.asarray, maps)]
-    ways = [
-        lambda rows: collate(examples.__getitems__(rows)),
-        lambda rows: np.stack(
-            [
-                maps[r // QUESTIONS_PER_IMAGE // SHARD][r // QUESTIONS_PER_IMAGE % SHARD]
-                for r in rows
-            ]
-        ),
-    ]
-    for each in maps:  # as `examples` has, in its first epoch
-        each[:, :, ::2048].max()
-    times: list[list[float]] = [[], []]
-    random = np.random.default_rng(0)
-    for _ in range(40_000 // size):
-        for way, taken in zip(ways, times, strict=True):
-            rows, started = random.integers(len(examples), size=size).tolist(), time.perf_counter()
-            way(rows)
-            taken.append(time.perf_counter() - started)
-    ours, bare = (float(np.median(taken)) / size * 1000 for taken in times)
-    return ours, bare
+class BatchTimer:
+    """A dataset whose item is a measurement, so that a DataLoader's worker takes it."""
+
+    def __init__(self, examples: Examples, maps: list[np.ndarray]) -> None:
+        self.examples, self.maps = examples, [*map(np.asarray, maps)]
+
+    def ours(self, rows: list[int]) -> object:
+        return vqa_prep.Collate(3129)(self.examples.__getitems__(rows))
+
+    def bare(self, rows: list[int]) -> object:
+        places = (divmod(row // QUESTIONS_PER_IMAGE, SHARD) for row in rows)
+        return np.stack([self.maps[file][row] for file, row in places])
+
+    def __getitem__(self, size: int) -> list[float]:
+        """Return the milliseconds a row of whole batches, and of their features alone."""
+        for each in self.maps:  # so that the bare map meets no page fault
+            each[:, :, ::2048].max()
+        times: dict[Callable, list[float]] = {self.ours: [], self.bare: []}
+        random = np.random.default_rng(0)
+        for _ in range(max(min(len(self.examples), 40_000) // size, 1)):
+            for way, taken in times.items():
+                rows = random.integers(len(self.examples), size=size).tolist()
+                started = time.perf_counter()
+                way(rows)
+                taken.append(time.perf_counter() - started)
+        return [float(np.median(taken)) / size * 1000 for taken in times.values()]
 
 
 def private_megabytes() -> float:
@@ -154,21 +161,19 @@ def main() -> None:
         ours = milliseconds(examples.__getitem__, len(examples), 10_000)
         npz = milliseconds(from_npz, SMALL, 500)
         bare = milliseconds(lambda i: np.array(maps[i // SHARD][i % SHARD]), shards * SHARD, 10_000)
-        batches = {size: batch_ratio(examples, maps, size) for size in (32, 64, 128, 256, 512)}
-        import torch
+        from torch.utils.data import DataLoader  # only now, since it takes private memory
 
-        torch.set_num_threads(1)
-        alone = batch_ratio(examples, maps, 128)
+        timed = DataLoader(BatchTimer(examples, maps), None, sampler=SIZES, num_workers=1)
+        batches = dict(zip(SIZES, timed, strict=True))
     print(f"{shards * SHARD * image_bytes / 1e9:.1f} GB, {len(examples):,} questions")
     print(f"vqa_prep.load     {ours:.3f} ms a read")
     print(f"compressed .npz   {npz:.3f} ms: load is {npz / ours:.1f} times as fast")
     print(f"bare memory map   {bare:.3f} ms: load takes {ours / bare:.1f} times as long")
     for size, (collated, gathered) in batches.items():
         print(
-            f"batches of {size}: {collated:.3f} ms a row collated, {gathered:.3f} gathered from "
-            f"the map: {collated / gathered:.2f} times as long"
+            f"batches of {size} in a worker: {collated:.3f} ms a row collated, {gathered:.3f} "
+            f"from the map: {collated / gathered:.2f} times as long"
         )
-    print(f"with torch held to one core, as in a worker, 128: {alone[0] / alone[1]:.2f} times")
     print(f"private memory at the end: {private:.0f} MB; in a worker, {worker:.0f} MB")
 
 

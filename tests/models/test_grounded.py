@@ -108,6 +108,18 @@ def test_new_questions_or_names_cost_no_extraction_and_only_new_words(home, tmp_
     assert not (tmp_path / "other").exists()
 
 
+def test_a_loaded_split_never_mixes_the_names_of_two_runs(home, tmp_path):
+    prepare(home, tmp_path / "out")
+    reading, waiting = (vqa_prep.load(tmp_path / "out", "val") for _ in range(2))
+    before = [reading.object_names[n] for n in reading[0]["object_ids"]]
+    (tmp_path / "words.txt").write_text("person\n")
+    prepare(home, tmp_path / "out", names=tmp_path / "words.txt")
+    assert [reading.object_names[n] for n in reading[0]["object_ids"]] == before
+    for look in (lambda: waiting[0], lambda: waiting.object_names):
+        with pytest.raises(VqaPrepError, match="its folder has changed"):
+            look()
+
+
 def test_a_stored_vector_of_a_name_with_capitals_is_made_again(home, tmp_path, monkeypatch):
     (tmp_path / "words.txt").write_text("Cat\ndog\n")
     with monkeypatch.context() as earlier:

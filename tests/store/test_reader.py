@@ -92,7 +92,7 @@ def test_a_cut_file_is_an_error_and_never_zeros(copy):
     examples[1]
     (copy / "regions/0.h5").write_bytes(b"")
     for fresh in (examples, vqa_prep.load(copy, "train")):
-        with pytest.raises(VqaPrepError, match=r"0\.h5 is (cut short|damaged)"):
+        with pytest.raises(VqaPrepError, match=r"0\.h5 is gone, or is not the file"):
             fresh[3]
 
 
@@ -113,15 +113,13 @@ def test_a_manifest_that_does_not_fit(copy, edit, message):
         vqa_prep.load(copy, "train")
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, threads):
+def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch):
     monkeypatch.setattr("vqa_prep.store.reader._BATCH_ROWS", 2)
-    monkeypatch.setattr("torch.get_num_threads", lambda: threads)
     examples, rows, collate = vqa_prep.load(adaptive, "train"), [5, 0, -1, 3, 0], Collate(7)
     expected = collate([examples[row] for row in rows])
     looked_at = examples.__getitems__(rows[::-1])
     looked_at.reverse()  # as a collate function of one's own may
-    assert looked_at[1:3][0]["question_id"] == examples[0]["question_id"]
+    assert type(looked_at) is list and examples.__getitems__([]) == []
     for fetched in (examples.__getitems__(rows), looked_at, pickle.loads(pickle.dumps(looked_at))):
         batch = collate(fetched)
         assert batch.keys() == expected.keys()
@@ -134,6 +132,17 @@ def test_a_fetched_batch_equals_its_items(adaptive, monkeypatch, threads):
     assert collate([{"boxes": examples[0]["boxes"]}]).keys() == {"boxes"}
     with pytest.raises(IndexError):
         examples.__getitems__([0, len(examples)])
+
+
+def test_features_are_read_straight_into_the_batch_unless_the_items_were_changed(adaptive):
+    items = vqa_prep.load(adaptive, "train").__getitems__([2, 6, 10])  # two regions each
+    features = collate(items)["features"].numpy()
+    assert features[:, 0, 0].tolist() == [2, 6, 10]
+    assert np.shares_memory(features, items[0]["features"])
+    assert collate(items[::-1])["features"][:, 0, 0].tolist() == [10, 6, 2]
+    items[1]["features"][1] = -1
+    items[1]["features"] = items[1]["features"][::-1]
+    assert collate(items)["features"][1, :, 0].tolist() == [-1, 6]
 
 
 def test_a_remote_image_costs_one_request(adaptive, monkeypatch):

@@ -79,7 +79,8 @@ def compare(directory: str, reference: str) -> Comparison:
         if len(found) == 1:
             surest[found[0]] = min(rank, surest.get(found[0], rank))
 
-    pairs, reader = [], RegionReader(Folder(directory), with_names=False)
+    folder, pairs = Folder(directory), []
+    reader = RegionReader(folder, read_manifest(folder), with_names=False)
     ambiguous: dict[Place, str] = {}
     for theirs in _reference_images(location):
         rank, found = closest(_keys(theirs.image_id, theirs.name, theirs.sha256))

@@ -62,7 +62,7 @@ class Contents:
         self.on_read: Callable[[int], None] = lambda count: None
         self.width = 0
         self.object_names = read_label_names(self.folder, self.manifest).objects
-        self._reader = RegionReader(self.folder)
+        self._reader = RegionReader(self.folder, self.manifest)
         self._images: dict[tuple[str, int] | Id, Image] = {}
         self._read_indexes()
         self.has_regions = bool(self._images)

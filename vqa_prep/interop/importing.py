@@ -152,15 +152,16 @@ class _Shards:
         receipt = self._receipts.get(path)
         if receipt is None or not is_intact(self._folder, receipt):
             discard(self._folder, path)
-            produce(self._folder, path, lambda scratch: self._write(scratch, batch))
+            produce(self._folder, path, lambda scratch: self._write(scratch, path, batch))
             receipt = record_regions(self._folder, path, fingerprint)
         self.listed[fingerprint] = with_details(self._folder, receipt)
 
-    def _write(self, path: Path, batch: _Batch) -> None:
+    def _write(self, scratch: Path, path: str, batch: _Batch) -> None:
         with RegionWriter(None) as writer:
             for image, _ in batch:
                 writer.add(image)
-            writer.write(path, notes={"digests": [digest for _, digest in batch]}, **self._names)
+            notes = {"path": path, "digests": [digest for _, digest in batch]}
+            writer.write(scratch, notes=notes, **self._names)
 
     def finish(self) -> None:
         if damaged := self.damaged():

@@ -17,7 +17,6 @@ from vqa_prep.models.inputs import Batch, DataShape
 from vqa_prep.models.programs import program_of
 from vqa_prep.models.settings import TrainSettings
 from vqa_prep.store.batching import Collate, ShardSampler
-from vqa_prep.store.fetched import Fetched
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.reader import Examples
 from vqa_prep.text.tokens import PAD_ID, UNKNOWN_ID
@@ -73,9 +72,8 @@ class MakeBatch:
     text_vectors: Mapping[str, np.ndarray] | None = None
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> tuple[Batch, Tensor | None]:
-        if not isinstance(items, Fetched):  # items of several splits, whose other keys may differ
-            keys = [key for key in _MODEL_INPUTS if key in items[0]]
-            items = [{key: item[key] for key in keys} for item in items]
+        keys = [key for key in _MODEL_INPUTS if key in items[0]]  # splits may differ in the others
+        items = [{key: item[key] for key in keys} for item in items]
         columns = Collate(len(self.shape.answers))(items)
         tokens = columns["token_ids"]
         tokens = tokens[:, : max(int((tokens != PAD_ID).sum(1).max()), 1)]

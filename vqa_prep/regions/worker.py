@@ -139,6 +139,7 @@ def _collect(
             attribute_names=detector.attribute_names,
             notes={
                 "ran": ran | {"decoding": decode.VERSION},
+                "path": shard.path,
                 "set_aside": set_aside,
                 "several_frames": sorted(work.several_frames),
             },

@@ -58,7 +58,7 @@ def add_pictures(
     folder: Folder, manifest: Manifest, examples: list[dict[str, Any]], images: str | None = None
 ) -> list[Picture]:
     """Set each example's `picture`, still without its photograph. Return the distinct ones."""
-    reader, names = RegionReader(folder), read_label_names(folder, manifest)
+    reader, names = RegionReader(folder, manifest), read_label_names(folder, manifest)
 
     @lru_cache(1)
     def index_of(file: str) -> RegionIndex:

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.store.fetched import Fetched, Ragged, dense_targets
-from vqa_prep.store.reader import Examples
+from vqa_prep.store.reader import ARRAYS, Examples, dense_targets
 from vqa_prep.store.region_reader import PER_REGION
-from vqa_prep.store.rows import ARRAYS
 
 if TYPE_CHECKING:
     import torch
-
-T = TypeVar("T")
-_SMALL = [key for key in PER_REGION if key != "features"]
 
 
 @dataclass(frozen=True)
@@ -44,16 +37,26 @@ class Collate:
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
         import torch
 
-        if not isinstance(items, Fetched) or not items.is_untouched:
-            batch = self._tensors(_columns(items))
-        elif (found := items.find_regions()) is None or found.downloaded:
-            batch = self._tensors(items.columns() | (found.views() if found else {}))
-        else:
-            gather_features = found.feature_gatherer()
-            the_rest = _meanwhile(
-                lambda: self._tensors(items.columns() | found.views(_SMALL), mask_of="boxes")
-            )
-            batch = {"features": torch.from_numpy(gather_features())} | the_rest()
+        batch: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
+        if batch.keys() >= {"labels", "scores"}:
+            batch.pop("targets", None)
+            if self.answer_count is not None:
+                batch["targets"] = dense_targets(
+                    batch["labels"], batch["scores"], self.answer_count
+                )
+        if "features" in batch:
+            counts = np.array([*map(len, batch["features"])])
+            batch["region_mask"] = np.arange(counts.max()) < counts[:, None]
+        for key, values in batch.items():
+            if isinstance(values, list) and isinstance(values[0], np.ndarray):
+                batch[key] = (
+                    _pad(values) if key in PER_REGION or key in ARRAYS else np.array(values)
+                )
+        if "token_ids" in batch:
+            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
+        batch = {
+            k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
+        }
         if self.dtype and "features" in batch:
             batch["features"] = batch["features"].to(self.dtype)
         if self.tokenizer and "question" not in batch:
@@ -66,67 +69,33 @@ class Collate:
             batch.update(self.tokenizer(batch["question"], **options))
         return batch
 
-    def _tensors(self, batch: dict[str, Any], mask_of: str = "features") -> dict[str, Any]:
-        import torch
-
-        if batch.keys() >= {"labels", "scores"}:
-            batch.pop("targets", None)
-            if self.answer_count is not None:
-                batch["targets"] = dense_targets(
-                    batch["labels"], batch["scores"], self.answer_count
-                )
-        if mask_of in batch:
-            marks = [b"\1" * len(regions) for regions in batch[mask_of]]
-            batch["region_mask"] = Ragged(marks, np.dtype(bool)).padded()
-        for key, values in batch.items():
-            if isinstance(values, Ragged):
-                batch[key] = values.padded()
-            elif isinstance(values, list) and isinstance(values[0], np.ndarray):
-                batch[key] = _pad(values) if key in PER_REGION else np.array(values)
-        if "token_ids" in batch:
-            batch["question_mask"] = np.asarray(batch["token_ids"]) != 0
-        return {
-            k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
-        }
-
 
 collate = Collate()
 
 
-def _columns(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    columns: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
-    for key in ARRAYS:
-        if isinstance(first := items[0].get(key), np.ndarray):
-            cells = [np.asarray(cell, first.dtype).tobytes() for cell in columns[key]]
-            columns[key] = Ragged(cells, first.dtype)
-    return columns
-
-
 def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack arrays, adding zeros to the shorter ones."""
     lengths = set(map(len, arrays))
     shape = (len(arrays), max(lengths), *arrays[0].shape[1:])
     if len(lengths) == 1:
-        return np.concatenate(arrays).reshape(shape)
+        block: Any = arrays[0].base if _lie_end_to_end(arrays) else np.concatenate(arrays)
+        return np.reshape(block, shape)
     padded = np.zeros(shape, arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
     return padded
 
 
-def _meanwhile(work: Callable[[], T]) -> Callable[[], T]:
-    """Start `work` on a second core, unless torch is held to one, as in a DataLoader's worker.
-
-    Call the result to get its value.
-    """
-    import torch
-
-    return _helper(os.getpid()).submit(work).result if torch.get_num_threads() > 1 else work
-
-
-@cache
-def _helper(process: int) -> ThreadPoolExecutor:
-    """Each process has its own, since a thread does not survive a fork."""
-    return ThreadPoolExecutor(1, "collate")
+def _lie_end_to_end(arrays: Sequence[np.ndarray]) -> bool:
+    """Tell whether equally long arrays make up one array, in order, as the reader leaves them."""
+    block, length = arrays[0].base, len(arrays[0])
+    if not isinstance(block, np.ndarray) or block.shape[:1] != (length * len(arrays),):
+        return False
+    # An array's interface has its address, shape, strides and type.
+    parts = (block[n * length : (n + 1) * length] for n in range(len(arrays)))
+    return all(
+        a.__array_interface__ == b.__array_interface__ for a, b in zip(arrays, parts, strict=True)
+    )
 
 
 class ShardSampler:

@@ -7,7 +7,7 @@ from vqa_prep.core.errors import UsageError, explained
 from vqa_prep.core.files import Location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
-from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, RegionReader
+from vqa_prep.store.region_reader import RegionReader
 
 
 class AddRegions:
@@ -20,9 +20,10 @@ class AddRegions:
 
     def __init__(self, folder: Location) -> None:
         with explained():
-            if not read_manifest(Folder(folder)).region_files():
+            manifest = read_manifest(Folder(folder))
+            if not manifest.region_files():
                 raise UsageError(f"{folder} has no regions. Prepare it with its images.")
-        self._reader = RegionReader(Folder(folder), OPEN_FOR_TRAINING)
+        self._reader = RegionReader(Folder(folder), manifest)
 
     def __call__(self, batch: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         # Asking for one column, as in dataset["question"], brings only that column here.
@@ -33,5 +34,5 @@ class AddRegions:
             raise UsageError(
                 "Some of these rows have no regions. Filter them out by `region_file`."
             )
-        views = self._reader.find(names, rows).views()
-        return {**batch, **{key: [view.copy() for view in each] for key, each in views.items()}}
+        images = self._reader.read_many(names, rows)
+        return {**batch, **{key: [image[key] for image in images] for key in images[0]}}

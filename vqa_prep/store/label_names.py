@@ -1,9 +1,11 @@
 """The names that a folder's `object_ids` and `attribute_ids` stand for."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.listed_files import changed_error, read_listed
 from vqa_prep.store.manifest import NAMES, Manifest
 from vqa_prep.store.region_files import open_region_file, read_index
 
@@ -27,10 +29,12 @@ def _lines(path: Path) -> list[str]:
 def read_label_names(folder: Folder, manifest: Manifest) -> LabelNames:
     """Return the names of a folder's labels, where they are known. Its files all have the same."""
     if manifest.has(NAMES):  # an open-vocab folder's, which were given after extraction
-        return LabelNames(folder.read_json(NAMES))
+        return LabelNames(json.loads(read_listed(folder, manifest, NAMES)))
     first = next((entry for entry in manifest.region_files() if entry.rows), None)
     if first is None:
         return LabelNames()
+    if not folder.exists(first.path):
+        raise changed_error(folder.location(first.path))
     index = read_index(folder.location(first.path))
     detector = manifest.stages.get("regions", {}).get("identity", {}).get("detector")
     if index.object_names is not None or detector != "butd":

@@ -4,7 +4,7 @@ import io
 import json
 import operator
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,26 +14,32 @@ import pyarrow.parquet as pq
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
-from vqa_prep.store.fetched import Fetched
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.label_names import read_label_names
+from vqa_prep.store.label_names import LabelNames, read_label_names
+from vqa_prep.store.listed_files import changed_error, read_listed
 from vqa_prep.store.manifest import (
     ANSWERS,
     EMBEDDINGS,
+    MANIFEST,
     TEXT_VECTORS,
     TEXTS,
     WORDS,
     Manifest,
+    find_manifest,
     read_manifest,
 )
-from vqa_prep.store.region_reader import OPEN_FOR_TRAINING, Found, RegionReader
-from vqa_prep.store.rows import ARRAYS, MappedRows
+from vqa_prep.store.region_reader import RegionReader
+from vqa_prep.store.rows import MappedRows
 
+ARRAYS = {"token_ids": np.int64, "labels": np.int64, "scores": np.float32}  # items' numpy columns
 _BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
 
 
 class Examples:
-    """Item i is row i of the split: its columns, and the arrays of its image's regions."""
+    """A loaded split. Item i is row i: its columns, and the arrays of its image's regions.
+
+    It gives what the folder held when it was loaded, or raises an error that says it has changed.
+    """
 
     def __init__(self, folder: Location, split: str, *, regions: bool = True) -> None:
         self.folder = Folder(folder)
@@ -42,87 +48,79 @@ class Examples:
         if split not in self.manifest.splits:
             known = ", ".join(self.manifest.splits) or "none, only regions"
             raise VqaPrepError(f"{self.folder} has no split {split!r}. Its splits: {known}.")
-        self._regions = RegionReader(self.folder, OPEN_FOR_TRAINING) if regions else None
+        self._regions = RegionReader(self.folder, self.manifest) if regions else None
         self._rows = self.manifest.splits[split]["rows"]
-        self._unpack()
+        # Read now, so that the ids keep their meaning whenever these are first looked at.
+        self._lists = {
+            path: self._read(path) for path in (WORDS, ANSWERS) if self.manifest.has(path)
+        }
+        self._text = self._read_text()
 
-    def _unpack(self) -> None:
-        self._text = MappedRows.write(read_batches(self.folder, self.manifest, self.split))
+    def _read_text(self) -> MappedRows:
+        try:
+            return MappedRows.write(read_batches(self.folder, self.manifest, self.split))
+        finally:  # `prepare` removes the manifest before it changes a file, and writes it last
+            now = find_manifest(self.folder) or Manifest()
+            if now.example_files(self.split) != self.manifest.example_files(self.split):
+                raise changed_error(self.folder.location(MANIFEST))
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("folder", "manifest", "split", "_regions", "_rows")
-        return {key: self.__dict__[key] for key in kept} | {"path": self._text.path}
+        """Pickle a handle in place of the text, and none of the large arrays."""
+        state = {k: v for k, v in vars(self).items() if k not in ("embeddings", "text_vectors")}
+        return state | {"_text": self._text.handle}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        path = state.pop("path")
-        self.__dict__.update(state)
-        try:
-            self._text = MappedRows(path)
-        except FileNotFoundError:  # on another machine, or after the first process ended
-            self._unpack()
+        vars(self).update(state)
+        self._text = MappedRows.reopen(state["_text"]) or self._read_text()
 
     def __len__(self) -> int:
         return self._rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start in range(0, self._rows, _ROWS_AT_ONCE):
-            rows = range(start, min(start + _ROWS_AT_ONCE, self._rows))
-            yield from map(self._item, self._text.take(rows))
+            for row in self._text.table.slice(start, _ROWS_AT_ONCE).to_pylist():
+                yield from self._items([row])  # singly, so that a kept item holds no others' memory
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._item(*self._text.take([self._checked(index)]))
+        return self._items(self._text.take([self._checked(index)]))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """Return a batch's items for a DataLoader, each with dense `targets` too.
+
+        transformers.Trainer keeps only the keys that the model names, before Collate sees them.
+        """
+        items = self._items(self._text.take([*map(self._checked, indices)]))
+        if items and "labels" in items[0] and ANSWERS in self._lists:
+            labels, scores = ([item[key] for item in items] for key in ("labels", "scores"))
+            targets = dense_targets(labels, scores, len(self.answers))
+            for item, row in zip(items, targets, strict=True):
+                item["targets"] = row
+        return items
 
     def _checked(self, index: int) -> int:
         if not -self._rows <= (index := operator.index(index)) < self._rows:
             raise IndexError(f"{self.split} has {self._rows} rows, so there is no row {index}.")
         return index % self._rows
 
-    def _item(self, cells: list[Any]) -> dict[str, Any]:
-        item = dict(zip(self._text.names, cells, strict=True))
-        for name, dtype in ARRAYS.items():
-            if name in item:
-                item[name] = np.frombuffer(item[name], dtype).copy()
-        if self._regions and item.get("region_file"):
-            item |= self._regions.read(item["region_file"], item["region_row"])
-        return item
-
-    def __getitems__(self, indices: Sequence[int]) -> Fetched:
-        """What a DataLoader calls. These items also have dense `targets`.
-
-        transformers.Trainer keeps only the keys that the model names, before Collate sees them.
-        """
-        rows = [*map(operator.index, indices)]
-        if rows and not 0 <= min(rows) <= max(rows) < self._rows:
-            rows = [*map(self._checked, rows)]
-        return Fetched(self._text, rows, partial(self._find_regions, rows), self._answer_count)
-
-    def _find_regions(self, rows: list[int]) -> Found | None:
-        if not (rows and self._regions and self._pointers):
-            return None
-        names, files, places = self._pointers
-        return self._regions.find([names[files[r]] for r in rows], [places[r] for r in rows])
-
-    @cached_property
-    def _pointers(self) -> tuple[list[str], memoryview, memoryview] | None:
-        """The region files' names; for each row, which of them is its own, and its row there."""
-        if "region_file" not in self.columns or self.column("region_file").null_count:
-            return None
-        files = self.column("region_file").dictionary_encode().combine_chunks()
-        places = self.column("region_row").to_numpy()
-        return files.dictionary.to_pylist(), files.indices.to_numpy().data, places.data
-
-    @cached_property
-    def _answer_count(self) -> int | None:
-        return (
-            len(self.answers) if "labels" in self.columns and self.manifest.has(ANSWERS) else None
-        )
+    def _items(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Turn rows into items, in place."""
+        for row in rows:
+            for name, dtype in ARRAYS.items():
+                if name in row:
+                    row[name] = np.array(row[name] or (), dtype)
+        if self._regions and (pictured := [row for row in rows if row.get("region_file")]):
+            names = [row["region_file"] for row in pictured]
+            images = self._regions.read_many(names, [row["region_row"] for row in pictured])
+            for row, arrays in zip(pictured, images, strict=True):
+                row.update(arrays)
+        return rows
 
     def __repr__(self) -> str:
         return f"<{self._rows:,} examples of {self.split} in {self.folder}>"
 
     @property
     def columns(self) -> list[str]:
-        return list(self._text.names)
+        return self._text.table.column_names
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return a whole column without reading any regions."""
@@ -130,41 +128,66 @@ class Examples:
 
     @cached_property
     def words(self) -> list[str]:
-        return read_list(self.folder, WORDS)
+        """The words that `token_ids` index."""
+        return parse_list(self._lists.get(WORDS) or self._read(WORDS))
 
     @cached_property
     def answers(self) -> list[str]:
-        return self.folder.read_json(ANSWERS)
+        """The answers that `labels` index."""
+        return parse_list(self._lists.get(ANSWERS) or self._read(ANSWERS))
 
-    @cached_property
+    @property
     def object_names(self) -> list[str] | None:
-        """What an item's `object_ids` index, if the names are known."""
-        return read_label_names(self.folder, self.manifest).objects
+        """The names that `object_ids` index, if they are known."""
+        return self._label_names.objects
+
+    @property
+    def attribute_names(self) -> list[str] | None:
+        """The names that `attribute_ids` index, if they are known."""
+        return self._label_names.attributes
 
     @cached_property
-    def attribute_names(self) -> list[str] | None:
-        """What an item's `attribute_ids` index, if the names are known."""
-        return read_label_names(self.folder, self.manifest).attributes
+    def _label_names(self) -> LabelNames:
+        return read_label_names(self.folder, self.manifest)
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:
-        """Row i is the vector of `words[i]`. None if the folder was made without GloVe."""
+        """The GloVe vectors: row i is that of `words[i]`. None if the folder has none."""
         if not self.manifest.has(EMBEDDINGS):
             return None
-        return np.load(io.BytesIO(self.folder.read_bytes(EMBEDDINGS)))
+        return np.load(io.BytesIO(self._read(EMBEDDINGS)))
 
     @cached_property
     def text_vectors(self) -> dict[str, np.ndarray] | None:
         """The vector of each answer, module word and name. None unless made by `open-vocab`."""
         if not self.manifest.has(TEXTS):
             return None
-        vectors = np.load(io.BytesIO(self.folder.read_bytes(TEXT_VECTORS)))
-        return dict(zip(self.folder.read_json(TEXTS), vectors, strict=True))
+        vectors = np.load(io.BytesIO(self._read(TEXT_VECTORS)))
+        return dict(zip(parse_list(self._read(TEXTS)), vectors, strict=True))
+
+    def _read(self, path: str) -> bytes:
+        return read_listed(self.folder, self.manifest, path)
+
+
+def dense_targets(
+    labels: Sequence[np.ndarray], scores: Sequence[np.ndarray], answer_count: int
+) -> np.ndarray:
+    """Return soft targets [B, answer_count], from each question's labels and their scores."""
+    targets = np.zeros((len(labels), answer_count), np.float32)
+    rows = np.arange(len(labels)).repeat([*map(len, labels)])
+    columns = np.concatenate(labels).astype(np.int64)
+    known = columns < answer_count  # the vocabulary may have grown since training
+    targets[rows[known], columns[known]] = np.concatenate(scores)[known]
+    return targets
 
 
 def read_list(folder: Folder, path: str) -> list[str]:
-    """Read a vocabulary: a JSON list of answers, or a word on each line from `<pad>` on."""
-    content = folder.read_bytes(path)
+    """Read the vocabulary that a folder has now."""
+    return parse_list(folder.read_bytes(path))
+
+
+def parse_list(content: bytes) -> list[str]:
+    """Parse a vocabulary: a JSON list, or a word on each line from `<pad>` on."""
     return json.loads(content) if content.startswith(b"[") else content.decode().split("\n")[:-1]
 
 

@@ -1,4 +1,4 @@
-"""regions/*.h5: many images' regions in contiguous arrays."""
+"""Write and read regions/*.h5, which hold many images' regions in contiguous arrays."""
 
 import json
 import tempfile
@@ -139,8 +139,14 @@ class RegionWriter:
 
 
 def names_path(region_path: str) -> str:
-    """Where the labels lie that were computed from a region file afterwards, from words."""
+    """Return the path of the file with open-vocab's names for a region file's regions."""
     return region_path.replace("regions/", "names/", 1)
+
+
+def has_name(file: h5py.File, path: str) -> bool:
+    """Tell whether a region file was written for `path`, and not copied over that one."""
+    # Stored by an earlier release: a file without this note passes.
+    return json.loads(file.attrs["notes"]).get("path", path) == path
 
 
 def cast_features(features: np.ndarray, dtype: str | None, name: str) -> np.ndarray:
@@ -196,7 +202,7 @@ def read_index(location: files.Location) -> RegionIndex:
 def read_images(
     location: files.Location, rows: Sequence[int] | None = None
 ) -> Iterator[StoredImage]:
-    """Stream a file's images, or those in `rows`."""
+    """Stream a file's images, or those in `rows`. Only RegionReader adds open-vocab's names."""
     index = read_index(location)
     with open_region_file(location) as file:
         arrays = {key: file[key] for key in ("boxes", "features", *LABEL_TYPES) if key in file}

@@ -12,19 +12,20 @@ from vqa_prep.store.region_files import read_index
 
 
 def record_regions(folder: Folder, path: str, fingerprint: str) -> Receipt:
-    """Write a region file's receipt. It comes from the file, whichever writer won."""
+    """Write a region file's receipt, from the published file: another worker may have made it."""
     details = describe_regions(folder, path)
     return record(folder, path, "regions", fingerprint, len(details["names"]), **details)
 
 
 def with_details(folder: Folder, receipt: Receipt) -> Receipt:
-    """Fill in a receipt that was remade from the manifest."""
+    """Return the receipt with its file's details, which one remade from the manifest lacks."""
     if receipt.details:
         return receipt
     return write_receipt(folder, replace(receipt, details=describe_regions(folder, receipt.path)))
 
 
 def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
+    """Return the manifest's figures for the regions stage, from its files' receipts."""
     shards = [receipt.details for receipt in receipts]
     ran = (shard["notes"].get("ran") for shard in shards)
     return {
@@ -43,6 +44,7 @@ def summarize_regions(receipts: Iterable[Receipt]) -> dict[str, Any]:
 
 
 def describe_regions(folder: Folder, path: str) -> dict[str, Any]:
+    """Return a region file's details for its receipt: its images, its counts and its notes."""
     index = read_index(folder.location(path))
     counts = np.diff(index.offsets).tolist()
     return {

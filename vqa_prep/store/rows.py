@@ -1,99 +1,70 @@
-"""A split's rows in a mapped file, whose pages all of a DataLoader's workers share."""
+"""A split's text in a temporary file, whose pages all of a DataLoader's workers share."""
 
 import itertools
+import mmap
 import os
 import tempfile
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import IO, Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from vqa_prep.store.packing import as_bytes, can_pack, pack_rows, unpack_rows
 
-ARRAYS: dict[str, np.dtype] = {
-    "token_ids": np.dtype(np.int64),
-    "labels": np.dtype(np.int64),
-    "scores": np.dtype(np.float32),
-}
+class Handle(NamedTuple):
+    """Lets another process on the same Linux machine open the file, which has no name."""
+
+    path: str
+    stamp: tuple[int, int]  # a process's number and its descriptors' may be used again
 
 
 class MappedRows:
-    """The file has the split's columns, and after them each row once more as a packed record."""
+    """Decoded Arrow batches. Their file has no name, so a killed job leaves nothing behind."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        whole = pa.ipc.open_file(pa.memory_map(path)).read_all()
-        self.table, records = whole.remove_column(whole.num_columns - 1), whole.columns[-1].chunks
-        self.names: list[str] = self.table.column_names
-        self._ends = list(itertools.accumulate(map(len, records)))
-        self._blocks = [
-            (
-                end - len(block),
-                memoryview(block.buffers()[1]).cast("i"),
-                memoryview(block.buffers()[2]),
-            )
-            for block, end in zip(records, self._ends, strict=True)
-        ]
-        self._others = {
-            place: self.table[place]
-            for place, field in enumerate(self.table.schema)
-            if not _is_packed(field)
-        }
+    def __init__(self, descriptor: int) -> None:
+        """Map an open file, and keep it open for as long as this object lasts."""
+        weakref.finalize(self, os.close, descriptor)
+        self.handle = Handle(f"/proc/{os.getpid()}/fd/{descriptor}", _stamp(descriptor))
+        content = pa.py_buffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+        self.table = pa.ipc.open_file(content).read_all()
+        self._batches = self.table.to_batches()
+        self._starts = [0, *itertools.accumulate(map(len, self._batches))]
 
     @classmethod
     def write(cls, batches: Iterable[pa.RecordBatch]) -> "MappedRows":
-        """The file lasts as long as the result."""
-        descriptor, path = tempfile.mkstemp(prefix="vqa-prep-", suffix=".arrow")
+        batches = iter(batches)
+        first = next(batches, pa.record_batch({}))
+        with tempfile.TemporaryFile(prefix="vqa-prep-") as sink:
+            with pa.ipc.new_file(sink, first.schema) as writer:
+                for batch in filter(len, itertools.chain([first], batches)):
+                    writer.write_batch(batch)
+            sink.flush()
+            pa.default_memory_pool().release_unused()
+            return cls(os.dup(sink.fileno()))
+
+    @classmethod
+    def reopen(cls, handle: Handle) -> "MappedRows | None":
+        """Map another process's file. Return None on another machine, or if it has ended."""
         try:
-            with os.fdopen(descriptor, "wb") as sink:
-                _write(map(_with_records, batches), sink)
-            rows = cls(path)
-        except BaseException:
-            os.unlink(path)
-            raise
-        pa.default_memory_pool().release_unused()
-        weakref.finalize(rows, _remove_if_owner, path, os.getpid())
-        return rows
+            is_there = _stamp(handle.path) == handle.stamp
+            return cls(os.open(handle.path, os.O_RDONLY)) if is_there else None
+        except OSError:
+            return None
 
-    def take(self, indices: Sequence[int]) -> list[list[Any]]:
-        """Return each row's cells, in the order of `names`. Those of ARRAYS are bytes."""
-        records = []
-        for index in indices:
-            start, offsets, content = self._blocks[bisect_right(self._ends, index)]
-            records.append(content[offsets[index - start] : offsets[index - start + 1]])
-        rows = unpack_rows(records)
-        for place, column in self._others.items():
-            for cells, index in zip(rows, indices, strict=True):
-                cells[place] = column[index].as_py()
-        return rows
+    def take(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """Return the rows at these positions, each as a dict of plain values."""
+        rows = [*map(self._row, indices)]
+        if len(rows) == 1:
+            return rows[0].to_pylist()
+        # Table.take would first join all the batches.
+        return pa.Table.from_batches(rows, self.table.schema).combine_chunks().to_pylist()
+
+    def _row(self, index: int) -> pa.RecordBatch:
+        number = bisect_right(self._starts, index) - 1
+        return self._batches[number].slice(index - self._starts[number], 1)
 
 
-def _is_packed(field: pa.Field) -> bool:
-    return field.name in ARRAYS or can_pack(field.type)
-
-
-def _with_records(batch: pa.RecordBatch) -> pa.RecordBatch:
-    cells = []
-    for field, column in zip(batch.schema, batch.columns, strict=True):
-        if field.name in ARRAYS:
-            cells.append(as_bytes(column, ARRAYS[field.name]))
-        else:
-            cells.append(column if _is_packed(field) else pa.nulls(len(batch), pa.bool_()))
-    return batch.append_column("", pack_rows(cells))
-
-
-def _write(batches: Iterator[pa.RecordBatch], sink: IO[bytes]) -> None:
-    first = next(batches, pa.record_batch({"": pa.array([], pa.binary())}))
-    with pa.ipc.new_file(sink, first.schema) as writer:
-        for batch in filter(len, itertools.chain([first], batches)):
-            writer.write_batch(batch)
-
-
-def _remove_if_owner(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker must leave its parent's file alone
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+def _stamp(file: int | str) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_ino, status.st_mtime_ns

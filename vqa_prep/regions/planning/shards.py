@@ -216,7 +216,7 @@ class RegionPlan:
                     scratch,
                     object_names=index.object_names,
                     attribute_names=index.attribute_names,
-                    notes=index.notes | {"set_aside": []},
+                    notes=index.notes | {"path": target, "set_aside": []},
                 )
 
         staged = staged_path(target, fingerprint(target))

@@ -9,7 +9,8 @@ Maps = TypeVar("Maps")  # feature maps, laid out as the `Layers` like
 Shape = tuple[int, int]  # rows, columns
 BACKBONE = ("stem", "res2", "res3", "res4", "rpn")  # how the names of its layers begin
 RES5 = ("res5",)
-# A GPU takes grids in blocks of this many: cuDNN plans anew for each count; and see `tables`.
+# A GPU takes grids in blocks of this many. cuDNN plans anew for each count that it meets, and the
+# Triton kernels lay their rows out by block (see `tables`).
 GRID_BLOCK = 128
 
 
@@ -28,10 +29,10 @@ class Layers(Protocol[Maps]):
         """Return relu(conv(x) + bias + add), padded to keep the size. May overwrite `add`."""
 
     def conv_mean(self, name: str, x: Maps, add: Maps) -> Tensor:
-        """The same on grids, and then each grid's mean [G, C] in float32."""
+        """Apply `conv` to grids, and return each grid's mean [G, C] in float32."""
 
     def max_pool(self, x: Maps) -> Maps:
-        """Caffe's 3x3 pooling at stride 2: no padding, and a last window that may overhang."""
+        """Pool 3x3 at stride 2 as Caffe does: no padding, and the last window may overhang."""
 
     def pool(self, cells: Tensor, windows: Tensor) -> Maps:
         """Return the maximum of `cells` [N, C] over each window [U]; see `pooling`."""
@@ -54,7 +55,7 @@ def stem(layers: Layers[Maps], images: Maps) -> Maps:
 
 
 def res4(layers: Layers[Maps], images: Maps) -> Maps:
-    """ResNet-101 up to its fourth stage: a cell of 1,024 values for each 16x16 pixels."""
+    """Run ResNet-101 up to its fourth stage, which has 1,024 values for each 16x16 pixels."""
     x = stem(layers, images)
     for block in _blocks(layers, BACKBONE):
         x = bottleneck(layers, block, x)
@@ -67,14 +68,15 @@ def bottleneck(layers: Layers[Maps], block: str, x: Maps) -> Maps:
 
 
 def rpn(layers: Layers[Maps], x: Maps) -> Maps:
-    """The region proposal network: a logit, dx, dy, dw and dh for each of a cell's 12 anchors."""
+    """Run the proposal network, which gives a logit, dx, dy, dw and dh for 12 anchors a cell."""
     return layers.conv("rpn_output", layers.conv("rpn", x), relu=False)
 
 
 def res5(layers: Layers[Maps], cells: Tensor, windows: Tensor, places: Tensor) -> Tensor:
-    """Return the mean output [G, 2048] of each grid, given as rows `places` [G, 49] of `windows`.
+    """Run ResNet's last stage, and return the mean output [G, 2048] of each 7x7 grid.
 
-    This is nine tenths of the arithmetic. Only about a third of the grids' windows are distinct,
+    A grid is given as rows `places` [G, 49] of `windows`; `pooling` explains both words.
+    This stage is nine tenths of the arithmetic. Only about a third of the grids' windows are distinct,
     so the first block's 1x1 convolutions run before the windows are spread into grids.
     """
     *blocks, last = _blocks(layers, RES5)

@@ -14,7 +14,7 @@ _POSITIONS = GRID * GRID
 
 
 class CpuLayers(TorchLayers):
-    """Grids are rows that run position first, [49 * G, C], viewed as one tall map."""
+    """The layers for a CPU. G grids are one tall map [49 * G, C], ordered by position first."""
 
     def __init__(self, layers: dict[str, Layer]) -> None:
         self._memory = Arena()
@@ -29,7 +29,7 @@ class CpuLayers(TorchLayers):
     def conv(
         self, name: str, x: Tensor, *, stride: int = 1, relu: bool = True, add: Tensor | None = None
     ) -> Tensor:
-        """A 3x3 of res5 overwrites `x`."""
+        """Convolve, as `Layers.conv` describes. A 3x3 of res5 also overwrites `x`."""
         if name in self._winograd:
             self._winograd[name].apply_(as_rows(x).view(_POSITIONS, -1, x.shape[1]))
             return x.relu_() if relu else x

@@ -32,12 +32,14 @@ from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights.weights import are_default, weight_files
 from vqa_prep.store.label_names import butd_names
 
-# The photograph's checks must not depend on the user's size or boxes.
+# For the checks on the shipped photograph, which must not depend on the user's size or boxes.
 TRIAL_SETTINGS = RegionSettings(dtype="float32")
 
 
 @dataclass
 class Prepared:
+    """A decoded image, resized for the network."""
+
     width: int
     height: int
     pixels: Tensor  # resized, [H, W, 3]
@@ -54,7 +56,7 @@ class Proposals:
 
 
 def batch_sizes(device: torch.device, side: int) -> tuple[int, int]:
-    """Return how many images make a group, and how many grids (four to a RoI) a chunk of res5."""
+    """Return how many images run at once, and how many grids (four to a RoI) res5 takes at once."""
     if device.type == "cpu":  # one image keeps a CPU busy, and this chunk keeps it under 2 GB
         return 1, 400
     gigabytes = torch.cuda.get_device_properties(device).total_memory / 1e9
@@ -63,6 +65,8 @@ def batch_sizes(device: torch.device, side: int) -> tuple[int, int]:
 
 
 class ButdDetector(NeuralDetector[Prepared, Network]):
+    """Anderson's bottom-up Faster R-CNN."""
+
     packages = ("torchvision",)
     fast_paths = (FUSED, PLAIN_MIXED)
     batch_sizes = ("group_size", "chunk_size")

@@ -44,7 +44,7 @@ class Arena:
 
 
 def limit_kernel_caches() -> None:
-    """oneDNN and torch each keep 1,024 kernels, and every new image shape adds about 30.
+    """Make oneDNN and torch cache 64 kernels each, not 1,024: every image shape adds about 30.
 
     Both read these variables at the process's first convolution.
     """
@@ -53,6 +53,6 @@ def limit_kernel_caches() -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps the holes that one image's maps leave, and the next shape may not fit them."""
+    """Give freed memory back to the system. glibc would keep holes that no next image fits."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

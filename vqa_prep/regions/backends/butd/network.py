@@ -23,7 +23,7 @@ _HEADS = ("classes", "embedding", "attribute_hidden", "attributes")
 
 @dataclass
 class Scan:
-    """What the backbone makes of a group. Its rows are res4's cells, image after image."""
+    """The backbone's output for a group of images. Its rows are res4's cells, image after image."""
 
     cells: Tensor  # [N, 1024]
     outputs: Tensor  # [N, 12, 5]: each anchor's logit, dx, dy, dw and dh
@@ -53,6 +53,8 @@ def build_layers(
 
 
 class Network:
+    """The detector's network on one device, with the layers of one compute path."""
+
     def __init__(
         self, weights: Weights, device: torch.device, streams: Streams, path: ComputePath
     ) -> None:

@@ -14,7 +14,7 @@ from vqa_prep.regions.runtime.devices import has_onednn
 
 
 class TorchLayers:
-    """Maps are channels-last tensors [N, C, H, W]. See `architecture.Layers`."""
+    """`architecture.Layers` in plain torch. Its maps are channels-last tensors [N, C, H, W]."""
 
     def __init__(self, layers: dict[str, Layer], device: torch.device, dtype: torch.dtype) -> None:
         self.names, self.device, self.dtype = list(layers), device, dtype

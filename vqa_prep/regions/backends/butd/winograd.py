@@ -34,7 +34,7 @@ def transforms() -> tuple[Tensor, Tensor, Tensor]:
 
 
 class WinogradConv:
-    """Float32, on grids laid out position first: [49, N, C]."""
+    """One 3x3 layer in float32, for grids that are laid out position first: [49, N, C]."""
 
     def __init__(self, layer: Layer, memory: Arena) -> None:
         to_points, kernel, from_points = transforms()
