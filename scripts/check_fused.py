@@ -1,4 +1,6 @@
-"""Hold the fused path to the rule for `mixed` on full-size oracle cases, without a GPU.
+"""Check butd's Triton kernels against full-size reference outputs, without a GPU.
+
+The results must be within the tolerance of `--precision mixed`.
 
     python scripts/check_fused.py [CASE ...]       # chelsea, coffee, camera; coffee by default
 

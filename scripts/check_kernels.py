@@ -33,7 +33,7 @@ TENSOR_CORES = {80: "HMMA", 90: "HGMMA"}
 
 
 class AbsentGpu:
-    """All that Triton asks of a driver in order to compile."""
+    """A stand-in for Triton's GPU driver, with just enough to compile kernels."""
 
     def __init__(self, capability):
         self.capability = capability
@@ -49,12 +49,17 @@ class AbsentGpu:
 
 
 class NeverTuned(dict):
+    """A cache of tuned tiles that always misses, so that every layer compiles all its tiles."""
+
     def __contains__(self, work):
         return False
 
 
 def compile_all(weights, capability):
-    """Walk the real network with launches that only compile. Return each distinct kernel."""
+    """Run the network with launches that only compile.
+
+    Return each distinct kernel with its name, and the set of those that are a layer's last resort.
+    """
     compiled, fallbacks, run = {}, set(), triton.JITFunction.run
 
     def compile_only(function, *arguments, **options):

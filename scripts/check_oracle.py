@@ -1,4 +1,4 @@
-"""Run `vqa-prep regions` on every oracle case, checkpoint layout and box mode, and judge it.
+"""Compare `vqa-prep regions` with every reference case, in each checkpoint layout and box mode.
 
     python scripts/check_oracle.py [OPTIONS FOR vqa-prep regions]
 
@@ -20,6 +20,7 @@ from vqa_prep.store.region_files import read_images  # noqa: E402
 
 
 def extract(photos, weights, boxes, out):
+    """Run `vqa-prep regions`, and return each image's regions by its name."""
     command = [sys.executable, "-m", "vqa_prep", "regions", photos, "-o", out]
     command += ["--weights", weights, "--boxes", boxes, "--dtype", "float32", *sys.argv[1:]]
     subprocess.run(command, check=True, cwd=ROOT, stdout=subprocess.DEVNULL)

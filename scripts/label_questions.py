@@ -1,4 +1,4 @@
-"""Label the other datasets' questions with the teacher, spaCy's en_core_web_trf.
+"""Parse the built-in parser's further questions with its teacher, spaCy's en_core_web_trf.
 
     python -m scripts.label_questions LABELS
 
@@ -18,13 +18,16 @@ from scripts.parser_corpus import divide_sources
 
 
 def tidy(question: str) -> str:
-    """The teacher is at its best on ordinary spelling, which COCO-QA does not have."""
+    """Give a question ordinary spacing, a capital and a closing mark, which COCO-QA's lack.
+
+    The teacher parses ordinary spelling best.
+    """
     text = re.sub(r" (?=[,?.]|'s\b|n't\b)", "", " ".join(question.replace("’", "'").split()))
     return text[:1].upper() + text[1:] + ("" if text.endswith(("?", ".", "!")) else "?")
 
 
 def templated_questions() -> list[str]:
-    """Negation and the wording of synthetic datasets, which crowd workers seldom write."""
+    """Return questions with negation or synthetic wording, which crowd workers seldom write."""
     things = ["circle", "square", "triangle", "rectangle", "cube", "dog", "red shape", "teal shape"]
     things += ["blue shape", "gray shape", "small sphere", "green cylinder"]
     forms = [
@@ -57,7 +60,8 @@ def main() -> None:
     for name, questions in files.items():
         path = arguments.labels / f"{name}.spacy"
         if not path.exists():
-            texts = sorted(map(tidy, questions), key=len)  # little padding
+            # sorted, so that batches need little padding
+            texts = sorted(map(tidy, questions), key=len)
             DocBin(docs=teacher.pipe(texts, batch_size=64)).to_disk(path)
             print(f"{path}: {len(texts)} questions", flush=True)
 

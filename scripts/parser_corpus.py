@@ -1,6 +1,6 @@
-"""Which questions the built-in parser learns from, and which are kept for measuring it.
+"""Choose the questions that the built-in parser learns from, and those that measure it.
 
-Needs only spaCy, so that it also runs in the teacher's environment.
+This imports only spaCy, so that it also runs where the teacher model is installed.
 """
 
 import gzip
@@ -29,11 +29,12 @@ SOURCES = {
 
 
 def key(question: str) -> str:
-    """Questions that differ only in case, spaces or punctuation share a key, in random order."""
+    """Return a hash that ignores case, spaces and punctuation. Sorting by it shuffles questions."""
     return hashlib.sha256(re.sub(r"[^a-z0-9]", "", question.lower()).encode()).hexdigest()
 
 
 def distinct(questions: Iterable[str]) -> dict[str, str]:
+    """Return one question for each key, sorted by key."""
     return dict(sorted({key(question): question for question in questions}.items()))
 
 

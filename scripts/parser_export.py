@@ -46,6 +46,7 @@ def gates(lstm: torch.nn.LSTM, name: str) -> torch.Tensor:
 
 @torch.no_grad()
 def export(model: Any, names: dict[str, Any], folder: Path) -> None:
+    """Quantise the model, and write weights.npz and names.json.gz into `folder`."""
     arrays = {"spelling": model.spelling.weight.half().numpy()}
     arrays["words"], arrays["words.scale"] = quantize(model.embed(torch.arange(len(model.vectors))))
 

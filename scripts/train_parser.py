@@ -33,6 +33,8 @@ BATCH_WORDS = 700
 
 @dataclass
 class Example:
+    """One training sentence, with the teacher's tags, heads and labels."""
+
     words: tuple[str, ...]
     tags: list[str]
     heads: list[int]
@@ -73,6 +75,8 @@ def word_vectors(nlp: Any, counts: Counter[str]) -> tuple[list[str], torch.Tenso
 
 
 class Parser(nn.Module):
+    """The network of `parsers/network.py` in PyTorch, for training."""
+
     def __init__(self, vectors: torch.Tensor, tuned: int, tags: int, labels: int) -> None:
         super().__init__()
         self.vectors = vectors
@@ -108,7 +112,7 @@ class Parser(nn.Module):
         return self.tag(states), arcs, self.label(pairs.relu())
 
     def drop(self, states: torch.Tensor) -> torch.Tensor:
-        """Dropout with one mask for all positions, which is also far cheaper to draw."""
+        """Apply dropout with one mask for all positions, which is cheaper to draw than one each."""
         return states * F.dropout(torch.ones_like(states[:1]), DROPOUT, self.training)
 
 
@@ -132,6 +136,7 @@ def encode(examples: list[Example], names: dict[str, list[str]]) -> list[list[to
 
 
 def batches(groups: list[list[torch.Tensor]]) -> list[list[torch.Tensor]]:
+    """Return one epoch's batches in random order, each of about BATCH_WORDS words."""
     found = []
     for group in groups:
         count, length = group[0].shape
@@ -143,6 +148,7 @@ def batches(groups: list[list[torch.Tensor]]) -> list[list[torch.Tensor]]:
 
 @torch.no_grad()
 def whole_trees(model: Parser, groups: list[list[torch.Tensor]]) -> float:
+    """Return the share of sentences in which every word's best-scoring head is the teacher's."""
     model.eval()
     right = [(model(g[0], g[1], g[3])[1].argmax(2) == g[3])[:, 1:].all(1) for g in groups]
     return float(torch.cat(right).float().mean())
@@ -150,7 +156,8 @@ def whole_trees(model: Parser, groups: list[list[torch.Tensor]]) -> float:
 
 def train(model: Parser, groups: list[Any], check: list[Any], epochs: int) -> None:
     frequency = torch.bincount(torch.cat([group[0].flatten() for group in groups]))
-    forget = 0.01 + 0.15 / (0.5 + frequency)  # rare words stand in for unknown ones
+    # The chance of hiding a word. Hiding rare ones teaches the model to parse unknown words.
+    forget = 0.01 + 0.15 / (0.5 + frequency)
     optimizer = torch.optim.AdamW(
         model.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True
     )
@@ -187,7 +194,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
 
     docs = divide_teacher_parses(arguments.data)[0]
-    # Progress is watched on 500 further questions, so the set-aside ones steer nothing.
+    # Progress is measured on 500 other questions, so the set-aside ones influence no choice.
     watched, docs = docs[:500], docs[500:]
     docs += [
         doc for path in sorted(arguments.labels.glob("*.train.spacy")) for doc in read_docs(path)

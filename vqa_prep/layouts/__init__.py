@@ -1,1 +1,1 @@
-"""Questions to queries and module layouts."""
+"""Turn questions into queries and module layouts."""

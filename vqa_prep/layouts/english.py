@@ -1,7 +1,7 @@
-"""Tell a question in another language, which the rules would turn into nonsense.
+"""Detect questions that are not English, which the rules would turn into nonsense.
 
-Technical English is full of words that the parser has never seen, so unknown words alone are not
-enough: one word that only English has settles it.
+Technical English has many words that the parser has never seen, so unknown words alone prove
+nothing. A question counts as English as soon as it has one word that only English has.
 """
 
 import re
@@ -29,6 +29,7 @@ _WORD = re.compile(r"[^\W\d_]{2,}|[^\W\d_α-ω]")  # a lone Greek letter is a sy
 
 
 def is_english(question: str) -> bool:
+    """Tell whether a question is English, by its common words, its script and its unknown words."""
     only_english, openers, foreign = _SETS
     if not only_english.isdisjoint(question.lower().split()):  # settles most, and costs little
         return True

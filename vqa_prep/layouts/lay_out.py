@@ -1,4 +1,4 @@
-"""Question -> dependency tree -> query -> module layout."""
+"""Lay out questions: parse each into a tree, and turn that into a query and a layout."""
 
 import importlib
 from collections import Counter
@@ -42,7 +42,7 @@ class QuestionLayout:
 
 
 def identify(settings: LayoutSettings) -> dict[str, Any]:
-    """Check that the parser can be had, and return all that decides the output."""
+    """Check that the parser is installed, and return everything that decides the output."""
     identity = {"version": VERSION, "detail": settings.detail, "roots": settings.roots}
     if settings.parser == "shapes":
         return identity | {"parser": "shapes"}
@@ -73,7 +73,7 @@ def lay_out_in_parallel(
     workers: int | None = None,
     shard_size: int | None = None,
 ) -> list[QuestionLayout]:
-    """The same as `lay_out`, with progress and worker processes if there are many questions."""
+    """Do what `lay_out` does, with a progress bar and worker processes for many questions."""
     if with_parse and settings.parser == "shapes":
         raise UsageError("The SHAPES grammar makes no tree for --with-parse. Add --parser builtin.")
     size = shard_size or BATCH
@@ -96,7 +96,10 @@ def lay_out_in_parallel(
 
 
 def workers_for(questions: int, settings: LayoutSettings) -> int:
-    """Return how many processes repay their start. Other parsers take long, and much memory."""
+    """Return how many worker processes to start for this many questions.
+
+    Only the built-in parser gets more than one. The others load slowly and take much memory.
+    """
     most = min(given_cores(), _MOST_WORKERS) if settings.parser == "builtin" else 1
     return max(min(most, questions // _QUESTIONS_PER_WORKER), 1)
 
@@ -113,7 +116,7 @@ def refusal(question: str) -> str | None:
 
 
 def count_foreign(without_content: Iterable[str]) -> int:
-    """Count the questions that have no content because they are not English."""
+    """Count how many of these questions are not English."""
     return sum(uses for text, uses in Counter(without_content).items() if not is_english(text))
 
 
@@ -132,7 +135,7 @@ def modules_json(counts: Counter[str]) -> dict[str, int]:
 
 
 def _back_end(settings: LayoutSettings) -> ModuleType:
-    """Each module of `parsers` has `identify(settings)` and `parse_questions(texts, settings)`."""
+    """Import the chosen parser's module, which has `identify` and `parse_questions`."""
     kind = settings.parser.partition(":")[0]
     return importlib.import_module(f"vqa_prep.layouts.parsers.{_BACK_ENDS.get(kind, kind)}")
 
@@ -140,6 +143,7 @@ def _back_end(settings: LayoutSettings) -> ModuleType:
 def _lay_out_all(
     questions: Sequence[str], settings: LayoutSettings, with_parse: bool
 ) -> list[QuestionLayout]:
+    """Parse and lay out every question, repeats included. Long and foreign ones are not parsed."""
     reasons = [refusal(question) for question in questions]
     # A treebank's trees are read in order, so none of its sentences can be left out.
     parsed = [
@@ -154,6 +158,7 @@ def _lay_out_all(
 
 
 def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> QuestionLayout:
+    """Return the layout of a parsed question, or an empty one if it is past a limit."""
     if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
         return _empty(f"its tree has {len(parse.words):,} words", settings)
     query, has_content = to_query(parse, settings.detail)
@@ -171,5 +176,5 @@ def _result(
 
 
 def _empty(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
-    """A layout without content, for a question that is refused for `reason` or is not English."""
+    """Return a layout without content, for a question that is refused or is not English."""
     return replace(_result(Query("what", (ANYTHING,)), False, None, settings), refused=reason)

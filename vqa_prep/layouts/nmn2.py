@@ -1,13 +1,17 @@
-"""Layouts as the lines of the original implementation's `.sp` files."""
+"""Print layouts as the lines of the original NMN implementation's `.sp` files."""
 
 from vqa_prep.core.query import Layout, Query, parse_layout
 
 
 def nmn2_line(layout: str) -> str:
-    """Return `(is (and circle (next-to square)))`. There a root has one argument."""
+    """Return a layout as an s-expression, such as `(is (and circle (next-to square)))`.
+
+    The layout is used and not the query, because a root in an `.sp` file has only one argument.
+    """
     return _words(parse_layout(layout)).s_expression()
 
 
 def _words(layout: Layout) -> Query:
+    """Return a layout's tree without the module types, and with `count` named `how_many`."""
     is_count = layout.name == "count" and layout.type in ("measure", "classify")
     return Query("how_many" if is_count else layout.name, tuple(map(_words, layout.children)))

@@ -9,6 +9,8 @@ from vqa_prep.core.settings import PATH
 
 @dataclass(frozen=True)
 class LayoutSettings:
+    """The `[layouts]` section: which parser reads the questions, and what their queries keep."""
+
     parser: str = "builtin"  # builtin, spacy:MODEL, stanza, shapes or conllu
     detail: Literal["paper", "full"] = "paper"
     roots: Literal["typed", "classify"] = "typed"  # typed: measure[is] and measure[count]

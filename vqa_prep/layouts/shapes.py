@@ -1,4 +1,4 @@
-"""The grammar of SHAPES, which is barely English: "is a square below below a circle"."""
+"""Parse the questions of SHAPES, which are barely English: "is a square below below a circle"."""
 
 import re
 
@@ -11,6 +11,7 @@ _QUESTION = re.compile(rf"is (?:there )?{_THING}((?: (?:{_RELATION})){{0,8}}) {_
 
 
 def shapes_query(question: str) -> Query:
+    """Return the query of a SHAPES question, or raise BadRecord for any other wording."""
     match = _QUESTION.fullmatch(" ".join(question.lower().replace("?", " ").split()))
     if not match:
         raise BadRecord(

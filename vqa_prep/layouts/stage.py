@@ -24,22 +24,25 @@ from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MODULES
 
 PARSES_PER_SHARD = lay_out.BATCH
-# Each layout's modules travel beside it until they are counted. The examples leave them out.
+# A working column that lists each layout's modules, so that they can be counted. It is not written
+# to the examples.
 _MODULES = "layouts.modules"
-_checked: set[str] = set()  # so that a worker hashes a large parser once, not for every shard
+_checked: set[str] = set()  # the stage records whose parser this process has hashed already
 
 
 class LayoutStage(TextStage[LayoutSettings]):
+    """Adds a query and a layout to each question, and counts the module instances."""
+
     name = "layouts"
     settings_type = LayoutSettings
     columns: ClassVar = {"query": pa.string(), "layout": pa.string(), "has_content": pa.bool_()}
     unit = "distinct questions"
     version = lay_out.VERSION
-    suits_threads = True  # its `encode` does; it parses in processes
+    suits_threads = True  # `encode` runs well in threads; parsing starts its own processes
 
     @classmethod
     def overlay(cls, base: Values, given: Values) -> Values:
-        """A new parser has no use for the old one's files."""
+        """Merge the given settings over `base`, dropping the old parser's files if it changes."""
         if "parser" in base and given.get("parser") not in (None, base["parser"]):
             base = {key: v for key, v in base.items() if key not in ("parses", "stanza_dir")}
         return base | given
@@ -70,7 +73,11 @@ class LayoutStage(TextStage[LayoutSettings]):
                 shard.deliver(partial(write_table, pa.table(columns, schema=schema)))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
-        """The planner does the lookup for all chunks, so that no worker holds every layout."""
+        """Look up the layout of each chunk's questions, and return each chunk's file of results.
+
+        This runs once for all chunks, in the planning process, so that no worker holds every
+        layout.
+        """
         parsed = pa.concat_tables(read_table(work.folder, shard.path) for shard in shards)
         asked = [read_table(work.folder, chunk, ["question"]) for chunk in chunks]
         rows = pc.index_in(pa.concat_tables(asked)["question"], parsed["question"])
@@ -99,7 +106,10 @@ class LayoutStage(TextStage[LayoutSettings]):
 
 
 def _distinct_questions(folder: Folder, splits: Sequence[Split]) -> Iterator[list[str]]:
-    """Group questions by the chunk that first has them, so that an edit changes few shards."""
+    """Yield each distinct question once, in lists that become the shards.
+
+    A question is grouped by the first chunk that has it, so that an edit changes few shards.
+    """
     seen: set[str] = set()
     for split in splits:
         size = max(split.chunk_rows, default=1) if split.source.shard_size else PARSES_PER_SHARD

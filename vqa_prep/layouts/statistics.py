@@ -1,4 +1,4 @@
-"""The figures of the NMN paper's table of layouts."""
+"""Summarise a set of layouts, with the figures of the NMN paper's table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from vqa_prep.core.query import MODULE_TYPES, parse_layout
 
 @dataclass(frozen=True)
 class Statistics:
+    """What `layouts --stats` prints. `instances` and `layouts` count distinct ones."""
+
     questions: int
     module_types: list[str]
     instances: int
@@ -18,6 +20,7 @@ class Statistics:
 
 
 def summarize(layouts: Sequence[str], has_content: Sequence[bool]) -> Statistics:
+    """Return the statistics of these layouts, of which there is one for each question."""
     distinct = set(layouts)
     instances, depth, size = set(), 0, 0
     for layout in map(parse_layout, distinct):

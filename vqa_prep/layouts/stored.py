@@ -1,4 +1,4 @@
-"""What a worker process does for the layouts stage. It loads no Arrow, so it starts light."""
+"""Lay out one shard in a worker process. This module imports no Arrow, so it loads quickly."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from vqa_prep.store.folder import Folder
 
 
 def lay_out_stored(place: tuple[str, str], settings: LayoutSettings) -> list[list[Any]]:
-    """`place` is a folder and its file of questions. Return them and the stage's columns."""
+    """Lay out a stored list of questions, and return the columns of the shard's table.
+
+    `place` is a folder, and the path of the list within it. The first column is the questions.
+    """
     questions = Folder(place[0]).read_json(place[1])
     found, names = lay_out(questions, settings), ("query", "layout", "has_content", "modules")
     return [questions, *([getattr(each, name) for each in found] for name in names)]

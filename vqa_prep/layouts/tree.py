@@ -1,4 +1,4 @@
-"""The one tree type that the rules read, whichever parser made it."""
+"""The dependency trees that the rules read, whichever parser made them."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ class Word:
     head: Word | None = field(default=None, repr=False)
     children: list[Word] = field(default_factory=list, repr=False)  # in sentence order
     opens_clause: bool = False  # it starts the sentence, or follows a comma or the like
-    spent: bool = False  # a construction has accounted for it, so it names nothing
+    spent: bool = False  # a rule has used the word up, so it gives no module
 
     def child(self, *deps: str) -> Word | None:
+        """Return the first child that has one of these dependency labels."""
         for child in self.children:
             if child.dep in deps:
                 return child
@@ -43,6 +44,7 @@ class Word:
         self.head = None
 
     def attach(self, head: Word | None, dep: str | None = None) -> None:
+        """Move this word under `head`, and relabel it if `dep` is given."""
         self.detach()
         self.head, self.dep = head, dep or self.dep
         if head:
@@ -50,6 +52,7 @@ class Word:
             head.children.sort(key=lambda child: child.index)
 
     def ancestors(self) -> list[Word]:
+        """Return the word's head, that word's head, and so on up to the root."""
         found, word = [], self.head
         while word:
             found.append(word)
@@ -64,7 +67,7 @@ class Word:
 
 
 def build_sentences(parse: Parse) -> list[list[Word]]:
-    """Return the words of each tree, in order."""
+    """Link a parse's words into trees, and return the words of each sentence in order."""
     texts, lemmas = map(str.casefold, parse.words), map(str.casefold, parse.lemmas)
     words = list(map(Word, count(), texts, lemmas, parse.tags, parse.deps))
     for word, head in zip(words, parse.heads, strict=True):

@@ -6,7 +6,8 @@ nearer to a query: `is(cat, on(table))`.
 
 from vqa_prep.layouts.tree import Word
 
-# Labels that tell a UD tree. ClearNLP has `case` too, for 's, which `convert` leaves alone.
+# Any of these labels marks a tree as UD. ClearNLP uses `case` too, but only for 's, which `convert`
+# leaves alone.
 LABELS = frozenset(["root", "cop", "obj", "obl", "case", "nsubj:pass", "nmod:poss", "acl:relcl"])
 
 _RENAMED = {
@@ -28,6 +29,7 @@ _OF_THE_CLAUSE = frozenset(
 
 
 def convert(words: list[Word]) -> None:
+    """Rewrite a sentence's UD tree in place, with ClearNLP's labels and heads."""
     for word in words:
         word.dep = _RENAMED.get(word.dep) or _RENAMED.get(base := word.dep.split(":")[0], base)
         if word.dep == "xcomp" and not word.tag.startswith("VB") and not word.child("cop"):
@@ -48,6 +50,7 @@ def convert(words: list[Word]) -> None:
 
 
 def _head_name_by_last_word(first: Word) -> None:
+    """Make the last word of a name such as "New York" its head, where UD has the first."""
     last = [child for child in first.children if child.dep == "flat"][-1]
     last.attach(first.head, first.dep)
     for child in list(first.children):
@@ -56,6 +59,7 @@ def _head_name_by_last_word(first: Word) -> None:
 
 
 def _raise_copula(predicate: Word, copula: Word) -> None:
+    """Make the copula the head of its clause, with the predicate below it."""
     copula.attach(predicate.head, predicate.dep)
     for child in list(predicate.children):
         if _belongs_to_clause(child, predicate):
@@ -65,6 +69,7 @@ def _raise_copula(predicate: Word, copula: Word) -> None:
 
 
 def _belongs_to_clause(child: Word, predicate: Word) -> bool:
+    """Tell whether a dependent of the predicate should move to the copula."""
     takes_complements = predicate.tag.startswith(("JJ", "RB"))  # "very full of water"
     if child.dep == "advmod":
         is_degree = takes_complements and child.index == predicate.index - 1
@@ -83,6 +88,7 @@ def _is_preposition(child: Word, word: Word) -> bool:
 
 
 def _raise_preposition(word: Word, preposition: Word) -> None:
+    """Make a preposition the head of its object."""
     preposition.attach(word.head, word.dep if word.dep in ("conj", "root") else "prep")
     if conjunction := word.child("cc"):
         conjunction.attach(preposition)

@@ -38,16 +38,18 @@ def tidy(question: str) -> str:
 
 
 def split_words(question: str) -> list[str]:
+    """Return a question's words and punctuation marks: "isn't" gives "is" and "n't"."""
     return [word for run in tidy(question).split() for word in _split_run(run)]
 
 
 @lru_cache(maxsize=1 << 16)
 def _split_run(run: str) -> list[str]:
-    """No word holds a space, and the same runs between spaces come again and again."""
+    """Split a run of text without spaces into words. It is cached, since runs repeat often."""
     return _WORD.findall(run)
 
 
 def is_stop(word: str) -> bool:
+    """Tell whether a word is a mark that ends a sentence."""
     return word[0] in ".?!"
 
 

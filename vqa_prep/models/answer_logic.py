@@ -1,4 +1,4 @@
-"""What a layout does above its roots, to answers: not, and, or, and comparisons."""
+"""Run the nodes above a layout's roots, which combine answers: not, and, or, and comparisons."""
 
 import operator
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ _NEVER = -100.0  # a log-probability that rounds to zero, yet stays finite
 
 
 class AnswerLogic:
-    """Maps logits [n, A] to logits. The answers of two roots are taken to be independent."""
+    """Applies a logic or comparison node to answer logits [n, A], and returns logits.
+
+    The answers of two roots are taken to be independent.
+    """
 
     @property
     def counts(self) -> dict[int, int]:
@@ -48,6 +51,7 @@ class AnswerLogic:
         return self._logits(p * q if node.name == "and" else p + q - p * q, first)
 
     def only_yes_or_no(self, logits: Tensor) -> Tensor:
+        """Return logits under which only yes and no are possible, with their odds unchanged."""
         if not self.yes_no:
             raise UsageError("This run's answers lack yes and no, so it cannot answer that query.")
         return self._logits(self._chance_of_yes(logits), logits)
@@ -61,7 +65,8 @@ class AnswerLogic:
         """Sum the chances of the counts, or pairs of counts, for which the comparison holds."""
         if second is None and not self._counts:
             raise UsageError("No answer of this run is a number, so it cannot compare a count.")
-        # Where no answer is a number, comparisons alone train `count`, so any outputs can serve.
+        # If no answer is a number, only comparisons train `count`. Any of its outputs can then
+        # stand for the numbers, so the first few do.
         counts = self._counts or {n: n for n in range(min(first.shape[1], len(_NUMBERS)))}
         labels, holds = list(counts), getattr(operator, node.name)
         values = torch.tensor(list(counts.values()), device=first.device)
@@ -72,7 +77,8 @@ class AnswerLogic:
         return (p @ pairs * second[:, labels].softmax(1)).sum(1)
 
     def _logits(self, chance: Tensor, like: Tensor) -> Tensor:
-        if not self.yes_no:  # one odd question must not stop a run, so favour no answer
+        """Return logits shaped as `like`, in which yes has this chance and no has the rest."""
+        if not self.yes_no:  # the run has no yes and no; equal logits let training go on
             return like * 0
         logits = torch.full_like(like, _NEVER)
         both = torch.stack([chance, 1 - chance], 1)

@@ -1,4 +1,4 @@
-"""`ask`: prepare one image and question as the run's training data was, and answer."""
+"""The `ask` command: prepare one image and question as for training, and answer it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -44,6 +44,8 @@ _MOVABLE = (
 
 @dataclass(frozen=True)
 class Reply:
+    """The answers of `ask`, and the question's layout if the model uses one."""
+
     answers: list[tuple[str, float]]  # the likeliest first, with their probabilities
     layout: str | None
 
@@ -61,7 +63,11 @@ def ask(
     checkpoint: str = "best",
     device: str = "auto",
 ) -> Reply:
-    """Answer the question or, if there is one, the hand-written query by the modules alone."""
+    """Answer a question about an image with a trained run, and draw its attention if asked.
+
+    A hand-written `query` replaces the question, and NMN's modules answer it without the LSTM.
+    `moved` gives the new paths of files that the run's stages read, by setting.
+    """
     run, moved, where = read_run(run_folder), moved or {}, choose_device(device)
     reject_unknown(moved, _MOVABLE)
     _check_request(run, question, query, picture)
@@ -122,7 +128,10 @@ def _check_request(run: Run, question: str | None, query: str | None, picture: P
 
 
 def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) -> Any:
-    """Return a stage's settings, once sure that they still give what the run was trained on."""
+    """Return the settings that the run's data was prepared with, changed by `moved`.
+
+    Raise if they would now give other output, as they do when a file of weights has changed.
+    """
     name, stage, prefix = kind.name, run.stages[kind.name], f"{kind.name}."
     changes = {k.removeprefix(prefix): v for k, v in moved.items() if k.startswith(prefix)}
     now = kind(StageRecord(stage["settings"] | changes))
@@ -143,7 +152,8 @@ def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) 
 
 
 def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
-    # Not the whole identity: that would need the GloVe file, whose vectors are in the model.
+    # Only the version is compared. The whole identity would need the GloVe file, whose vectors the
+    # model already holds.
     if run.stages["tokens"]["identity"]["version"] != TokenStage.version:
         raise VqaPrepError(
             "This run's questions were tokenised by another release. Use the version in run.json."
@@ -152,12 +162,14 @@ def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
 
 
 def _regions(run: Run, settings: RegionSettings, name: str, content: bytes) -> dict[str, Any]:
+    """Run the detector on one image, and return its features, boxes and size."""
+    # Stored by an earlier release: a run that names no version of decoding has version 1.
     if run.stages["regions"].get("decoding", 1) != decode.VERSION:
         log.warning(
             "Note: image decoding has changed since this run's features were extracted. "
             "Transparent and some 16-bit images now look different to it."
         )
-    # One image does not repay the compiling and checking of a faster path.
+    # For one image, compiling and checking a faster path takes longer than it saves.
     if settings.precision == "auto" and "precision" in settings.spec.settings:
         settings = replace(settings, precision="float32")
     (regions,) = load_detector(settings).extract([ImageInput(name, name, lambda: content)])
@@ -171,6 +183,7 @@ def _regions(run: Run, settings: RegionSettings, name: str, content: bytes) -> d
 
 
 def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) -> Tensor:
+    """Run the model, and warn of any module of the layout that has no weights of its own."""
     if not (isinstance(model, Nmn) and batch.layouts):
         return model(batch, trace)
     steps = program_of(batch.layouts[0])
@@ -188,6 +201,7 @@ def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) ->
 
 
 def _likeliest(answers: Sequence[str], chances: Tensor, top: int) -> list[tuple[str, float]]:
+    """Return the `top` answers and their chances, without those that answer logic ruled out."""
     values, labels = chances.topk(min(top, len(chances)))
     ranked = zip(labels.tolist(), values.tolist(), strict=True)
     # What answer logic has ruled out is left off.
@@ -202,6 +216,7 @@ def _draw(
     trace: Trace,
     title: str,
 ) -> Any:
+    """Draw the trace: a tree of modules for NMN, and a column for each level otherwise."""
     image, boxes = pictures.thumbnail(pixels), batch.boxes[0].cpu().numpy()
     if not isinstance(model, Nmn):
         weights = {name: value[0].cpu().numpy() for name, value in trace.items()}

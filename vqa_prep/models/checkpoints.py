@@ -1,4 +1,4 @@
-"""Checkpoints as safetensors files."""
+"""Write and read checkpoints, which are safetensors files."""
 
 import json
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from vqa_prep.core.files import atomic_path
 
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    """Replace `path` atomically. `notes` are JSON values, kept in the file's metadata."""
-    # Copies, because cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
+    """Write tensors to `path` atomically, with the JSON values of `notes` as metadata."""
+    # The tensors are copied: cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
     copies = {
         name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()
     }
@@ -25,7 +25,7 @@ def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[s
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Return the tensors and the notes."""
+    """Return a checkpoint's tensors and notes."""
     try:
         with safe_open(path, "pt") as file:
             notes = {key: json.loads(value) for key, value in (file.metadata() or {}).items()}
@@ -38,10 +38,12 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def within(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Return the tensors whose names start with `prefix`, with that prefix removed."""
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
 def load_weights(model: torch.nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    """Load a checkpoint's `model.*` tensors into the model. `path` is for the error message."""
     try:
         model.load_state_dict(within(tensors, "model."))
     except RuntimeError:

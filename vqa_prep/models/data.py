@@ -1,4 +1,4 @@
-"""From `vqa_prep.load` to batches: which splits, in which order, as which tensors."""
+"""Choose the splits to train on, order their questions, and turn them into batches."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,10 @@ _SHARDS_AT_ONCE = 64
 def choose_splits(
     manifest: Manifest, train: Sequence[str], val: str | None
 ) -> tuple[list[str], str | None]:
-    """Default to train (or the only split), and to val if it exists and is not trained on."""
+    """Return the splits to train on, and the one to validate on.
+
+    The defaults are train (or the only split), and val if it exists and is not trained on.
+    """
     if not train:
         train = list(manifest.splits) if len(manifest.splits) == 1 else ["train"]
     train = [find_split(name, manifest.splits) for name in train]
@@ -44,7 +47,7 @@ def choose_splits(
 
 
 def open_split(folder: Location, split: str, settings: TrainSettings) -> Examples:
-    """Open a split that has all that the model reads."""
+    """Open a split, or raise if it lacks the output of a stage that the model reads."""
     examples = Examples(folder, split, regions="regions" in settings.stages)
     if not len(examples):
         raise VqaPrepError(f"{folder}: the split {split} has no questions.")
@@ -60,6 +63,7 @@ def open_split(folder: Location, split: str, settings: TrainSettings) -> Example
 
 
 def answered_rows(examples: Examples) -> np.ndarray:
+    """Return the numbers of the rows that have at least one annotated answer."""
     if "answers" not in examples.columns:
         return np.empty(0, np.int64)
     return np.flatnonzero(pc.list_value_length(examples.column("answers")).fill_null(0).to_numpy())
@@ -79,7 +83,8 @@ class MakeBatch:
         columns = Collate(len(self.shape.answers))(items)
         tokens = columns["token_ids"]
         tokens = tokens[:, : max(int((tokens != PAD_ID).sum(1).max()), 1)]
-        tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN_ID)  # added after training
+        # A word that joined the vocabulary after training counts as unknown.
+        tokens = tokens.masked_fill(tokens >= self.shape.words, UNKNOWN_ID)
         if "features" in columns:
             features, mask = columns["features"], columns["region_mask"]
             boxes = columns["boxes"].float() / columns["image_size"].repeat(1, 2)[:, None]
@@ -92,20 +97,23 @@ class MakeBatch:
 
 
 def words_of(layouts: Iterable[str]) -> list[str]:
-    """Return the words of the modules that use a text vector."""
+    """Return the words that need a text vector: those of the attend and classify modules."""
     nodes = (step.node for layout in layouts for step in program_of(layout))
     return sorted({node.name for node in nodes if node.type in ("attend", "classify")})
 
 
 def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray:
-    """Return the answered rows of the concatenated splits: each shuffled by shard, then mixed."""
+    """Return the order in which an epoch visits the answered rows of the concatenated splits.
+
+    Each split is shuffled by shard, and the splits are then interleaved at random.
+    """
     sizes = [len(split) for split in splits]
     turns = np.random.default_rng([seed, epoch, 1]).permutation(np.repeat(range(len(sizes)), sizes))
     order = np.empty(len(turns), np.int64)
     answered = np.zeros(len(turns), bool)  # a row without annotations must not teach "all wrong"
     window = max(_SHARDS_AT_ONCE // len(splits), 1)
     for number, split in enumerate(splits):
-        # The whole order, whatever the rank: a step's batch must not depend on the process count.
+        # Every process computes the whole order, so that a batch does not depend on their number.
         sampler = ShardSampler(split, seed=seed, window=window, rank=0, world_size=1)
         sampler.set_epoch(epoch)
         start = sum(sizes[:number])
@@ -115,6 +123,7 @@ def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray
 
 
 def cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Divide the rows into batches of `size`. The last one may be shorter."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
@@ -134,7 +143,7 @@ def load_batches(
         collate_fn=MakeBatch(shape, splits[0].text_vectors),
         num_workers=(4 if on_gpu else 0) if workers is None else workers,
         pin_memory=on_gpu,
-        generator=torch.Generator(),  # or starting a loader would draw from dropout's numbers
+        generator=torch.Generator(),  # without its own, a loader would use dropout's generator
     )
     for batch, targets in loader:
         yield batch.to(device), None if targets is None else targets.to(device)

@@ -1,4 +1,4 @@
-"""How a model runs: its precision, and the other processes under torchrun."""
+"""Choose a model's precision, and coordinate the processes that torchrun starts."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from vqa_prep.core.errors import UsageError
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """Return the dtype to train in. On a GPU, `auto` is bfloat16 if supported, else float16."""
     if device.type == "cpu":
         if name not in ("auto", "float32"):
             raise UsageError(f"precision={name} needs a GPU. Use auto or float32 on the CPU.")
@@ -24,7 +25,7 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
 
 @dataclass(frozen=True)
 class Team:
-    """This process among those that train together."""
+    """The processes that train together, as one of them sees them."""
 
     device: torch.device
     rank: int = 0
@@ -32,11 +33,11 @@ class Team:
 
     @property
     def leads(self) -> bool:
-        """Only the leader writes files and reports progress."""
+        """Whether this is the leader: the one process that writes files and reports progress."""
         return self.rank == 0
 
     def total(self, value: float) -> float:
-        """Sum over the processes."""
+        """Return the sum of `value` over all processes."""
         if self.size == 1:
             return value
         tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
@@ -44,6 +45,7 @@ class Team:
         return tensor.item()
 
     def wait(self) -> None:
+        """Block until every process has reached this point."""
         self.total(0.0)
 
     def share_buffers(self, model: torch.nn.Module) -> None:
@@ -59,6 +61,7 @@ class Team:
 
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
+    """Yield this process's team: all that torchrun started, or else this process alone."""
     # A cluster may set WORLD_SIZE for every job; only a launcher sets LOCAL_RANK too.
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(device)

@@ -16,6 +16,7 @@ from vqa_prep.models.settings import DfafSettings
 
 
 def linear(inputs: int, outputs: int, dropout: float) -> nn.Module:
+    """Return a weight-normalised linear layer with dropout before it."""
     return nn.Sequential(nn.Dropout(dropout), weight_norm(nn.Linear(inputs, outputs)))
 
 
@@ -27,7 +28,7 @@ def attention(Q: Tensor, K: Tensor, V: Tensor, mask: Tensor, heads: int) -> tupl
 
 
 class InterFlow(nn.Module):
-    """One direction of InterMAF: X gathers from the other modality."""
+    """One direction of the inter-modality flow (InterMAF): X attends to the other modality."""
 
     def __init__(self, settings: DfafSettings) -> None:
         super().__init__()
@@ -43,7 +44,10 @@ class InterFlow(nn.Module):
 
 
 class IntraFlow(nn.Module):
-    """IntraMAF: X attends to itself. DyIntraMAF gates queries and keys by the other modality."""
+    """The intra-modality flow (IntraMAF), in which X attends to itself.
+
+    Its dynamic form (DyIntraMAF) gates the queries and keys by the other modality's mean.
+    """
 
     def __init__(self, settings: DfafSettings) -> None:
         super().__init__()
@@ -62,7 +66,7 @@ class IntraFlow(nn.Module):
 
 
 class Block(nn.Module):
-    """InterMAF, then IntraMAF, with a residual round each flow."""
+    """One block of the model: InterMAF, then IntraMAF, with a residual round each flow."""
 
     def __init__(self, settings: DfafSettings) -> None:
         super().__init__()
@@ -93,6 +97,8 @@ class Block(nn.Module):
 
 
 class Dfaf(nn.Module):
+    """The whole model: stacked blocks over regions and words, then a classifier on their means."""
+
     def __init__(self, settings: DfafSettings, shape: DataShape) -> None:
         super().__init__()
         d, self.fusion = settings.width, settings.fusion

@@ -1,8 +1,10 @@
-"""Layers for an `open-vocab` folder, where a region's feature times a word's vector is a logit.
+"""Layers that start from the text vectors of an `open-vocab` folder.
 
-Region 0 is the whole image. A feature has SigLIP's part, OWL-ViT's, or both in that order.
-NMN's modules, in the second half, work for any word before any training. Parameters are offsets
-from that working start, to which weight decay pulls them back.
+In such a folder, a region's feature times a word's vector is a logit of how well they match. Region
+0 is the whole image. A feature has SigLIP's part, OWL-ViT's, or both in that order.
+
+NMN's modules, in the second half of this file, work for any word before any training. Their
+parameters are offsets from that start, so weight decay pulls them back to it.
 """
 
 from collections.abc import Sequence
@@ -19,22 +21,26 @@ from vqa_prep.models.programs import program_of
 from vqa_prep.text.tokens import PAD_ID
 
 FAR = 15.0  # a logit this far below zero is a certain no
-_AXES = 64  # of the answers' vectors, along which a word can favour answers
-_GAIN = 1.3  # what the views' first weights sum to
-_NAMED = 3.0  # the first penalty of an answer that the question names
-QUICKER = 4.0  # a table of logits has far to go from zero, so its steps are made this much longer
+_AXES = 64  # how many principal axes of the answers' vectors WordHints uses
+_GAIN = 1.3  # the initial sum of the weights of AnswerSpace's views
+_NAMED = 3.0  # the initial penalty of an answer that the question names
+QUICKER = 4.0  # multiplies tables of logits, which start at zero and must move far
 MOST = 10  # every count up to this can be answered
-LSTM_SHARE = 0.3  # at full strength, it learns a small training set by heart
-SHARPNESS = 2.5  # of measure. Softer, its many large counts together would outweigh a clear 1
+LSTM_SHARE = 0.3  # the weight of the LSTM's logits; at 1, it memorises a small training set
+SHARPNESS = 2.5  # scales Measure's logits, so that many unlikely counts do not outweigh a clear 1
 FAINT = 0.03  # at this attention, a thing is as likely absent as present
 KINSHIP = 5.0  # how much classify[color] favours answers that are like the word "color"
-# The first weights of a further box's attention relative to the best one's, of its own, and of 1.
+# Measure's initial weights for the evidence that a further box is one more object: its attention
+# relative to the best box's, its attention itself, and a constant.
 FURTHER = (1.0, 1.7, -0.75)
-PRESENT = -7.3  # a word whose best logit in SigLIP is above this speaks for yes
+PRESENT = -7.3  # a word whose best SigLIP logit is above this is evidence for yes
 
 
 def plain_regions(batch: Batch) -> Regions:
-    """The features as they are stored: standardising would take them out of the words' space."""
+    """Return the regions with their features as stored, in float32, and zeros for padding.
+
+    Standardised features could no longer be multiplied with the text vectors.
+    """
     padding = ~batch.region_mask
     features = batch.features.to(torch.float32, copy=True)
     features[padding] = 0
@@ -42,13 +48,13 @@ def plain_regions(batch: Batch) -> Regions:
 
 
 def directions(vectors: Tensor, centre: Tensor, parts: list[int]) -> Tensor:
-    """Unit vectors of what sets texts apart, in which each encoder counts alike."""
+    """Return text vectors less `centre` as unit vectors, in which each encoder weighs the same."""
     each = [F.normalize(part) for part in (vectors - centre).split(parts, 1)]
     return torch.cat(each, 1) / len(parts) ** 0.5
 
 
 class AnswerSpace(nn.Module):
-    """The answers' text vectors, and how well each answer matches an image."""
+    """Holds the answers' text vectors, and scores how well each answer matches an image."""
 
     vectors: Tensor  # [A, D]
     directions: Tensor  # [A, D]: what sets each answer apart from the others
@@ -63,13 +69,17 @@ class AnswerSpace(nn.Module):
         self.register_buffer("usual", torch.zeros(self.views, answers))
 
     def fit(self, vectors: Tensor, V: Tensor, mask: Tensor) -> None:
-        """V and `mask` are a sample of the training images."""
+        """Store the answers' vectors, and their mean matches on sampled training images V."""
         self.vectors.copy_(vectors)
         self.directions.copy_(directions(vectors, vectors.mean(0), self.parts))
         self.usual.zero_().copy_(self(V, mask, mask.float()).mean(0))
 
     def forward(self, V: Tensor, mask: Tensor, a: Tensor) -> Tensor:
-        """Return [n, views, A]: for each part, the whole image, attended mean and best region."""
+        """Return each answer's matches [n, views, A], relative to an average training image.
+
+        Each encoder gives three views: the whole image, the mean under attention `a`, and the best
+        region.
+        """
         weights = (a / (a.sum(1, keepdim=True) + 1e-6))[:, None]
         views = []
         for part, T in zip(V.split(self.parts, 2), self.vectors.split(self.parts, 1), strict=True):
@@ -81,7 +91,7 @@ class AnswerSpace(nn.Module):
 
 
 class MatchAnswers(nn.Module):
-    """An answer layer that starts from the text vectors. A state `h` says which matches count."""
+    """An answer layer that sums AnswerSpace's views, with weights computed from a state `h`."""
 
     def __init__(self, width: int, shape: DataShape) -> None:
         super().__init__()
@@ -97,7 +107,7 @@ class MatchAnswers(nn.Module):
 
 
 class WordHints(nn.Module):
-    """What a question's words say about its answer, whatever their order.
+    """Scores the answers from the question's words alone, whatever their order.
 
     Each word learns to favour some kinds of answer, along the main axes of the answers' text
     vectors: "parked" then favours vehicles that it was never seen with. And an answer that the
@@ -120,9 +130,11 @@ class WordHints(nn.Module):
         self.register_buffer("answer_stems", torch.full((len(shape.answers),), -1))
 
     def fit(self, words: Sequence[str], answers: Sequence[str], vectors: Tensor) -> None:
+        """Compute the axes from the answers' vectors, and pair answers with the words for them."""
         U, S, _ = torch.linalg.svd(directions(vectors, vectors.mean(0), self.parts), False)
         self.axes[:, : len(S)] = (U * S)[:, :_AXES]
-        # A word may call for a number, or for yes or no, but which one is for the image to say.
+        # All numbers share one point on the axes, and so do yes and no. A word can then favour that
+        # kind of answer, but only the image chooses within it.
         logic = AnswerLogic(answers)
         for alike in filter(None, (list(logic.counts), logic.yes_no)):
             self.axes[alike] = self.axes[alike].mean(0)
@@ -137,7 +149,7 @@ class WordHints(nn.Module):
 
 
 class GroundedAnswers(nn.Module):
-    """What HieCoAtt and DFAF add to their own answer layer, given their attention `a` [B, N]."""
+    """The logits that HieCoAtt and DFAF add to their own, given their attention `a` [B, N]."""
 
     def __init__(self, width: int, shape: DataShape) -> None:
         super().__init__()
@@ -155,19 +167,19 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 def answers_of(answers: Sequence[str]) -> tuple[str, ...]:
-    """Add the yes, no and small numbers that the data lacks, for hand-written queries."""
+    """Return the answers plus any of yes, no and 0 to 10 that they lack, for written queries."""
     logic = AnswerLogic(answers)
     numbers = [str(n) for n in range(MOST + 1) if n not in logic.counts.values()]
     return (*answers, *numbers, *(() if logic.yes_no else ("yes", "no")))
 
 
 class Attend(nn.Module):
-    """The encoders' own logits for the word. The whole image is no place to attend to."""
+    """Attends to each box by the encoders' logit for the word. Region 0 gets no attention."""
 
     def __init__(self, shape: DataShape) -> None:
         super().__init__()
         self.image_part = shape.image_part
-        self.start = [0.0, 1.0] if shape.box_part else [0.5, 0.0]  # of the two parts' gains
+        self.start = [0.0, 1.0] if shape.box_part else [0.5, 0.0]  # initial gains: SigLIP, OWL-ViT
         self.gains = nn.Parameter(torch.zeros(2))
 
     def forward(self, ids: Tensor, scene: Scene) -> Tensor:
@@ -178,7 +190,7 @@ class Attend(nn.Module):
 
 
 class And(nn.Module):
-    """The stronger attention, narrowed by the weaker one's shape.
+    """Intersects two attentions: the stronger is kept where the weaker is near its own peak.
 
     Adjectives and verbs score far below nouns, so a plain product would find no red car anywhere.
     """
@@ -190,7 +202,7 @@ class And(nn.Module):
 
 
 class Classify(nn.Module):
-    """Matches the attended regions with each answer. Its word says what kind of answer is meant."""
+    """Matches the attended regions with each answer, favouring the kind that its word names."""
 
     def __init__(self, instances: int, width: int, shape: DataShape, answers: int) -> None:
         super().__init__()
@@ -212,9 +224,10 @@ class Classify(nn.Module):
 
 
 class Measure(nn.Module):
-    """Weighs, for each k, whether the k-th most attended box is one more of the thing.
+    """Answers a count, or yes or no, from an attention.
 
-    A count's logit is the sum of that evidence up to it, and yes is the evidence for a first.
+    It ranks the boxes by attention, and weighs the evidence that each is one more object. The logit
+    of a count n sums that evidence over the first n boxes. The logit of yes is the first's.
     """
 
     numbers: Tensor  # [A]: the count that each answer stands for, or -1
@@ -231,7 +244,7 @@ class Measure(nn.Module):
         self.weights = nn.Parameter(torch.zeros(len(FURTHER)))
 
     def forward(self, ids: Tensor, scene: Scene, a: Tensor) -> Tensor:
-        # A box that lies within a better one, or round it, is the same thing again.
+        # A box that lies within a better one, or round it, shows the same object and is dropped.
         nested = _nesting(scene.boxes) * (a[:, None] > a[:, :, None])
         a = a * (1 - nested[:, :, 1:].amax(2) ** 10)
         ranked = F.pad(a[:, 1:], (0, 1)).sort(1, descending=True).values
@@ -246,7 +259,7 @@ class Measure(nn.Module):
 
 
 def _nesting(boxes: Tensor) -> Tensor:
-    """[n, N, 4] -> [n, N, N]: the share of the smaller box that the two have in common."""
+    """Return [n, N, N]: for each pair of boxes [n, N, 4], their overlap over the smaller area."""
     i, j = boxes[:, :, None], boxes[:, None]
     shared = (i[..., 2:].minimum(j[..., 2:]) - i[..., :2].maximum(j[..., :2])).clamp(min=0).prod(3)
     area = shared.diagonal(0, 1, 2).clamp(min=1e-6)
@@ -254,9 +267,11 @@ def _nesting(boxes: Tensor) -> Tensor:
 
 
 class Mix(nn.Module):
-    """The modules' evidence, added to the question's prior. Each kind of root earns its own trust.
+    """Adds the modules' logits to those that come from the question alone.
 
-    A yes/no question's verbs and adjectives seldom have a box, so SigLIP is asked about them too.
+    The modules get a learned weight, `trust`, for each kind of root: classify, yes/no and count. A
+    yes/no question's verbs and adjectives seldom have a box, so yes also gains SigLIP's logit for
+    the layout's least visible word.
     """
 
     def __init__(self, width: int, shape: DataShape) -> None:

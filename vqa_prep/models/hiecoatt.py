@@ -16,6 +16,7 @@ LEVELS = ("word", "phrase", "question")
 
 
 def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
+    """Return the sum [B, d] of values [B, N, d] under weights [B, N]."""
     return (weights[:, None] @ values).squeeze(1)
 
 
@@ -63,6 +64,8 @@ class ParallelCoAttention(nn.Module):
 
 
 class GuidedAttention(nn.Module):
+    """Computes attention weights over the items X, optionally guided by a vector."""
+
     def __init__(self, width: int, dropout: float, guided: bool = True) -> None:
         super().__init__()
         self.items = nn.Linear(width, width)
@@ -93,6 +96,8 @@ class AlternatingCoAttention(nn.Module):
 
 
 class HieCoAtt(nn.Module):
+    """The whole model: co-attention at the word, phrase and question levels, then a classifier."""
+
     def __init__(self, settings: HieCoAttSettings, shape: DataShape) -> None:
         super().__init__()
         d = settings.width
@@ -101,10 +106,12 @@ class HieCoAtt(nn.Module):
         self.project = nn.Linear(self.regions.width, d)
         self.words = Words(shape.words, d)
         self.phrases = PhraseLevel(d)
-        # One module a layer: cuDNN's own dropout between layers could not be resumed exactly.
+        # Each layer is its own LSTM, because cuDNN's dropout between layers cannot resume exactly.
         self.lstms = nn.ModuleList(
             nn.LSTM(d, d, batch_first=True) for _ in range(settings.lstm_layers)
         )
+        # Stored by an earlier release: a run of revision 1 lacks this dropout and the affinity
+        # bias.
         self.drop_last = self.drop if shape.revision > 1 else nn.Identity()
         self.coattention = nn.ModuleList(
             ParallelCoAttention(d, settings.dropout, bias=shape.revision > 1)

@@ -27,6 +27,7 @@ _SAMPLED_IMAGES = 256
 
 
 def detector_of(manifest: Manifest) -> str | None:
+    """Return the name of the detector that made a folder's regions, if it is known."""
     return manifest.stages.get("regions", {}).get("identity", {}).get("detector")
 
 
@@ -41,6 +42,7 @@ def fingerprint_rows(splits: Sequence[Examples]) -> str:
 
 
 def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataShape:
+    """Return the sizes and names that a model is built from, or raise if the data is unfit."""
     first = splits[0]
     for split in splits:
         if "labels" not in split.columns or not len(pc.list_flatten(split.column("labels"))):
@@ -70,7 +72,7 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
 
 
 def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) -> TrainSettings:
-    """Settle the settings that depend on the folder, so that the run records what was used."""
+    """Return the settings with those that depend on the folder decided, such as `modules=auto`."""
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
         if settings.modules == "auto":
             return replace(settings, modules="learned" if shape.grid else "fixed")
@@ -88,6 +90,7 @@ def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) 
 
 @torch.no_grad()
 def fit_inputs(model: nn.Module, splits: Sequence[Examples], settings: TrainSettings) -> None:
+    """Set the parts of a new model that come from the training data, such as feature means."""
     for module in model.modules():
         if isinstance(module, Words):
             _fit_words(module, splits, settings)
@@ -101,6 +104,7 @@ def fit_inputs(model: nn.Module, splits: Sequence[Examples], settings: TrainSett
 
 
 def _sample(examples: Examples) -> list[dict[str, Any]]:
+    """Return up to _SAMPLED_IMAGES items, spread evenly over the split."""
     rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLED_IMAGES).astype(int))
     return [examples[row] for row in rows]
 
@@ -111,6 +115,7 @@ def _answer_vectors(examples: Examples) -> Tensor:
 
 
 def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings) -> None:
+    """Point the rare words at the unknown word's vector, and copy in GloVe's if they are used."""
     size = len(words.rows)
     ids = np.concatenate([pc.list_flatten(s.column("token_ids")).to_numpy() for s in splits])
     rare = torch.from_numpy(np.bincount(ids, minlength=size)[:size] < settings.min_word_count)
@@ -121,7 +126,10 @@ def _fit_words(words: Words, splits: Sequence[Examples], settings: TrainSettings
 
 
 def _fit_standardization(regions: RegionInput, examples: Examples) -> None:
-    """Centre each channel, but scale all by one deviation: a rare channel must not blow up."""
+    """Set the features' mean and deviation from a sample of the training images.
+
+    All channels share one deviation, since a rarely active channel's own would be near zero.
+    """
     sample = torch.from_numpy(np.concatenate([i["features"] for i in _sample(examples)])).float()
     if isinstance(regions.stem, nn.Identity):
         regions.mean.copy_(sample.mean(0))

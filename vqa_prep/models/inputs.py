@@ -1,4 +1,4 @@
-"""What a model is told about its data, and the batch that it is called with."""
+"""The inputs of a model: the shape of its data, and a batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,9 +20,9 @@ class DataShape:
     grid: int = 0  # cells along one side, or 0 for detected regions
     pixels: bool = False  # the features are each cell's pixels
     instances: tuple[str, ...] = ()  # the modules with weights of their own: "attend[truck]"
-    image_part: int = 0  # on an open-vocab folder, the widths of SigLIP's part of a feature
-    box_part: int = 0  # and of OWL-ViT's
-    revision: int = 2  # of the models. In 1, HieCoAtt had no affinity bias or final LSTM dropout
+    image_part: int = 0  # on an open-vocab folder, the width of SigLIP's part of a feature
+    box_part: int = 0  # the width of OWL-ViT's part
+    revision: int = 2  # of the models' code; in 1, HieCoAtt has no affinity bias or last dropout
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Batch:
     boxes: Tensor  # [B, N, 4] x1, y1, x2, y2 as fractions of the image
     region_mask: Tensor  # [B, N] bool, true for a real region
     layouts: tuple[str, ...] = ()
-    text_vectors: Mapping[str, Tensor] = field(default_factory=dict)  # [D] of the layouts' words
+    text_vectors: Mapping[str, Tensor] = field(default_factory=dict)  # [D] for each layout word
 
     def to(self, device: torch.device) -> "Batch":
         names = ("tokens", "features", "boxes", "region_mask")
@@ -42,5 +42,5 @@ class Batch:
         return replace(self, **moved)
 
     def pin_memory(self) -> "Batch":
-        """Called by DataLoader. Only the features are large enough to gain from it."""
+        """Pin the features, the only tensor large enough to gain from it. DataLoader calls this."""
         return replace(self, features=self.features.pin_memory())

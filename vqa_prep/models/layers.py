@@ -12,17 +12,17 @@ from vqa_prep.text.tokens import PAD_ID
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """Softmax over the last axis; all zeros where every key is masked."""
+    """Return the softmax over the last axis where `mask` is true; zeros if it is true nowhere."""
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """[B, N, D] and [B, N] -> [B, D]."""
+    """Return the mean [B, D] of values [B, N, D] over the places where `mask` [B, N] is true."""
     return (values * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
 class Words(nn.Module):
-    """Word vectors. Training points the `rows` of rare words at the unknown word's vector."""
+    """Looks up word vectors. `rows` sends each rare word to the unknown word's vector."""
 
     rows: Tensor
 
@@ -53,7 +53,7 @@ class PixelStem(nn.Module):
             channels, cell = wider, cell // 2
         self.convolutions.extend(_convolution(channels, width, size=3, stride=1))
         self.norm = nn.BatchNorm1d(2 * width)
-        # The image's maxima start faint: in a crowded scene they would drown the cell's own.
+        # The whole image's maxima start small, or in a crowded scene they would hide a cell's own.
         nn.init.constant_(self.norm.weight[width:], 0.1)
 
     def forward(self, cells: Tensor) -> Tensor:  # [B, grid * grid, cell * cell * 3]
@@ -71,13 +71,15 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequen
 
 
 class Regions(NamedTuple):
+    """A batch's regions, padded to N an image. `mask` is true for a real region."""
+
     features: Tensor  # [B, N, D], finite in padded slots
     boxes: Tensor  # [B, N, 4]
     mask: Tensor  # [B, N]
 
 
 class RegionInput(nn.Module):
-    """Stored features, standardised by the training set's statistics; pixels pass the stem."""
+    """Standardises a batch's stored features and, if they are pixels, runs PixelStem on them."""
 
     mean: Tensor
     deviation: Tensor

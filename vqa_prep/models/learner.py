@@ -1,4 +1,4 @@
-"""A model with its loss, optimiser and schedule: one step of training, and the state to resume."""
+"""Take one step of training, and save or restore the state that resuming needs."""
 
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,10 @@ def answer_loss(logits: Tensor, targets: Tensor, kind: str) -> Tensor:
 
 
 def rate_at(settings: TrainSettings, epoch: int, step: int) -> float:
-    """Both count from 0. `epochs` plays no part, so a finished run can be made longer."""
+    """Return the learning rate at an epoch and a step, both counted from 0.
+
+    It does not depend on `settings.epochs`, so that a finished run can be made longer.
+    """
     rate = settings.rate / 2 if epoch < settings.warmup_epochs else settings.rate
     if settings.drop_epochs:
         rate *= 0.25 ** (epoch // settings.drop_epochs)
@@ -49,6 +52,8 @@ def make_optimizer(model: nn.Module, name: str, weight_decay: float = 0.0) -> to
 
 
 class Learner:
+    """A model with its optimiser and its loss scaler."""
+
     def __init__(self, model: nn.Module, settings: TrainSettings, team: Team) -> None:
         self.model, self.settings, self.team = model.to(team.device), settings, team
         self.precision = choose_precision(settings.precision, team.device)
@@ -67,7 +72,7 @@ class Learner:
     def step(self, batch: Batch, targets: Tensor, questions: int, epoch: int, step: int) -> Tensor:
         """Learn from this process's share of a batch of `questions`; return its summed loss."""
         settings, team = self.settings, self.team
-        # Dropout's numbers follow from the step, so a checkpoint needs no generator state.
+        # Dropout is seeded from the step, so that a checkpoint needs no generator state.
         seeds = np.random.SeedSequence([settings.seed, step, team.rank])
         team.seed(int(seeds.generate_state(1)[0]))
         for group in self.optimizer.param_groups:
@@ -79,7 +84,8 @@ class Learner:
         loss = answer_loss(logits.float(), targets, settings.loss)
 
         self.optimizer.zero_grad()
-        self.scaler.scale(loss * (team.size / questions)).backward()  # the processes average
+        # DistributedDataParallel averages the gradients over the processes, hence `team.size`.
+        self.scaler.scale(loss * (team.size / questions)).backward()
         if settings.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._parameters, settings.clip, foreach=True)
@@ -88,6 +94,7 @@ class Learner:
         return loss.detach()
 
     def save(self, path: Path, notes: dict[str, Any], *, resumable: bool) -> None:
+        """Write a checkpoint of the weights and, if `resumable`, the optimiser's state."""
         tensors = {f"model.{name}": value for name, value in self.model.state_dict().items()}
         if resumable:
             notes = {**notes, "scaler": self.scaler.state_dict()}

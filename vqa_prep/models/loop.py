@@ -28,15 +28,16 @@ class Position:
 
     step: int = 0
     loss: float = 0.0  # summed over the epoch so far
-    seconds: float = 0.0  # likewise
+    seconds: float = 0.0  # spent on the epoch so far
     epochs: list[dict[str, Any]] = field(default_factory=list)  # the lines of the metrics file
 
     @property
     def best(self) -> dict[str, Any]:
-        """The epoch with the best validation score: among equals, or with none, the latest."""
+        """The metrics of the best epoch on val; the latest, among equals or without val."""
         return max(self.epochs, key=lambda line: (line["val_accuracy"] or 0, line["epoch"]))
 
     def stalled(self, patience: int) -> bool:
+        """Tell whether `patience` epochs have passed since the validation score last rose."""
         scores = [line["val_accuracy"] for line in self.epochs]
         if not patience or not scores or scores[0] is None:
             return False
@@ -45,6 +46,8 @@ class Position:
 
 @dataclass
 class Loop:
+    """Trains a run epoch by epoch, and writes its checkpoints and metrics."""
+
     folder: Path
     run: Run
     learner: Learner
@@ -54,9 +57,11 @@ class Loop:
 
     @property
     def questions(self) -> int:
+        """How many training questions have an answer."""
         return sum(len(answered_rows(split)) for split in self.splits)
 
     def finish(self) -> None:
+        """Train until the last epoch, or until the validation score stalls."""
         settings, position = self.run.settings, self.position
         self._write_metrics()  # a job may have died between the checkpoint and this file
         while len(position.epochs) < settings.epochs and not position.stalled(settings.patience):
@@ -90,6 +95,7 @@ class Loop:
                     loss, since = loss.zero_(), time.monotonic()
 
     def _account(self, loss: float, seconds: float) -> None:
+        """Add to the loss and time of the epoch so far. Raise if the loss is not finite."""
         self.position.loss += self.learner.team.total(loss)
         self.position.seconds += seconds
         if not math.isfinite(self.position.loss):
@@ -99,6 +105,7 @@ class Loop:
             )
 
     def _close_epoch(self) -> None:
+        """Validate, record the epoch's metrics, and write the checkpoints."""
         learner, position, team = self.learner, self.position, self.learner.team
         team.share_buffers(learner.model)
         line: dict[str, Any] = {
@@ -117,7 +124,8 @@ class Loop:
         if team.leads:
             score = f", {self.val.split} accuracy {line['val_accuracy']:.2f}" if self.val else ""
             log.info(f"epoch {line['epoch']}: loss {line['loss']:.4f}{score}")
-            if position.best is line:  # before the last: a crash in between redoes both
+            # BEST is written before LAST, so that a crash between them redoes both.
+            if position.best is line:
                 learner.save(self.folder / BEST, {"metrics": line}, resumable=False)
         self._save_last()
         self._write_metrics()

@@ -18,7 +18,7 @@ ATTENTION_TYPES = ("attend", "re-attend", "combine")
 
 
 class ModuleNetwork(nn.Module):
-    """Runs each question's layout. Weights belong to the pair type[instance]."""
+    """Runs each question's layout. Each module instance, such as attend[truck], has its weights."""
 
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
@@ -63,6 +63,7 @@ class ModuleNetwork(nn.Module):
             )
 
     def knows(self, instance: str) -> bool:
+        """Tell whether a module instance has weights of its own, or is fixed logic."""
         return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)
 
     def forward(self, regions: Regions, batch: Batch, trace: Trace | None) -> Tensor:
@@ -79,7 +80,8 @@ class ModuleNetwork(nn.Module):
 
         attentions: list[Tensor] = []  # [n, N] each
         answers: list[Tensor] = []  # [n, A] each
-        row_of = [[0] * len(program) for program in programs]  # in those, once concatenated
+        # Each step's row in `attentions` or `answers`, once that list is concatenated.
+        row_of = [[0] * len(program) for program in programs]
         for (_, operation), nodes in sorted(groups.items()):
             table = [
                 (
@@ -114,15 +116,16 @@ class ModuleNetwork(nn.Module):
         return torch.cat(answers)[[rows[-1] for rows in row_of]]
 
     def _operation(self, step: Step) -> str:
+        """Return the name of the operation that runs a step. Steps that share it run together."""
         kind = step.node.type
         if kind not in MODULE_TYPES or (self.fixed and step.instance in modules.FIXED_LOGIC):
             return step.instance
-        # Fixed logic has no weights for combine[on] and its like: both arguments must hold.
+        # With fixed logic, run any other `combine[...]` as `combine[and]`.
         return "combine[and]" if self.fixed and kind == "combine" else kind
 
 
 class QuestionReader(nn.Module):
-    """The LSTM. It supplies priors, and whatever of the question the query drops."""
+    """An LSTM over the question. It learns answer priors, and the words that the layout drops."""
 
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
@@ -138,6 +141,8 @@ class QuestionReader(nn.Module):
 
 
 class Nmn(nn.Module):
+    """The whole model: the module network, the LSTM, or a mix of their logits."""
+
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
         self.use, self.module_weight = settings.use, settings.module_weight

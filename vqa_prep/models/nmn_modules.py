@@ -1,11 +1,11 @@
 """The modules of a neural module network, in two families.
 
-`learned` is the paper's, for a fixed grid: an attention is N numbers of any size. `fixed` suits
-any set of boxes: an attention lies in 0..1, and, or, except and not are fixed logic, and relations
-are learned from the boxes' geometry.
+The `learned` family is the paper's. It needs a fixed grid, and its attentions are unbounded. The
+`fixed` family takes any set of boxes. Its attentions lie in 0..1; `and`, `or`, `except` and `not`
+have no weights; and relations are learned from the boxes' geometry.
 
-Each module runs n nodes at once. `ids` [n] picks each node's instance, `scene` holds its image,
-and an attention is [n, N].
+Each module runs n nodes at once. `ids` [n] picks each node's instance, `scene` holds its image, and
+an attention is [n, N].
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from vqa_prep.models.layers import Regions, masked_softmax
 
 @dataclass(frozen=True)
 class Scene:
-    """The image of each node. Only what a module asks for is gathered."""
+    """The image and the word of each of n nodes. A tensor is gathered only when it is read."""
 
     regions: Regions
     questions: Tensor  # [n] rows of `regions`
@@ -28,11 +28,13 @@ class Scene:
 
     @property
     def words(self) -> Tensor:
+        """The text vector of each node's word, [n, D]."""
         vectors = torch.stack([self.text_vectors[name] for name in self.names])
         return vectors.to(self.questions.device)
 
     @property
     def V(self) -> Tensor:
+        """The features of each node's image, [n, N, D]."""
         return self.regions.features.index_select(0, self.questions)
 
     @property
@@ -64,6 +66,8 @@ class InstanceLinear(nn.Module):
 
 
 class InstanceMlp(nn.Module):
+    """Two InstanceLinear layers with a ReLU between them."""
+
     def __init__(
         self, instances: int, inputs: int, hidden: int, outputs: int, bias: float | None = None
     ) -> None:
@@ -76,7 +80,7 @@ class InstanceMlp(nn.Module):
 
 
 class Attend(nn.Module):
-    """A 1x1 convolution."""
+    """Scores each region by a linear layer: a 1x1 convolution, with a sigmoid if `bounded`."""
 
     def __init__(self, instances: int, width: int, bounded: bool) -> None:
         super().__init__()
@@ -89,7 +93,7 @@ class Attend(nn.Module):
 
 
 class Classify(nn.Module):
-    """Average the features under the attention, and name them.
+    """Averages the features under the attention, and maps the result to answer logits.
 
     A full matrix for each instance would hold millions of numbers, so a shared output layer
     follows a small one of the instance's own.
@@ -111,12 +115,15 @@ class Classify(nn.Module):
         return self.shared(self.own(ids, (weights[:, None] @ scene.V).squeeze(1)))
 
 
-# The paper's modules. From random weights they stay near chance on SHAPES, so each starts as a
-# rough form of its job, from which it is free to move.
+# The `learned` family: the paper's modules. From random weights they stay near chance on SHAPES, so
+# each is initialised to do roughly its job.
 
 
 class DenseReAttend(nn.Module):
-    """Starts by giving each cell a hidden unit, and spreading their sum evenly over the cells."""
+    """Maps an attention over the grid to another, by an MLP.
+
+    Starts by giving each cell a hidden unit, and spreading their sum evenly over the cells.
+    """
 
     def __init__(self, instances: int, cells: int, hidden: int) -> None:
         super().__init__()
@@ -132,7 +139,10 @@ class DenseReAttend(nn.Module):
 
 
 class DenseCombine(nn.Module):
-    """Starts as a soft `and`: only what both attend to clears the threshold."""
+    """Combines two attentions cell by cell, by a linear layer and a ReLU.
+
+    It starts as a soft `and`: only a cell that both attend to clears the threshold.
+    """
 
     def __init__(self, instances: int) -> None:
         super().__init__()
@@ -144,7 +154,10 @@ class DenseCombine(nn.Module):
 
 
 class DenseMeasure(nn.Module):
-    """Starts by weighing all cells alike, and taking more attention to mean yes."""
+    """Maps an attention over the grid to answer logits, by an MLP.
+
+    It starts by weighing all cells alike, and taking more attention to mean yes.
+    """
 
     def __init__(
         self, instances: int, cells: int, hidden: int, answers: int, yes_no: list[int]
@@ -161,7 +174,7 @@ class DenseMeasure(nn.Module):
         return self.layers(ids, a)
 
 
-# The modules for any set of boxes
+# The `fixed` family: the modules for any set of boxes.
 
 FIXED_LOGIC: dict[str, Callable[..., Tensor]] = {
     "combine[and]": lambda a, b: a * b,
@@ -172,7 +185,11 @@ FIXED_LOGIC: dict[str, Callable[..., Tensor]] = {
 
 
 def geometry(boxes: Tensor) -> Tensor:
-    """[n, N, 4] -> [n, N, N, 7]: box i's offset, relative offset, log size and IoU to box j."""
+    """Describe each pair of boxes [n, N, 4] by 7 numbers, and return [n, N, N, 7].
+
+    They are box i's offset from box j, that offset in units of j's size, the log ratio of their
+    sizes (each for x and y), and their IoU.
+    """
     centre = (boxes[..., :2] + boxes[..., 2:]) / 2
     size = (boxes[..., 2:] - boxes[..., :2]).clamp(min=1e-3)
     size_i, size_j = size[:, :, None], size[:, None]
@@ -184,7 +201,7 @@ def geometry(boxes: Tensor) -> Tensor:
 
 
 class GeometricReAttend(nn.Module):
-    """Region i is attended if it stands in the relation to any attended region j."""
+    """Attends to each region that stands in a learned relation to an attended region."""
 
     def __init__(self, instances: int, hidden: int) -> None:
         super().__init__()
@@ -196,7 +213,10 @@ class GeometricReAttend(nn.Module):
 
 
 class MassMeasure(nn.Module):
-    """Reads only how much attention there is. In measure[is], more of it means yes."""
+    """Maps an attention's sum, maximum and mean to answer logits.
+
+    In measure[is], the sum is also added to the logit of yes.
+    """
 
     yes: Tensor
 

@@ -16,7 +16,7 @@ _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _MARK = "Drawn by vqa-prep"
 _INK, _FAINT, _ACCENT = (30, 30, 30), (130, 130, 130), (255, 150, 0)
 _OUTLINED = 6  # the most boxes outlined in a panel
-_VEIL = 110  # grey, so that it shows on black and on white
+_VEIL = 110  # the grey laid over unattended parts, which shows on black and on white
 
 
 def _font(size: int = 15) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
@@ -24,6 +24,7 @@ def _font(size: int = 15) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def _fit(text: str, width: int, size: int = 15) -> str:
+    """Shorten a text with "..." until it fits in `width` pixels."""
     shown, font = " ".join(text[:400].split()), _font(size)
     while font.getlength(shown) > width:
         shown = shown[:-4] + "..."
@@ -31,6 +32,7 @@ def _fit(text: str, width: int, size: int = 15) -> str:
 
 
 def thumbnail(pixels: np.ndarray) -> Image.Image:
+    """Return the image resized so that its longer side is SIDE."""
     height, width = pixels.shape[:2]
     scale = SIDE / max(height, width)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
@@ -39,7 +41,10 @@ def thumbnail(pixels: np.ndarray) -> Image.Image:
 
 
 def highlight(image: Image.Image, boxes: np.ndarray, strengths: np.ndarray) -> Image.Image:
-    """Veil the image but for its attended boxes, which are fractions; strengths are in 0..1."""
+    """Return the image greyed out, except for each box by its strength in 0..1.
+
+    Boxes are fractions of the image. The strongest are outlined too.
+    """
     corners = (boxes.clip(0, 1) * (image.size * 2)).round().astype(int)
     light = np.zeros(image.size[::-1])
     for (x1, y1, x2, y2), strength in zip(corners, strengths, strict=True):
@@ -54,6 +59,7 @@ def highlight(image: Image.Image, boxes: np.ndarray, strengths: np.ndarray) -> I
 
 
 def _relative(weights: np.ndarray, full: float = 0.0) -> np.ndarray:
+    """Scale weights to 0..1, by their maximum or by `full` if that is larger."""
     return weights.clip(0) / max(weights.max(), full, 1e-9)
 
 
@@ -72,9 +78,10 @@ def draw_tree(
     full: float,
     title: str,
 ) -> Image.Image:
-    """Leaves on the left, the answer on the right. An output is an attention, or an answer.
+    """Draw a layout as a tree, with its leaves on the left and its answer on the right.
 
-    An attention is drawn relative to its largest value or, if that is less, to `full`.
+    Each step's output is an attention, or an answer's text. An attention is drawn relative to its
+    largest value, or to `full` if that is larger.
     """
     if len(steps) > MAX_MODULES:
         raise UsageError(
@@ -119,7 +126,10 @@ def draw_levels(
     weights: Mapping[str, np.ndarray],
     title: str,
 ) -> Image.Image:
-    """One column for each level, whose weights are named LEVEL/regions and LEVEL/words."""
+    """Draw a column for each level: the attended regions, and below them a bar for each word.
+
+    The keys of `weights` are LEVEL/regions and LEVEL/words.
+    """
     levels = list(dict.fromkeys(name.partition("/")[0] for name in weights))
     across, top = SIDE + GAP, 2 * GAP + 2 * LINE
     below = top + image.height + GAP // 2
@@ -139,7 +149,7 @@ def draw_levels(
 
 
 def check_target(path: Path, overwrite: bool) -> None:
-    """Only an earlier picture of ours may be replaced, never a photograph."""
+    """Refuse a path that is not PNG or JPEG or, without `overwrite`, a file that is not ours."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"--picture {path}: the name must end in {', '.join(_FORMATS)}.")
     if not overwrite:
@@ -147,6 +157,7 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 
 def save_picture(page: Image.Image, path: Path) -> None:
+    """Write the picture, with the comment by which `check_target` knows it as ours."""
     notes = PngImagePlugin.PngInfo()
     notes.add_text("comment", _MARK)
     with atomic_path(path) as temporary:

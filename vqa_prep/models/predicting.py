@@ -19,7 +19,7 @@ from vqa_prep.models.devices import Team
 from vqa_prep.models.run import Run, check_folder, load_model, read_run
 from vqa_prep.store.reader import Examples
 
-# The format has no room for a signature, so our files are known by how they are laid out.
+# A submission file has no field for a signature, so we know our own by its first bytes.
 _OUR_START = b'[\n {"question_id": '
 
 
@@ -32,6 +32,7 @@ def answer_rows(
     device: torch.device,
     advance: Callable[[int], None] | None = None,
 ) -> list[str]:
+    """Return the model's likeliest answer to each of these rows."""
     model.eval()
     batches = cut(rows, run.settings.batch_size)
     answers = []

@@ -1,4 +1,4 @@
-"""Layouts as lists of steps, so that the like steps of a whole batch can run together."""
+"""Flatten layouts into lists of steps, so that a batch's similar steps can run together."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -7,6 +7,8 @@ from vqa_prep.core.query import Layout, parse_layout
 
 
 class Step(NamedTuple):
+    """One node of a layout, with the places of its inputs in the list of steps."""
+
     node: Layout
     instance: str  # "attend[truck]"; or with what is compared: "compare[eq]3", "compare[eq]count"
     height: int  # 0 for a leaf; a step needs only lower ones
@@ -14,6 +16,7 @@ class Step(NamedTuple):
 
 
 def compares_counts(node: Layout) -> bool:
+    """Tell whether a node compares a count with a number or with another count."""
     return node.type == "compare" and node.children[0].name == "count"
 
 

@@ -1,4 +1,4 @@
-"""A run folder: run.json says what was trained and on what, and the checkpoints lie beside it."""
+"""Read and write a run folder, and check that a prepared folder matches its run."""
 
 import json
 from collections.abc import Mapping
@@ -24,8 +24,8 @@ from vqa_prep.store.reader import Examples
 FORMAT = 1
 RUN, METRICS = "run.json", "metrics.jsonl"
 BEST, LAST = "best.safetensors", "last.safetensors"
-# Which splits built a vocabulary does not matter, as long as its entries agree. A newer version of
-# the layout rules does not stop a run either; it is pointed out.
+# The keys of a stage's identity that may differ from training. A vocabulary may be built from other
+# splits if its entries agree, and other layout rules only cause a warning.
 _IGNORED = {"tokens": ["splits"], "answers": ["splits"], "layouts": ["version"]}
 
 MODELS: dict[str, type[nn.Module]] = {"nmn": Nmn, "hiecoatt": HieCoAtt, "dfaf": Dfaf}
@@ -33,6 +33,8 @@ MODELS: dict[str, type[nn.Module]] = {"nmn": Nmn, "hiecoatt": HieCoAtt, "dfaf": 
 
 @dataclass(frozen=True)
 class Run:
+    """The content of run.json: what was trained, with which settings, and on which data."""
+
     model: str
     preset: str
     settings: TrainSettings
@@ -53,6 +55,7 @@ def write_run(folder: Path, run: Run) -> None:
 
 
 def read_run(folder: Path) -> Run:
+    """Return the run that a folder's run.json describes, or raise if it is missing or damaged."""
     path = folder / RUN
     try:
         content = json.loads(path.read_bytes())
@@ -66,6 +69,7 @@ def read_run(folder: Path) -> Run:
         return Run(
             **{key: content[key] for key in ("model", "preset", "data", "stages", "words")},
             settings=build(SETTINGS[content["model"]], content["settings"]),
+            # Stored by an earlier release: a run that names no revision has revision 1.
             shape=build(DataShape, {"revision": 1, **content["shape"]}),
         )
     except (FileNotFoundError, NotADirectoryError):
@@ -95,6 +99,7 @@ def deciding(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def note_other_rules(run: Run, version: int) -> None:
+    """Warn if the layout rules of this `version` are not those that the run was trained with."""
     if run.stages["layouts"]["identity"]["version"] != version:
         log.warning(
             "Note: the layout rules have changed since this run was trained; some layouts differ."

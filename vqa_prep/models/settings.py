@@ -22,7 +22,7 @@ _MAY_BE_ZERO = {
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """What the three models share. Where a setting may be 0, that turns it off."""
+    """The settings that the three models share. Where a setting may be 0, that turns it off."""
 
     epochs: int
     batch_size: int  # over all processes
@@ -33,7 +33,7 @@ class TrainSettings:
     dropout: float
     warmup_epochs: int = 0  # at half the rate
     decay_steps: int = 0  # the rate falls smoothly, tenfold in this many steps
-    drop_epochs: int = 0  # the rate is quartered after this many epochs, again and again
+    drop_epochs: int = 0  # the rate is quartered every this many epochs
     clip: float = 0.0
     weight_decay: float = 0.0
     patience: int = 0

@@ -1,4 +1,4 @@
-"""`train`: open the data, start or resume the run, and hand over to the loop."""
+"""The `train` command: open the data, start or resume the run, and run the training loop."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -35,6 +35,8 @@ _PRESET_OF = {"pixels": "pixels", "open-vocab": "grounded"}  # by detector
 
 @dataclass(frozen=True)
 class Trained:
+    """The result of `train`: the run folder, each epoch's metrics, and the best epoch's."""
+
     folder: Path
     epochs: list[dict[str, Any]]  # the lines of the metrics file
     best: dict[str, Any]
@@ -61,7 +63,7 @@ def train(
 
     Under torchrun, every process but the first returns None.
     """
-    load_settings(model, preset or "paper", changes or {})  # wrong usage comes first
+    load_settings(model, preset or "paper", changes or {})  # report bad settings before any I/O
     manifest = read_manifest(Folder(folder))
     preset = preset or _PRESET_OF.get(detector_of(manifest) or "", "paper")
     settings = load_settings(model, preset, changes or {})
@@ -96,8 +98,10 @@ def train(
 
 
 def _describe_stage(stage: dict[str, Any]) -> dict[str, Any]:
+    """Return what run.json keeps of a stage's entry in the manifest."""
     described = {key: stage[key] for key in ("settings", "identity")}
     if stage.get("ran"):
+        # Stored by an earlier release: shards that name no version of decoding have version 1.
         described["decoding"] = min(ran.get("decoding", 1) for ran in stage["ran"])
     return described
 
@@ -112,6 +116,7 @@ def _refuse_other_files(folder: Path) -> None:
 def _start(
     folder: Path, run: Run, splits: list[Examples], val: Examples | None, team: Team
 ) -> Loop:
+    """Build the model, restore the last checkpoint if there is one, and return the loop."""
     resuming = (folder / LAST).exists()
     if resuming or (folder / BEST).exists():
         run = _continuation(folder, run, splits[0])
@@ -135,7 +140,7 @@ def _start(
 
 
 def _continuation(folder: Path, asked: Run, examples: Examples) -> Run:
-    """Return the stored run with the settings that may change, if `asked` is otherwise the same."""
+    """Return the stored run with the settings of `asked`, which may differ only in MAY_CHANGE."""
     stored = read_run(folder)
 
     def fixed(run: Run) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Images to boxes and features."""
+"""Turn images into boxes, each with a feature vector."""

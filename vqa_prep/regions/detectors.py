@@ -1,4 +1,4 @@
-"""What a detector does, and what the rest of the program asks about a detector.
+"""The Detector interface, and the functions that load a detector and identify its output.
 
 Nothing here imports torch until `load_detector` is called.
 """
@@ -21,25 +21,35 @@ from vqa_prep.regions.weights.encoder_files import identify_models, is_timm
 
 
 class Detector(ABC):
-    """A subclass supplies `extract_shards` and `ran`; pixels.py is a short example."""
+    """Turns images into regions.
+
+    A subclass supplies `extract_shards` and `ran`; backends/pixels.py is a short example.
+    """
 
     object_names: list[str] | None = None
     attribute_names: list[str] | None = None
 
     def extract(self, images: Iterable[ImageInput]) -> Iterator[Regions | BadRecord]:
-        """Yield one result for each image, in order, in float32. A broken set-up raises."""
+        """Yield each image's regions in float32, or a BadRecord if it is unusable, in order.
+
+        A fault of the set-up, such as damaged weights, raises an exception instead.
+        """
         return self.extract_shards([images], "float32")
 
     @abstractmethod
     def extract_shards(
         self, shards: Iterable[Iterable[ImageInput]], dtype: str
     ) -> Generator[Regions | BadRecord, None, None]:
-        """The same for one shard after another. The features may already be cast to `dtype`."""
+        """Yield the results of `extract` for one shard of images after another.
+
+        The features may already be cast to `dtype`.
+        """
 
     def finish_shard(self) -> dict[str, Any] | None:
-        """Call this after a shard's last result. Return `ran()`, or None if a check failed.
+        """Check the shard whose last result was just yielded, and return `ran()` for it.
 
-        After None, extract that shard and those after it again.
+        Return None if the check fails. The caller must then extract that shard and those after it
+        again.
         """
         return self.ran()
 
@@ -65,7 +75,8 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
     identity |= {"dtype": settings.dtype, "exif_orientation": "applied"}
     identity["size"] = settings.size or spec.size
     if "precision" in used:
-        # `mixed` is held to float32's results, so a folder may move between machines.
+        # `mixed` must match float32, so both have one identity, and a folder can move between
+        # machines.
         like_float32 = settings.precision in ("auto", "mixed")
         identity["precision"] = "float32" if like_float32 else settings.precision
     if "proposals" in used:

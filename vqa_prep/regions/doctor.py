@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, and what extraction does on it, found by trying."""
+"""The `doctor` command: list what this machine has, and try an extraction on it."""
 
 import importlib.util
 import platform
@@ -13,7 +13,7 @@ from vqa_prep.core.version import __version__
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights import weights
 
-# By the names that they are imported under.
+# The packages to look for, by their import names.
 _REQUIRED = (
     *("torch", "torchvision", "numpy", "cv2", "PIL", "h5py", "pyarrow"),
     *("apache_beam", "dask", "fsspec", "huggingface_hub", "timm", "transformers"),
@@ -29,20 +29,22 @@ _OPTIONAL = {
 
 @dataclass
 class Diagnosis:
+    """What `doctor` reports."""
+
     versions: dict[str, str]
     machine: str
     gpus: list[str]
     device: str | None = None
     weights: str | None = None
     weights_check: str | None = None
-    path: dict[str, Any] | None = None  # the one chosen
+    path: dict[str, Any] | None = None  # the compute path that extraction would use
     trials: list[dict[str, Any]] = field(default_factory=list)
     missing: list[dict[str, str]] = field(default_factory=list)  # `what`, and its `command`
     problems: list[str] = field(default_factory=list)
 
 
 def diagnose(settings: RegionSettings) -> Diagnosis:
-    """Download nothing, and turn whatever goes wrong into one of the `problems`."""
+    """Examine this machine without downloading anything. A failure is listed in `problems`."""
     machine = f"{platform.platform()}, {usable_cores()} cores"
     found = Diagnosis(_versions(), machine, listed_gpus())
     for module in _REQUIRED:
@@ -72,6 +74,7 @@ def _versions() -> dict[str, str]:
 
 
 def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
+    """Run butd on the shipped photograph, and record its device, checks and speed in `found`."""
     import torch
 
     from vqa_prep.regions.backends.butd import seeded
@@ -97,7 +100,8 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
             found.weights_check = f"passed; they see {require_cat(detector, checkpoint)}"
         except VqaPrepError as error:
             found.weights_check = "failed: they see no cat in a photograph of one"
-            if weights.are_default(settings):  # no others are refused for that
+            # extraction refuses only the default weights for this
+            if weights.are_default(settings):
                 found.problems.append(str(error))
 
     rate = _images_a_second(detector)
@@ -109,7 +113,7 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
 
 
 def _images_a_second(detector: Any) -> float:
-    """Time the shipped photograph from JPEG to features, after a round to warm up."""
+    """Return the rate from JPEG to features on the shipped photograph, after a warm-up."""
     from vqa_prep.regions.runtime.compute_paths import PHOTOGRAPH
 
     group = [PHOTOGRAPH] * detector.group_size

@@ -15,7 +15,7 @@ from vqa_prep.images.decode import decode_image
 
 Prepared = TypeVar("Prepared")
 Result = TypeVar("Result")
-GROUPS_AHEAD = 2  # for each lane
+GROUPS_AHEAD = 2  # how many groups are decoded ahead, for each computing thread (lane)
 
 
 def extract_in_groups(
@@ -63,7 +63,10 @@ def extract_in_groups(
 
 
 def _groups(shards: Iterable[Iterable[ImageInput]], size: int) -> Iterator[list[ImageInput]]:
-    """No group spans two shards, so a shard rounds the same way wherever a job resumes."""
+    """Yield the images in groups of up to `size`, none of which spans two shards.
+
+    A shard then has the same batches, and so the same rounding, wherever a job resumes.
+    """
     for images in map(iter, shards):
         while group := list(islice(images, size)):
             yield group

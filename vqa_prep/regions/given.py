@@ -1,4 +1,4 @@
-"""The user's own boxes, from `--given-boxes FILE`."""
+"""Read and check the user's own boxes, from `--given-boxes FILE`."""
 
 import json
 from collections import Counter
@@ -20,6 +20,8 @@ _FORM = 'Write {"IMAGE": [[x1, y1, x2, y2], ...], ...} in pixels, or give a COCO
 
 @dataclass(frozen=True)
 class GivenBoxes:
+    """The content of a `--given-boxes` file."""
+
     by_image: dict[str, np.ndarray]  # a name or id -> float32 [K, 4]
 
     def of(self, image: ImageInput, width: int, height: int) -> np.ndarray:
@@ -41,6 +43,7 @@ class GivenBoxes:
 
 
 def read_given_boxes(location: str) -> GivenBoxes:
+    """Read a JSON file that maps images to boxes, or a COCO instances file."""
     content = _read_json(location)
     if not isinstance(content, dict) or not content:
         raise VqaPrepError(f"{location} does not map images to boxes. {_FORM}")
@@ -80,6 +83,7 @@ def _read_json(location: str) -> Any:
 
 
 def _from_coco(content: dict[str, Any], location: str) -> dict[str, list[list[float]]]:
+    """Return the boxes of a COCO instances file as x1, y1, x2, y2, by file name."""
     try:
         names = {image["id"]: str(image["file_name"]) for image in content["images"]}
         boxes: dict[str, list[list[float]]] = {name: [] for name in names.values()}
@@ -95,6 +99,7 @@ def _from_coco(content: dict[str, Any], location: str) -> dict[str, list[list[fl
 
 
 def _checked(rows: Any, where: str) -> np.ndarray:
+    """Return one image's boxes as float32 [K, 4], or raise an error that starts with `where`."""
     try:
         with np.errstate(over="ignore"):
             boxes = np.array(rows, np.float32) if rows != [] else np.zeros((0, 4), np.float32)

@@ -36,7 +36,7 @@ class NamedRegions(Regions):
 
 
 def region_stage(options: Values) -> RegionStage:
-    """Check the options of `vqa-prep regions`, and make the paths among them absolute."""
+    """Build the stage from the options of `vqa-prep regions`, with their paths made absolute."""
     values = {key.removeprefix("detector_"): value for key, value in options.items()}
     stage = RegionStage(StageRecord(locate(RegionSettings, values)))
     reject_unused(stage.settings.detector, values)
@@ -68,6 +68,7 @@ def _names(names: list[str] | None, ids: np.ndarray | None) -> list[str] | None:
 
 
 def _as_input(image: Any, number: int, root: str) -> ImageInput:
+    """Wrap a path, URL, bytes, PIL image or array as an ImageInput."""
     if isinstance(image, dict):  # as Hugging Face datasets store an image
         image = image.get("bytes") or image.get("path")
     if isinstance(image, ImageInput):
@@ -76,13 +77,14 @@ def _as_input(image: Any, number: int, root: str) -> ImageInput:
         location = files.absolute(image, root)
         name = location if files.is_url(location) else os.fspath(image)
         return ImageInput(id_from_name(name), name, partial(read_image_file, location))
-    if isinstance(image, Image.Image):  # now, in case the caller closes or changes it
-        with suppress(OSError, ValueError):  # _content then refuses it
+    if isinstance(image, Image.Image):  # encode it now, before the caller can close or change it
+        with suppress(OSError, ValueError):  # if that fails, _content refuses it
             image = _lossless(image)
     return ImageInput(number, f"image {number}", partial(_content, image))
 
 
 def _content(image: Any) -> bytes:
+    """Return an in-memory image as the bytes of an image file, or raise BadRecord."""
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
@@ -94,7 +96,10 @@ def _content(image: Any) -> bytes:
 
 
 def _lossless(image: Image.Image) -> bytes:
-    """As a file, an image is turned upright and converted by the same code as any other."""
+    """Encode an image as an uncompressed TIFF, with its orientation.
+
+    It can then be turned upright and converted by the same code as an image from a file.
+    """
     plain = image.convert("RGBA") if image.has_transparency_data else image.copy()
     stream, orientation = io.BytesIO(), image.getexif().get(_ORIENTATION, 1)
     plain.save(stream, "TIFF", compression="raw", tiffinfo={_ORIENTATION: orientation})

@@ -1,4 +1,4 @@
-"""Label names from `--labels DIR`, and the word list of `--names FILE`."""
+"""Read the label names of `--labels DIR`, and the word list of `--names FILE`."""
 
 import re
 import unicodedata
@@ -27,7 +27,7 @@ def read_labels(settings: RegionSettings) -> tuple[list[str] | None, list[str] |
 
 
 def read_names(location: str, count: int | None = None) -> list[str]:
-    """Line i names id i. Synonyms after its first comma are dropped."""
+    """Return the label names in a file, where line i names id i up to its first comma."""
     if not exists(location):
         raise VqaPrepError(
             f"{location}: no such file. --labels names the folder that holds it, such as "
@@ -49,7 +49,7 @@ def read_names(location: str, count: int | None = None) -> list[str]:
 
 
 def read_word_list(location: str) -> list[str]:
-    """A name on each line. Blank lines and repeats are dropped."""
+    """Return the names in a file that has one on each line, without blank lines and repeats."""
     if not exists(location):
         raise VqaPrepError(
             f"{location}: no such file. Put it back, or give another as regions.names; "

@@ -69,6 +69,7 @@ class RegionSettings:
 
 
 def reject_unused(detector: str, given: Iterable[str]) -> None:
+    """Raise if any of the `given` settings is one that this detector would ignore."""
     used = detector_spec(detector).settings
     for key in given:
         users = [name for name, spec in DETECTORS.items() if key in spec.settings]

@@ -15,16 +15,20 @@ _R_CNN = (*_NETWORK, "boxes", "proposals", "given_boxes", "labels")
 
 @dataclass(frozen=True)
 class DetectorSpec:
-    """Another package adds a detector by naming one of these in `vqa_prep.detectors`."""
+    """Describes a detector: its module, its settings and their defaults, and what it needs.
+
+    Another package adds a detector by naming one of these in the entry point group
+    `vqa_prep.detectors`.
+    """
 
     module: str  # its `load(settings)` returns the Detector
-    settings: tuple[str, ...] = ()  # those that it reads, beside `device` and `dtype`
-    packages: tuple[str, ...] = ()  # that must be installed
+    settings: tuple[str, ...] = ()  # the settings that it reads, beside `device` and `dtype`
+    packages: tuple[str, ...] = ()  # the packages that it imports
     install: str = "Run pip install . in the vqa-prep checkout."  # how to get them
     size: int | None = None  # the default of `regions.size`
     proposals: int | None = None  # the default of `regions.proposals`
     weights: str | None = None  # the default of `regions.weights`
-    files: tuple[str, ...] = ()  # that a model's folder must hold, the checkpoint last
+    files: tuple[str, ...] = ()  # the files that a model's folder must hold, the checkpoint last
     download_bytes: int = 0  # of the default weights
     version: int = 1  # raise it when the same settings start to give other regions
     # Given the settings, roughly how many feature values an image gets. Only --dry-run asks.
@@ -88,4 +92,5 @@ DETECTORS = {
 
 
 def detector_spec(name: str) -> DetectorSpec:
+    """Return the spec of a built-in detector, or of one that another package adds."""
     return DETECTORS.get(name) or load_plugin("detector", name, DETECTORS)

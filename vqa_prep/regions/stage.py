@@ -17,6 +17,8 @@ from vqa_prep.regions.weights.encoder_files import box_source
 
 
 class RegionStage(Stage[RegionSettings]):
+    """Runs a detector over the images, and stores their regions."""
+
     name = "regions"
     settings_type = RegionSettings
     columns: ClassVar = {"region_file": pa.string(), "region_row": pa.int32()}
@@ -24,7 +26,7 @@ class RegionStage(Stage[RegionSettings]):
 
     @classmethod
     def overlay(cls, base: Values, given: Values) -> Values:
-        """A new detector starts from its own defaults."""
+        """Merge the given settings over `base`. A new detector keeps only its device and dtype."""
         detector = base.get("detector", RegionSettings.detector)
         if given.get("detector") not in (None, detector):
             base = {key: value for key, value in base.items() if key in ("device", "dtype")}
@@ -34,12 +36,15 @@ class RegionStage(Stage[RegionSettings]):
         return detectors.identify(self.settings)
 
     def resolve(self) -> Self:
-        if self.settings.names:  # no part of the identity, but a bad list must not wait for hours
+        if self.settings.names:  # the names are used last, so check them before hours of extraction
             read_word_list(self.settings.names)
         return super().resolve()
 
     def downloads(self) -> list[tuple[str, int]]:
-        """The size of a hub model other than the default is not known, and counts as 0."""
+        """Return the hub id and size in bytes of each model that is not downloaded yet.
+
+        The size of a model other than the default is not known, and counts as 0.
+        """
         settings, found = self.settings, []
         if settings.from_:
             return []

@@ -36,6 +36,7 @@ _loaded: dict[str, Detector] = {}
 
 
 def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> None:
+    """Extract and publish these shards. One whose file exists already only gets its receipt."""
     todo: deque[_ShardImages] = deque()
     for shard in shards:
         if shard.folder.exists(shard.path):  # its worker died before it wrote the receipt
@@ -56,7 +57,10 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
 
 
 def cached_detector(stage: Stage[RegionSettings]) -> Detector:
-    """Keep the latest model, since each list of shards arrives with its own copy of the stage."""
+    """Return the stage's detector, and load it only if the last call was for another record.
+
+    The cache is global, because each list of shards arrives with its own copy of the stage.
+    """
     key = json.dumps(asdict(stage.record))
     if key not in _loaded:
         _loaded.clear()
@@ -67,7 +71,10 @@ def cached_detector(stage: Stage[RegionSettings]) -> Detector:
 
 @functools.lru_cache(maxsize=4)
 def _source(location: str, run: str) -> ImageSource:
-    """Opening a zip of 80,000 images takes a second. `run` makes each command open it anew."""
+    """Open a folder or archive of images, and cache it: a zip of 80,000 takes a second to open.
+
+    `run` differs between commands, so that each command opens the source anew.
+    """
     return open_images(location)
 
 
@@ -95,7 +102,7 @@ class _ShardImages:
 
     def _read(self, position: int) -> bytes:
         image = self.images[position]
-        if re.search("[\ud800-\udfff]", image.name):  # how Python shows such bytes
+        if re.search("[\ud800-\udfff]", image.name):  # Python's stand-ins for non-UTF-8 bytes
             raise BadRecord("its file name is not UTF-8; rename it")
         with _OPENING:
             source = _source(image.source, self.shard.options["run"])
@@ -154,5 +161,6 @@ def _publish(shard: Shard, writer: RegionWriter, **details: Any) -> None:
 
 
 def _record(shard: Shard) -> None:
+    """Write a finished shard's receipt, and report it as done."""
     record_regions(shard.folder, shard.path, shard.fingerprint)
     shard.report_done()

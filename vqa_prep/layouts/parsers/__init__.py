@@ -1,1 +1,1 @@
-"""Parsers: each turns questions into the one tree type."""
+"""The parsers. Each turns questions into `tree.Parse` objects."""

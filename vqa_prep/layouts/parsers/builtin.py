@@ -22,6 +22,7 @@ def _network() -> Network:
 
 
 def identify(settings: LayoutSettings) -> dict[str, str]:
+    """Return the parser's name and the hash of its model."""
     files = [MODEL / "names.json.gz", MODEL / "weights.npz"]
     return {"parser": "builtin", "model": hash_files(files)}
 
@@ -37,7 +38,7 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 
 def _parse(sentence: list[str], words: Sentence, analysis: Analysis) -> Parse:
-    """Put back the closing marks. The network never sees them, so they change nothing."""
+    """Return a sentence's parse, with the closing marks that the network did not see put back."""
     tags, heads, deps = analysis
     marks = sentence[len(words) :]
     return Parse(
@@ -50,6 +51,7 @@ def _parse(sentence: list[str], words: Sentence, analysis: Analysis) -> Parse:
 
 
 def _join(sentences: list[Parse]) -> Parse:
+    """Join the parses of a question's sentences into one, by extending the first."""
     first, *others = sentences or [Parse([], [], [], [], [])]
     for other in others:
         first.heads.extend([head and head + len(first.words) for head in other.heads])
@@ -77,7 +79,7 @@ def lemmatize(word: str, tag: str) -> str:
 
 
 def _stems(word: str) -> list[str]:
-    """Guesses at the lemma of a word outside the vocabulary, the likeliest first."""
+    """Guess the lemmas of a word outside the vocabulary, the likeliest first."""
     if len(word) > 4 and word.endswith(("ies", "ied")):
         return [word[:-3] + "y", word[:-1]]
     if word.endswith(("sses", "ches", "shes", "xes")):

@@ -1,4 +1,4 @@
-"""Ready parses from a CoNLL-U file, with UD or ClearNLP labels, looked up by their text."""
+"""Look up ready-made parses in a CoNLL-U file, with UD or ClearNLP labels, by their text."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from vqa_prep.layouts.tree import Parse
 
 
 def identify(settings: LayoutSettings) -> dict[str, str]:
+    """Return the parser's name and the hash of its file of trees."""
     location = outer_file(str(settings.parses))
     if not files.exists(location):
         raise UsageError(f"layouts.parses: {location} does not exist. Check the path.")
@@ -21,7 +22,10 @@ def identify(settings: LayoutSettings) -> dict[str, str]:
 
 
 def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[Parse]:
-    """The second time a text is asked for, it gets the file's second tree for it, if any."""
+    """Return the file's tree for each question.
+
+    If the file has several trees for one text, repeats of that question take them in turn.
+    """
     location = str(settings.parses)
     stamp = "" if location == "-" else files.stamp(outer_file(location))
     trees, asked, parses = _read(location, stamp), Counter[str](), []
@@ -39,6 +43,7 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 @lru_cache(maxsize=1)
 def _read(location: str, stamp: str) -> dict[str, list[Parse]]:
+    """Return the file's trees by their text. `stamp` makes the cache miss if the file changes."""
     trees: dict[str, list[Parse]] = {}
     for comments, lines in sentences(Source(location)):
         parse = _tree(lines, location)
@@ -84,6 +89,7 @@ def _add_word(parse: Parse, cells: list[str]) -> str | None:
 
 
 def _is_forest(heads: list[int]) -> bool:
+    """Tell whether following the heads from every word leads to 0, with no cycle."""
     if any(head > len(heads) for head in heads):
         return False
     ancestors = [0, *heads]

@@ -1,4 +1,4 @@
-"""From arc scores to the best tree with one root."""
+"""Find the best dependency tree with one root, given a score for every arc."""
 
 import numpy as np
 
@@ -21,7 +21,10 @@ def best_heads(scores: np.ndarray) -> np.ndarray:
 
 
 def _spanning_tree(scores: np.ndarray) -> np.ndarray:
-    """Chu-Liu/Edmonds: shrink a cycle to one node, solve that, and break the cycle."""
+    """Return the heads of the highest-scoring tree, given `scores[child, head]`.
+
+    Chu-Liu/Edmonds: shrink a cycle to one node, solve that, and break the cycle.
+    """
     heads = scores.argmax(axis=1)
     heads[0] = 0
     cycle = _find_cycle(heads.tolist())

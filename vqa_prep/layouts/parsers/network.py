@@ -30,7 +30,10 @@ Analysis = tuple[list[str], list[int], list[str]]  # tags, heads (from 1; 0 is t
 
 @lru_cache(maxsize=1 << 16)
 def spelling_rows(word: str) -> tuple[int, ...]:
-    """Rows of the table that describes a word by its ends, which is all an unknown word has."""
+    """Return a word's rows in the spelling table: hashes of its endings, start and kind.
+
+    These are all that the network knows of a word outside its vocabulary.
+    """
     shape = "letters" if word.isalpha() else "number" if word[0].isdigit() else "other"
     parts = (f"1{word[-1:]}", f"2{word[-2:]}", f"3{word[-3:]}", f"<{word[:2]}", shape)
     return tuple(zlib.crc32(part.encode(errors="replace")) % SPELLING_ROWS for part in parts)
@@ -42,6 +45,8 @@ def read_names(folder: Path) -> dict[str, Any]:
 
 
 class Network:
+    """The trained tagger and parser, loaded from a model folder."""
+
     def __init__(self, folder: Path) -> None:
         names = read_names(folder)
         self.word_rows = {word: row for row, word in enumerate(names["words"])}
@@ -76,7 +81,7 @@ class Network:
         return found
 
     def _word_gates(self, words: list[str]) -> np.ndarray:
-        """The first layer's input depends on the word alone, so it is computed once a word."""
+        """Return each word's input to the first LSTM layer, which is the same in every sentence."""
         weights = self._weights
         rows = [self.word_rows.get(word, 0) for word in words]
         vectors = weights["words"][rows] * weights["words.scale"][rows, None]
@@ -89,6 +94,7 @@ class Network:
         return gates
 
     def _run(self, gates: np.ndarray) -> Iterator[Analysis]:
+        """Tag and parse a batch of sentences of one length, given their first-layer inputs."""
         states = self._lstm(gates, "recurrent0")  # [T, B, 2H]; position 0 is the root
         states = self._lstm(self._linear(states, "input1"), "recurrent1").transpose(1, 0, 2)
         states = np.ascontiguousarray(states)  # [B, T, 2H]

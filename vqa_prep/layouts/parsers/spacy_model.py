@@ -1,4 +1,4 @@
-"""Any spaCy pipeline with a parser, by its package name or its folder."""
+"""Parse with any spaCy pipeline that has a parser, given its package name or its folder."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from vqa_prep.layouts.words import tidy
 
 
 def identify(settings: LayoutSettings) -> dict[str, str]:
+    """Return the parser's name and the hash of its model."""
     folder = _folder(settings.parser.removeprefix("spacy:"))
     paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
     return {"parser": "spacy", "model": hash_files(paths)}
@@ -26,6 +27,7 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 
 def from_doc(doc: Any) -> Parse:
+    """Convert a spaCy Doc into a Parse."""
     tags = [penn_tag(token.text, token.tag_, token.pos_, str(token.morph)) for token in doc]
     return Parse(
         words=[token.text for token in doc],
@@ -37,6 +39,7 @@ def from_doc(doc: Any) -> Parse:
 
 
 def _folder(model: str) -> Path:
+    """Return the folder of a spaCy model, or raise with the command that installs it."""
     if not importlib.util.find_spec("spacy"):
         raise VqaPrepError("spaCy is not installed. Run: pip install spacy")
     package = importlib.util.find_spec(model) if model.isidentifier() else None

@@ -1,4 +1,4 @@
-"""Stanza's English models, which give Universal Dependencies. Nothing here goes online."""
+"""Parse with Stanza's English models, which give Universal Dependencies. It never goes online."""
 
 import importlib.util
 import json
@@ -21,6 +21,7 @@ _PROCESSORS = "tokenize,pos,lemma,depparse"
 
 
 def identify(settings: LayoutSettings) -> dict[str, str]:
+    """Return the parser's name and the hash of its models."""
     folder = _folder(settings.stanza_dir)
     kinds = [*_PROCESSORS.split(","), "pretrain", "forward_charlm", "backward_charlm"]
     models = [path for kind in kinds for path in (folder / "en" / kind).glob("*.pt")]
@@ -28,7 +29,7 @@ def identify(settings: LayoutSettings) -> dict[str, str]:
 
 
 def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[Parse]:
-    # Given words, Stanza splits no "n't" and no sentences; ours are split as its treebanks are.
+    # Stanza does not split words or sentences that it is given. Ours match its treebanks' splits.
     divided = [split_sentences(split_words(question)) for question in questions]
     sentences = [sentence for question in divided for sentence in question]
     parsed = iter(_pipeline(settings.stanza_dir)(sentences).sentences if sentences else [])
@@ -49,6 +50,7 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 
 def _folder(chosen: str | None) -> Path:
+    """Return the folder of Stanza's models, or raise if it has no English parser."""
     package = importlib.util.find_spec("stanza")
     if not package or not package.origin:
         raise VqaPrepError("Stanza is not installed. Run: pip install stanza")
@@ -60,7 +62,7 @@ def _folder(chosen: str | None) -> Path:
 
 
 def _default_folder(package: Path) -> Path:
-    """Stanza's own default, worked out without importing it, since that imports torch."""
+    """Return Stanza's default folder of models, without importing Stanza and so torch."""
     from platformdirs import user_cache_path
 
     version = runpy.run_path(str(package / "_version.py"))["__resources_version__"]
@@ -68,6 +70,7 @@ def _default_folder(package: Path) -> Path:
 
 
 def _missing(folder: Path, state: str) -> VqaPrepError:
+    """Return an error that gives the command to download Stanza's English model."""
     arguments = f'"en", model_dir={json.dumps(str(folder))}, processors="{_PROCESSORS}"'
     code = shlex.quote(f"import stanza; stanza.download({arguments})")
     return VqaPrepError(f"Stanza's English model {state} in {folder}. Run: python -c {code}")

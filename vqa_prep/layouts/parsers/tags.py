@@ -1,4 +1,4 @@
-"""Penn tags and lemmas for parsers that give only universal tags, or no lemmas."""
+"""Supply Penn tags and lemmas for parsers that give only universal tags, or no lemmas."""
 
 import re
 
@@ -44,6 +44,7 @@ def penn_tag(word: str, xpos: str, upos: str, features: str) -> str:
 
 
 def lemma_of(word: str, given: str | None, tag: str) -> str:
+    """Return the parser's lemma or, if it gave none, the built-in parser's."""
     return given if given and given != "_" else lemmatize(word.casefold(), tag)
 
 

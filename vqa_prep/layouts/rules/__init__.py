@@ -1,1 +1,1 @@
-"""Rules: from a dependency tree to a query."""
+"""The rules that turn a dependency tree into a query. `question.to_query` applies them all."""

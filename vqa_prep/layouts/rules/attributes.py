@@ -17,7 +17,10 @@ _NEVER = (lexicon.PARTS | lexicon.PLACES | lexicon.VAGUE_NOUNS) - lexicon.PROPER
 
 
 def after_wh(wh: Word, following: list[Word]) -> Word | None:
-    """ "What color is", "what two colors are", "what kind of", "what price is the pizza"."""
+    """Return the attribute noun that follows the wh-word, if there is one.
+
+    Examples: "what color is", "what two colors are", "what kind of", "what price is the pizza".
+    """
     for word in following[:3]:
         if _is_in(word, lexicon.ATTRIBUTES):  # but "which red shape" asks for a thing
             return word if word is following[0] or word.lemma not in _ALSO_THINGS else None
@@ -32,7 +35,10 @@ def after_wh(wh: Word, following: list[Word]) -> Word | None:
 
 
 def as_subject(wh: Word) -> Word | None:
-    """ "What is the color of X", "what is X's color", "what is the anything of the X"."""
+    """Return the attribute noun that a "what is" question asks for, if there is one.
+
+    Examples: "what is the color of X", "what is X's color", "what is the weight of the X".
+    """
     if not wh.head or wh.head.lemma != "be":
         return None
     nouns = [noun for noun in wh.head.children if noun.dep in ("nsubj", "attr")]
@@ -46,12 +52,13 @@ def as_subject(wh: Word) -> Word | None:
 
 
 def names_answer(noun: Word) -> bool:
+    """Tell whether a noun names the kind of answer: "color" always, "job" only with an owner."""
     is_property = _is_in(noun, lexicon.PROPERTIES) and any(map(describe, _bearers(noun)))
     return is_property or _is_in(noun, lexicon.ATTRIBUTES)
 
 
 def spend(noun: Word) -> str:
-    """Return the root that an attribute noun gives; "make and model" gives one for both."""
+    """Mark an attribute noun as spent, and return its root: "make and model" gives one for both."""
     conjuncts = [c for c in noun.children if c.dep == "conj" and _is_in(c, lexicon.PROPERTIES)]
     for word in (noun, *conjuncts):
         word.spent = True
@@ -60,7 +67,10 @@ def spend(noun: Word) -> str:
 
 
 def spend_number_of(following: list[Word]) -> bool:
-    """ "What (is the) number of dogs" counts them; "the number of the bus" does not."""
+    """Tell whether the words ask for a count with "number of", and if so mark "number" as spent.
+
+    "What is the number of dogs" asks for a count, and "the number of the bus" does not.
+    """
     for position, word in enumerate(following[:-2]):
         if word.text == "number" and following[position + 1].text == "of":
             word.spent = is_counted(following[position + 2 :])
@@ -71,14 +81,14 @@ def spend_number_of(following: list[Word]) -> bool:
 
 
 def is_counted(words: list[Word]) -> bool:
-    """Whether "the number of" these words is how many they are, and not a number that one bears."""
+    """Tell whether "the number of" these words means how many they are, and not a label."""
     noun = first_run(words)[-1]
     is_bare = words[0].tag not in ("DT", "PRP$")
     return noun.tag in ("NNS", "NNPS") or (is_bare and noun.text in lexicon.NO_PLURAL)
 
 
 def spend_made_of(following: list[Word]) -> bool:
-    """ "What (material) is X made (out) of"."""
+    """Tell whether the words ask "what is X made of", and if so mark "made of" as spent."""
     for verb, preposition in pairwise(following):
         if verb.text == "made" and preposition.text in ("of", "from", "out-of"):
             is_stranded = all(child.index < verb.index for child in preposition.children)
@@ -92,11 +102,12 @@ def _is_in(word: Word, nouns: frozenset[str]) -> bool:
 
 
 def _bearers(noun: Word) -> list[Word]:
+    """Return the dependents that say whose attribute this is: "of the car", or "the car's"."""
     return [child for child in noun.children if child.text == "of" or child.dep == "poss"]
 
 
 def _is_of_something(noun: Word) -> bool:
-    """ "The X of the Y" asks for X, whatever it is. "The bowl of fruit" is one thing."""
+    """Tell whether a noun is the X of "the X of the Y". "The bowl of fruit" does not count."""
     if not noun.tag.startswith("NN") or noun.lemma in _NEVER:
         return False
     owners = [o for c in noun.children if c.text == "of" for o in c.children if o.dep == "pobj"]
@@ -105,11 +116,12 @@ def _is_of_something(noun: Word) -> bool:
 
 
 def _only_links(verb: Word) -> bool:
-    """Whether a verb is a copula between two nouns, unlike that of "what is the cat on"."""
+    """Tell whether a verb is a copula between two nouns, unlike that of "what is the cat on"."""
     return verb.lemma == "be" and not any(
         word.dep in ("acomp", "advmod", "expl") or _is_stranded(word) for word in verb.children
     )
 
 
 def _is_stranded(word: Word) -> bool:
+    """Tell whether a word is, or leads to, a preposition without an object."""
     return not word.children if word.dep == "prep" else any(map(_is_stranded, word.children))

@@ -1,4 +1,4 @@
-"""Questions that compare two things: "more cats than dogs", "the same color as the train".
+"""Read questions that compare two things: "more cats than dogs", "the same color as the train".
 
 They are found by their wording, since parsers often hang one side on the other. Each side is
 then read as a question of its own: count(cat), color(train).
@@ -24,8 +24,8 @@ _OPERATORS = {word: name for name, words in _RELATIONS.items() for word in words
 _CUES = frozenset([*_OPERATORS, *(f"{word}-than" for word in _OPERATORS), "many"])
 _SEARCHING = lexicon.INDEFINITE_PRONOUNS | {"there", "any", "you", "we", "another"}
 
-# The parts of the patterns below. Every word is followed by a space, and the opening verb is gone.
-# A and B are the two sides, and KEY is the attribute.
+# The parts of the patterns below. They match the question without its opening verb, and with a
+# space after every word. A and B are the two sides, and KEY is the attribute.
 _PARTS = {
     "A": r"(?P<a>(?:\S+ )+?)",
     "B": r"(?P<b>(?:\S+ )+?)",
@@ -88,13 +88,18 @@ _IN_THE_PICTURE = re.compile(rf"in (?:the|this) (?:{'|'.join(sorted(lexicon.PICT
 
 @dataclass(slots=True)
 class Comparison:
+    """A question that compares two sides, each read as a question of its own."""
+
     operator: str  # eq, ne, lt, le, gt or ge
     sides: list[Reading]
     negated: bool
 
 
 def read_comparison(words: list[Word], opening: Opening, before: list[Word]) -> Comparison | None:
-    """Return the comparison that a yes/no question makes, if any. `before` is the last sentence."""
+    """Return the comparison that a yes/no question makes, if any.
+
+    `before` is the previous sentence, to which "it" may refer.
+    """
     if opening.form not in ("yes/no", "statement") or _CUES.isdisjoint([w.text for w in words]):
         return None
     asked = [word for word in words[opening.word + (opening.form == "yes/no") :] if not word.spent]
@@ -126,6 +131,7 @@ def read_comparison(words: list[Word], opening: Opening, before: list[Word]) -> 
 
 
 def _operator(found: dict[str, str]) -> str:
+    """Return the operator, such as `gt`, that a pattern's matched groups express."""
     operator = _OPERATORS[found["relation"].replace(" ", "-")]
     if bound := found.get("bound"):
         return "ge" if bound == "at least " or operator == "gt" else "le"
@@ -133,7 +139,7 @@ def _operator(found: dict[str, str]) -> str:
 
 
 def _sides(spans: dict[str, list[Word]], key: str | None, before: list[Word]) -> list[Reading]:
-    """Return the two sides, or nothing unless each names something."""
+    """Return the readings of the two sides, or [] unless they name two different things."""
     first, second = spans.pop("a"), spans.pop("b")
     if first[0].text in ("it", "its", "they", "their") and len(first) == 1:
         first = before or first  # "There is a cube; is it the same size as the ball?"

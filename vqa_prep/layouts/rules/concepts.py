@@ -1,4 +1,4 @@
-"""What the words of a tree say about the image, before it is cut to one detail or the other."""
+"""Turn the words of a tree into concepts: the things, qualities and relations to look for."""
 
 from __future__ import annotations
 
@@ -16,16 +16,19 @@ _RANK = dict.fromkeys(_COMPLEMENTS, 0) | {"prep": 1, "agent": 1}
 
 @dataclass(eq=False, slots=True)
 class Concept:
+    """One thing to look for in the image, with the concepts that narrow it down."""
+
     name: str
     kind: str  # thing, quality, number, action, relation, or group (named "and" or "or")
     target: list[Concept] = field(default_factory=list)  # an object, or a group's members
     modifiers: list[Concept] = field(default_factory=list)  # "red" bus
     links: list[Concept] = field(default_factory=list)  # bus "on the road"
     negated: bool = False
-    bound: bool = False  # a modifier that its noun cannot do without
+    bound: bool = False  # a modifier that its noun cannot do without: "hot" in "hot dog"
     plural: bool = False
 
     def walk(self) -> Iterator[Concept]:
+        """Yield this concept and every concept below it."""
         yield self
         for part in (*self.modifiers, *self.target, *self.links):
             yield from part.walk()
@@ -33,8 +36,10 @@ class Concept:
 
 @dataclass(slots=True)
 class Clause:
+    """The concepts of a clause's subject and predicate, and whether the clause is negated."""
+
     subject: list[Concept]
-    predicate: list[Concept]  # the most telling first
+    predicate: list[Concept]  # complements first, then prepositions, then the rest
     negated: bool
 
     def concepts(self) -> list[Concept]:
@@ -47,7 +52,7 @@ class Clause:
 
 
 def describe(word: Word) -> list[Concept]:
-    """Return what a subtree says. A word that names nothing is replaced by its dependents."""
+    """Return the concepts of a word's subtree. A word that names nothing yields its dependents'."""
     if not word.children:
         return [] if names_nothing(word) else _phrase(word)
     if is_clause(word):
@@ -56,11 +61,12 @@ def describe(word: Word) -> list[Concept]:
 
 
 def is_clause(word: Word) -> bool:
+    """Tell whether a word heads a clause: it is a verb, or it has a subject."""
     return word.tag.startswith(("VB", "MD")) or word.child(*SUBJECTS) is not None
 
 
 def read_clause(verb: Word) -> Clause:
-    """Copulas, auxiliaries, passives and relative clauses: a subject and what is said of it."""
+    """Return the clause that a verb heads, also for a copula, a passive or a relative clause."""
     subject: list[Concept] = []
     others: list[tuple[Word, list[Concept]]] = []
     negated = False
@@ -88,6 +94,7 @@ def read_clause(verb: Word) -> Clause:
 
 
 def _action(verb: Word, dependents: list[tuple[Word, list[Concept]]]) -> Concept:
+    """Return a verb's concept, with its object as the target and other dependents as links."""
     action = Concept(_name(verb), "action")
     for child in verb.children:
         if child.dep == "prt":  # take-off
@@ -104,7 +111,7 @@ def _action(verb: Word, dependents: list[tuple[Word, list[Concept]]]) -> Concept
 
 
 def _phrase(word: Word) -> list[Concept]:
-    """Nouns with their compounds and possessors, adjectives, and prepositions."""
+    """Return the concepts of a phrase that a noun, an adjective or a preposition heads."""
     concept = Concept(_name(word), _kind(word), plural=word.tag == "NNS")
     empty = names_nothing(word)
     concept.negated = word.text in lexicon.NEGATIVE_PRONOUNS
@@ -136,7 +143,10 @@ def _phrase(word: Word) -> list[Concept]:
 
 
 def _stands_alone(relation: Concept, had_object: bool) -> bool:
-    """Whether a preposition still says something: "is the light on", "left of the picture"."""
+    """Tell whether a preposition without a target still has meaning, as in "is the light on".
+
+    One that names a place is renamed to it: "left of the picture" becomes `left`.
+    """
     if had_object:
         for part in relation.name.split("-"):
             if part in lexicon.PLACES or part in ("left", "right"):
@@ -146,7 +156,7 @@ def _stands_alone(relation: Concept, had_object: bool) -> bool:
 
 
 def _dependents(concept: Concept) -> list[Concept]:
-    """What is left of "some of the dogs" or "the picture of a dog" without its head."""
+    """Return a phrase's concepts without its head: "the picture of a dog" leaves the dog."""
     owners = [c for link in concept.links if link.name == "of" for c in link.target]
     others = [link for link in concept.links if link.name != "of"]
     left = concept.target + owners + concept.modifiers + others
@@ -190,6 +200,7 @@ def _kind(word: Word) -> str:
 
 
 def _name(word: Word) -> str:
-    # "taller" and "tallest" ask something that "tall" does not.
+    """Return the name of a word's module: the lemma of a noun or verb, or else the word itself."""
+    # An adjective keeps its form, since "taller" and "tallest" ask something that "tall" does not.
     name = word.lemma if word.tag.startswith(("NN", "VB")) else word.text
     return lexicon.SPELLINGS.get(name) or name.replace(",", "") or word.text

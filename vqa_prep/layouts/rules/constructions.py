@@ -1,4 +1,4 @@
-"""The kinds of question. Each finds the root of the query and the concepts below it."""
+"""Read each kind of question into the root of its query and the concepts below that root."""
 
 from dataclasses import dataclass, field
 
@@ -25,6 +25,7 @@ class Reading:
 
 
 def read_question(words: list[Word], opening: Opening) -> Reading:
+    """Return the reading of a wh-question, a yes/no question, a choice or a fragment."""
     head, statements = _split_off_statement(words, opening)
     words, position = words[opening.start :], opening.word - opening.start
     if opening.form == "wh":
@@ -38,7 +39,10 @@ def read_question(words: list[Word], opening: Opening) -> Reading:
 
 
 def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, list[Word]]:
-    """ "The man is skiing, what is he wearing?": return the question's head, and the rest."""
+    """Detach any statement before the question. Return the question's head, and the statements'.
+
+    An example is "The man is skiing, what is he wearing?".
+    """
     head = root = words[opening.word].root()
     if not opening.start:
         return head, []
@@ -56,6 +60,7 @@ def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, lis
 
 
 def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
+    """Return the reading of a question whose wh-word is at `position`."""
     wh, following = words[position], words[position + 1 :]
     phrase = _wh_phrase(wh, following)
     root, is_attribute = _wh_root(wh, following)
@@ -75,7 +80,7 @@ def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
 
 
 def _wh_root(wh: Word, following: list[Word]) -> tuple[str, bool]:
-    """Return the root and whether it is an attribute, and spend the words that name it."""
+    """Return the root and whether it is an attribute, and mark the words that name it as spent."""
     if wh.text == "how" and following and following[0].text in ("many", "come"):
         following[0].spent = True
         return "count" if following[0].text == "many" else "why", False
@@ -107,7 +112,7 @@ def _wh_phrase(wh: Word, following: list[Word]) -> Word:
 
 
 def _lift_out(phrase: Word) -> None:
-    """Take the wh-phrase out of its clause. "In which room" then needs no "in"."""
+    """Detach the wh-phrase from its clause, and drop the "in" of "in which room"."""
     above = phrase.head
     phrase.detach()
     if above and above.dep == "prep" and above.text in lexicon.WEAK_PREPOSITIONS:
@@ -116,7 +121,7 @@ def _lift_out(phrase: Word) -> None:
 
 
 def _has_pointer(head: Word) -> bool:
-    """Whether the subject is "this", "it" or the picture."""
+    """Tell whether the clause is about "this", "it" or the picture."""
     return any(
         (child.tag in ("PRP", "DT") and child.text not in ("you", "we", "i"))
         or (is_the_picture(child) and head.lemma == "be")
@@ -136,7 +141,10 @@ def _reading(root: str, head: Word, asked: list[Concept]) -> Reading:
 
 
 def _choice(words: list[Word], head: Word) -> Reading | None:
-    """ "Is it red or blue" wants one of the two. "Is there a cat or a dog" wants yes or no."""
+    """Return the reading of a choice such as "is it red or blue", or None if it is not one.
+
+    "Is there a cat or a dog" is no choice, since it wants yes or no.
+    """
     texts = [word.text for word in words if not word.spent]
     if "or" not in texts:
         return None
@@ -149,7 +157,10 @@ def _choice(words: list[Word], head: Word) -> Reading | None:
 
 
 def _yes_no(head: Word) -> Reading:
-    """A negation of the whole question swaps its answer; any other stays on its word."""
+    """Return the reading of a yes/no question.
+
+    A negation of the whole question swaps its answer. Any other negation stays on its word.
+    """
     clause = _clause(head)
     reading = Reading("is", [], clause.subject, clause.predicate)
     if clause.negated and clause.predicate and _negation_follows_indefinite(head):
@@ -165,6 +176,7 @@ def _yes_no(head: Word) -> Reading:
 
 
 def _negation_follows_indefinite(head: Word) -> bool:
+    """Tell whether a negation comes after an indefinite subject: "is anyone not smiling"."""
     subject = head.child(*SUBJECTS)
     return (
         subject is not None
@@ -174,11 +186,12 @@ def _negation_follows_indefinite(head: Word) -> bool:
 
 
 def _is_claim(words: list[Word], head: Word) -> bool:
-    """A statement or fragment that wants a yes or a no: "the dog is brown?", "any cats?"."""
+    """Tell whether a statement or fragment wants yes or no: "the dog is brown?", "any cats?"."""
     return not _fragment_attribute(words, head) and words[0].text != "number"
 
 
 def _fragment_attribute(words: list[Word], head: Word) -> Word | None:
+    """Return the attribute noun of a fragment such as "color of the cat?", if there is one."""
     nouns = [head, *(c for c in head.children if c.dep in ("dobj", "nsubj") and head.spent)]
     if head.lemma == "be" and not head.child("attr", "acomp", "prep"):  # "the cat's color is?"
         nouns += head.children
@@ -188,7 +201,11 @@ def _fragment_attribute(words: list[Word], head: Word) -> Word | None:
 
 
 def _fragment(words: list[Word], position: int, head: Word) -> Reading:
-    """ "Color of the cat's eyes?", "number of dogs?", "tell me the brand", "name this animal"."""
+    """Return the reading of a fragment or a request.
+
+    Examples: "Color of the cat's eyes?", "number of dogs?", "tell me the brand", "name this
+    animal".
+    """
     counts = attributes.spend_number_of(words) or words[position].text == "count"
     words[position].spent |= counts
     attribute = None if counts else _fragment_attribute(words, head)

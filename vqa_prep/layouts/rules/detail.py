@@ -1,4 +1,4 @@
-"""Cut a question's concepts to the arguments of its query, at either detail."""
+"""Turn a question's concepts into the arguments of its query, for `--detail paper` or `full`."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ _RESERVED = {"count": "counting", "is": "be"}
 
 
 def full_arguments(reading: Reading) -> list[Query]:
-    """Every concept, nested."""
+    """Return the arguments for `--detail full`: every concept, nested."""
     concepts = reading.asked + reading.subject + reading.predicate + reading.context
     if not concepts:
         return []
@@ -25,6 +25,7 @@ def full_arguments(reading: Reading) -> list[Query]:
 
 
 def _whole(concepts: list[Concept]) -> Query:
+    """Return one query for all of these concepts, joined by `and`."""
     parts = [part for concept in concepts for part in _parts(concept)]
     return parts[0] if len(parts) == 1 else Query("and", tuple(parts))
 
@@ -49,9 +50,12 @@ def _apply(name: str, argument: Query) -> Query:
 
 
 def paper_arguments(reading: Reading) -> list[Query]:
-    """The heads of the phrases nearest the wh-word or copula, and every negation and choice."""
+    """Return the arguments for `--detail paper`.
+
+    They are the heads of the phrases nearest the wh-word or copula, and every negation and choice.
+    """
     predicate = reading.predicate
-    if reading.asked:  # "how many wheels does the bus have" says no more with its verb
+    if reading.asked:  # in "how many wheels does the bus have", "have" adds nothing
         predicate = [c for c in predicate if c.name != "have" or c.target or c.links or c.negated]
     everything = reading.asked + reading.subject + predicate
     chosen = reading.asked[:1] + reading.subject[:1]
@@ -64,7 +68,7 @@ def paper_arguments(reading: Reading) -> list[Query]:
     elif len(chosen) == 2 and chosen[0].name == chosen[1].name:  # "is the train a freight train"
         chosen[1] = _differences(chosen)[1]
     if reading.root == "count" and chosen and (whole := _measured_whole(chosen[0])):
-        # "How many slices of pizza" counts slices, so here the part does not give way.
+        # "How many slices of pizza" counts slices, so "slice" is kept beside "pizza".
         chosen[:1] = [replace(chosen[0], links=[]), whole]
     kept: set[Concept] = set()
     arguments = [_brief(concept, kept) for concept in chosen]
@@ -81,13 +85,14 @@ def paper_arguments(reading: Reading) -> list[Query]:
 
 
 def _antecedent(concepts: list[Concept]) -> list[Concept]:
-    """What "it" stands for: the object of the last statement, or else the first thing named."""
+    """Return what "it" refers to: the last statement's object, or else the first thing named."""
     if concepts and concepts[-1].kind == "action" and concepts[-1].target:
         return concepts[-1].target[:1]
     return concepts[:1]
 
 
 def _measured_whole(part: Concept) -> Concept | None:
+    """Return the "of pizza" of "slice of pizza", if the concept names a part of something."""
     if part.name not in lexicon.PARTS:
         return None
     return next((link for link in part.links if link.name == "of"), None)
@@ -96,7 +101,7 @@ def _measured_whole(part: Concept) -> Concept | None:
 def _second_concept(
     first: Concept, everything: list[Concept], kept: set[Concept], root: str
 ) -> Concept | None:
-    """A lone word is joined by what narrows it most: is(circle, next-to(square))."""
+    """Return the concept that best narrows a lone word: "next to a square", for "circle"."""
     if first.kind == "action" and (first.target or root not in ("is", "count")):
         return None  # what(stand), as published
     if first.negated:
@@ -111,14 +116,17 @@ def _second_concept(
 
 
 def _is_weak(concept: Concept) -> bool:
-    """Whether a word adds too little to earn a place: "different" or "usually"."""
+    """Tell whether a word says too little to be kept, as "different" and "usually" do."""
     if concept.target or concept.links:
         return False
     return concept.name in lexicon.WEAK_WORDS
 
 
 def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
-    """One word, or one relation to one word."""
+    """Return a concept's short query: one word, or one relation to one word.
+
+    Each concept that it uses is added to `kept`.
+    """
     kept.add(concept)
     if concept.kind == "group":
         kept.update(concept.target)
@@ -136,7 +144,7 @@ def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Qu
 
 
 def _differences(members: list[Concept]) -> list[Concept]:
-    """ "A big pool or a small pool" is a choice between "big" and "small"."""
+    """Reduce members with the same noun to what differs: "big pool", "small pool" to big, small."""
     if any(member.name != members[0].name or member.target for member in members):
         return members
     shared = set.intersection(*({c.name for c in member.modifiers} for member in members))
@@ -147,7 +155,7 @@ def _differences(members: list[Concept]) -> list[Concept]:
 
 
 def _stand_in(concept: Concept) -> Concept | None:
-    """Return the word that says more than this one does, if it is a vague one."""
+    """Return the concept that replaces a vague one, if any: "red" for "a red shape"."""
     name = concept.name
     if concept.kind == "action":
         if name in lexicon.INTRODUCING and concept.target and concept.target[0].kind == "action":

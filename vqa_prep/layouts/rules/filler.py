@@ -1,4 +1,4 @@
-"""Which words name nothing in the image. Whole words are tested, never their beginnings."""
+"""Find the words that name nothing in the image, such as articles and "in the picture"."""
 
 from vqa_prep.layouts.rules import lexicon
 from vqa_prep.layouts.tree import Word
@@ -7,6 +7,7 @@ SUBJECTS = ("nsubj", "nsubjpass", "csubj", "csubjpass")
 
 
 def names_nothing(word: Word) -> bool:
+    """Tell whether a word should give no module. Whole words are tested, never their beginnings."""
     if word.spent or word.text in lexicon.FUNCTION_WORDS or word.text in lexicon.FILLER:
         return True
     if word.tag.startswith("NN"):
@@ -23,7 +24,7 @@ def names_nothing(word: Word) -> bool:
 
 
 def is_the_picture(word: Word) -> bool:
-    """Whether the word is the image itself, and not a picture to be seen in it."""
+    """Tell whether a word means the image itself, and not a picture that can be seen in it."""
     if word.text == "view" and word.head and word.head.text == "in":
         return any(child.text == "this" for child in word.children)
     if word.text not in lexicon.PICTURES or word.dep not in ("pobj", "nsubj", "nsubjpass"):
@@ -44,7 +45,7 @@ def _is_auxiliary(verb: Word) -> bool:
 
 
 def _is_light_verb(verb: Word) -> bool:
-    """A verb that links like a copula: "is shown", "looks happy", "do you see", "going to"."""
+    """Tell whether a verb only links, as a copula does: "is shown", "looks happy", "do you see"."""
     lemma = verb.lemma
     if verb.tag == "VBN" and lemma in lexicon.SHOWING:
         return True
@@ -71,7 +72,10 @@ def _is_light_verb(verb: Word) -> bool:
 
 
 def _says_more(verb: Word) -> bool:
-    """ "Where was this photo taken?" keeps its verb; "was it taken at night" need not."""
+    """Tell whether a clause still asks something without its verb.
+
+    "Was this photo taken at night" does. "Where was this photo taken" needs the verb.
+    """
     return verb.tag != "VBN" or any(
         child.dep in ("advmod", "npadvmod") or (child.dep == "prep" and child.children)
         for child in verb.children

@@ -1,4 +1,4 @@
-"""The closed classes of words that the rules know. Every other word is content."""
+"""The lists of words that the rules treat specially. Every other word gives a module."""
 
 
 def _words(text: str) -> frozenset[str]:
@@ -38,12 +38,13 @@ FILLER = _words(
 )
 # Filler in "in the picture" and "does this image show"; content in "a picture on the wall".
 PICTURES = _words("picture photo photograph image pic scene shot snapshot")
+# One of these beside "picture" shows that it means a picture within the image.
 OF_A_HUNG_PICTURE = _words(
     "a an any which what on above behind near beside next-to left-of right-of framed"
 )
-# As participles these only say that something is in the picture.
+# As participles ("is shown"), these verbs only say that something is in the picture.
 SHOWING = _words("show picture see depict display feature locate represent situate call portray")
-# With the picture as their subject these do the same.
+# With the picture as their subject ("does the photo contain"), these say no more than that.
 CONTAINING = _words("show depict contain have include feature display take portray capture")
 # With "you" as their subject these only frame the question.
 FRAMING = _words("see think say believe suppose guess know tell call consider spot find")
@@ -54,8 +55,8 @@ ATTRIBUTES = _words(
     "color type kind sort material brand shape size breed species pattern style flavor gender "
     "make model name texture shade age height sex"
 )
-# These name the kind of answer only where they have a bearer: "the man's job", "the same length".
-# "What time is it" and "what number is on the bus" look for the noun itself.
+# These name the kind of answer only if they belong to something: "the man's job", "the same
+# length". "What time is it" and "what number is on the bus" look for the noun itself.
 PROPERTIES = ATTRIBUTES | _words(
     "price cost value number amount quantity length width depth weight thickness diameter volume "
     "capacity speed temperature distance direction orientation position location pose posture "
@@ -64,7 +65,7 @@ PROPERTIES = ATTRIBUTES | _words(
     "condition state status mood emotion expression score rank time date year manufacturer "
     "hairstyle"
 )
-# "The number of sheep" is a count, though the noun looks singular.
+# Nouns without a plural form. "The number of sheep" is a count, though the noun looks singular.
 NO_PLURAL = _words(
     "sheep fish deer cattle bison buffalo moose elk shrimp aircraft livestock fruit food luggage "
     "baggage furniture equipment silverware broccoli"
@@ -77,17 +78,17 @@ SPELLINGS = {
     "specie": "species",
 }
 
-# In a brief query these give way to what describes them: "a red shape" is `red`.
+# With `--detail paper`, these are replaced by what describes them: "a red shape" is `red`.
 VAGUE_NOUNS = _words("thing object item shape one stuff something anything side")
-# These give way to the noun after "of": "a slice of pizza" is `pizza`.
+# With `--detail paper`, these are replaced by the noun after "of": "a slice of pizza" is `pizza`.
 PARTS = PICTURES | _words(
     "type kind sort piece slice pair group bunch lot set part side bit couple number amount most "
     "many few several majority rest half pile stack row herd flock portion front top bottom "
     "description"
 )
-# These give way to the verb that they introduce: "trying to catch" is `catch`.
+# With `--detail paper`, these are replaced by the verb after them: "trying to catch" is `catch`.
 INTRODUCING = _words("try want attempt begin start get have need able prepare")
-# Words that a brief query spends no place on.
+# Words that `--detail paper` leaves out where it can.
 WEAK_WORDS = _words(
     "different various other total own many much more most only still today usually typically "
     "normally generally commonly often mostly already always even"
@@ -134,6 +135,7 @@ WEAK_PREPOSITIONS = _words(
     "in on at of to for with from by about as into onto like within during throughout per "
     "according-to"
 )
+# Prepositions of two words. For each second word, the words that can come before it.
 PAIRED_PREPOSITIONS = {
     "to": _words("next close closest closer near nearest adjacent according due prior"),
     "of": _words("out inside outside off ahead because instead behind"),

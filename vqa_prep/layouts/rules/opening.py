@@ -1,4 +1,4 @@
-"""Find where the question starts and what sort it is, from its words more than its tree.
+"""Find where a question starts and what form it has, from its words more than its tree.
 
 Parsers err most on short questions, and the opening words are seldom in doubt.
 """
@@ -36,12 +36,15 @@ _LEAD_INS = frozenset(["and", "but", "so", "now", "also", "then", "please"])
 
 @dataclass(frozen=True, slots=True)
 class Opening:
+    """Where a sentence's question starts, and what form it has."""
+
     form: str  # wh, yes/no, request ("tell me the color") or statement (also any fragment)
     start: int = 0  # the position of the question's first word; a statement may come before it
     word: int = 0  # the position of the wh-word or auxiliary
 
 
 def find_opening(words: list[Word]) -> Opening:
+    """Return a sentence's opening. The words of a request, such as "tell me", are marked spent."""
     first = words[0].text
     if first in ("what", "how", "where", "why", "who", "which"):
         return Opening("wh")
@@ -66,6 +69,7 @@ def find_opening(words: list[Word]) -> Opening:
 
 
 def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
+    """Return the opening of a question that starts at the clause at `start`, if one does."""
     position = start
     while position + 1 < len(words) and words[position].text in _LEAD_INS:
         position += 1
@@ -90,7 +94,10 @@ def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
 
 
 def _request(words: list[Word], start: int, position: int) -> Opening | None:
-    """ "Can you tell me what this is" is no yes/no question."""
+    """Return the opening of a request at `position`, if there is one, and mark its words spent.
+
+    "Can you tell me what this is" is read as a wh-question, and not as a yes/no one.
+    """
     match = _REQUEST.match(" ".join([word.text for word in words[position : position + 10]]))
     if not match:
         return None

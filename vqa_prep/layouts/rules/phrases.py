@@ -1,4 +1,4 @@
-"""Tidy a sentence's tree: no punctuation, and one node for each fixed phrase."""
+"""Tidy a sentence's tree: drop its punctuation, and merge each fixed phrase into one node."""
 
 import re
 
@@ -8,7 +8,8 @@ from vqa_prep.layouts.tree import Word, merge
 _HAS_LETTER = re.compile(r"[^\W_]")
 _BREAKS = frozenset([",", ";", ":", "-", "--", "–", "—", ".", "?", "!", "..."])
 _PLACING = ("in", "on", "at", "to")
-# Words that ask nothing, at either end of a sentence. Breaks are written as " ,".
+# Greetings, thanks and tags such as "right?", at either end of a sentence. In the text that this
+# matches, each break between clauses is written as " ,".
 _COURTESY = re.compile(
     r"^(?:(?:hi there|hi|hello|hey|ok|okay|um|uh|sorry|yes or no|true or false|yes)"
     r"(?: ,)?(?: |$))+"
@@ -19,7 +20,7 @@ _COURTESY = re.compile(
 
 
 def tidy_sentence(words: list[Word]) -> list[Word]:
-    """Return the words that remain, which are still one tree."""
+    """Tidy a sentence's tree in place, and return the words that remain in it."""
     if any(word.text == "-" for word in words):
         _join_hyphenated(words)
     words = _drop_punctuation(words)
@@ -37,7 +38,7 @@ def tidy_sentence(words: list[Word]) -> list[Word]:
 
 
 def _mend_words(words: list[Word]) -> None:
-    """Settle what parsers often get wrong, or tag in more than one way."""
+    """Correct the tags and heads that parsers often get wrong, or give in more than one way."""
     before = ""
     for word in words:
         if word.tag == "MD" and (word.dep in ("pobj", "dobj") or word.child("det")):
@@ -65,6 +66,7 @@ def _mend_choice(before: Word, conjunction: Word, after: Word) -> None:
 
 
 def _join_hyphenated(words: list[Word]) -> None:
+    """Merge the parts of each hyphenated word, such as "t-shirt", into one node."""
     for position in range(len(words) - 2, 0, -1):
         if words[position].text != "-" or words[position].tag in (":", ","):  # a dash
             continue
@@ -76,6 +78,7 @@ def _join_hyphenated(words: list[Word]) -> None:
 
 
 def _drop_punctuation(words: list[Word]) -> list[Word]:
+    """Return the words without punctuation, and mark those that open a clause."""
     kept, opens_clause = [], True
     for word in words:
         if word.text == "#" and word.tag.startswith("NN"):  # "what # is on the bus"
@@ -92,6 +95,7 @@ def _drop_punctuation(words: list[Word]) -> list[Word]:
 
 
 def _spend_courtesy(words: list[Word]) -> None:
+    """Mark greetings, thanks and tags as spent."""
     text = " ".join([f", {w.text}" if w.opens_clause else w.text for w in words])[2:]
     for match in _COURTESY.finditer(text):
         start, end = (sum(w != "," for w in text[:edge].split()) for edge in match.span())

@@ -1,4 +1,4 @@
-"""From a parsed question to its query."""
+"""Turn a parsed question into its query."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +22,8 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     sentences = build_sentences(parse)
     words = [word for sentence in sentences for word in sentence]
     reading = _read(sentences, is_universal=not universal.LABELS.isdisjoint(parse.deps))
-    for word in words:  # without cycles the tree is freed at once, not by the garbage collector
+    # Clear the links to parents, so that reference counting frees the tree.
+    for word in words:
         word.head = None
     cut = paper_arguments if detail == "paper" else full_arguments
     if isinstance(reading, Comparison):
@@ -37,6 +38,7 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
 
 
 def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Query:
+    """Return a comparison's query, at full detail if `cut` would make its sides the same."""
     first, second = (Query(side.root, tuple(cut(side))) for side in comparison.sides)
     if first == second and cut is not full_arguments:  # "the red cube" and "the blue cube"
         return _compare(comparison, full_arguments)
@@ -63,7 +65,10 @@ def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparis
 
 
 def _separate_denials(reading: Reading) -> list[Reading]:
-    """ "A cat and no dog" is two questions: no place in an image is both a cat and not a dog."""
+    """Split a question such as "is there a cat and no dog" into one reading for each part.
+
+    As one reading, it would look for a single place that is a cat and is not a dog.
+    """
     if reading.root != "is" or reading.negated:
         return [reading]
     concepts = reading.subject + reading.predicate

@@ -1,6 +1,6 @@
 """Read one side of a comparison, which is a noun phrase, from its words and their tags.
 
-The parser's heads are left aside: in a long comparison they often lead out of the phrase.
+The parser's heads are ignored, because in a long comparison they often lead out of the phrase.
 """
 
 from dataclasses import replace
@@ -14,7 +14,11 @@ _POSSESSIVE = ("'s", "'", "s")
 
 
 def read_side(words: list[Word]) -> list[Concept]:
-    """Hang each run of words, "the red cube", on the preposition or verb before it."""
+    """Return the concepts of one side of a comparison.
+
+    It builds a new tree, in which each run of words ("the red cube") hangs on the preposition or
+    verb before it.
+    """
     top = Word(-1, "", "", "DT", "ROOT")
     above, dep = top, "attr"
     for piece in _pieces([replace(word, head=None, children=[]) for word in words]):
@@ -35,7 +39,7 @@ def read_side(words: list[Word]) -> list[Concept]:
 
 
 def complete(first: list[Word], second: list[Word]) -> tuple[list[Word], list[Word]]:
-    """Give each side the noun that it leaves to the other."""
+    """Return the two sides, with a noun that one of them leaves out copied from the other."""
     runs = [first_run(first), first_run(second)]
     noun, other = runs[0][-1], runs[1][-1]
     if _is_preposition(second[0]):  # "more cats on the bed than on the floor"
@@ -75,7 +79,10 @@ def _pieces(words: list[Word]) -> list[list[Word]]:
 
 
 def _join_run(run: list[Word]) -> Word:
-    """The last word is the head; in "the old man's hat", "old" belongs to "man"."""
+    """Link a run of words into a tree, and return its head, which is the last word.
+
+    In "the old man's hat", "old" hangs on "man".
+    """
     head = owner = run[-1]
     if head.tag.startswith("VB") and len(run) > 1:  # "the red blocks" ends in no verb
         head.tag = "NN"
@@ -91,5 +98,5 @@ def _is_preposition(word: Word) -> bool:
 
 
 def _is_verb(word: Word) -> bool:
-    """ "The man wearing a hat" has one; "the wooden cutting board" has none."""
+    """Tell whether a word acts as a verb: "wearing" a hat does, a "cutting" board does not."""
     return word.tag.startswith("VB") and word.dep not in ("amod", "compound", "nmod")

@@ -47,6 +47,8 @@ _UNUSED = ("mask_head.", "keypoint_head.", "cell_anchors", "pixel_mean", "pixel_
 
 @dataclass
 class Prepared:
+    """An image that is ready for the network, with its original size and any given boxes."""
+
     width: int
     height: int
     pixels: Tensor  # resized, [3, H, W], in the config's colour format
@@ -54,6 +56,8 @@ class Prepared:
 
 
 class DetectronDetector(NeuralDetector[Prepared, ComputePath]):
+    """Runs a detectron2 R-CNN on one image at a time."""
+
     packages = ("detectron2",)
     fast_paths = ()  # `auto` is float32
 
@@ -124,7 +128,7 @@ class DetectronDetector(NeuralDetector[Prepared, ComputePath]):
         return Detection(regions)
 
     def _pool(self, maps: dict[str, Tensor], rois: Tensor) -> Tensor:
-        """Return what the classifier sees of each RoI."""
+        """Return each RoI's feature, which is the input of the model's classifier."""
         heads = self.model.roi_heads
         inputs = [maps[name] for name in self.config.MODEL.ROI_HEADS.IN_FEATURES], [Boxes(rois)]
         if hasattr(heads, "res5"):
@@ -160,7 +164,10 @@ def _require_faster_rcnn(config: CfgNode) -> None:
 
 
 def _load_strictly(model: Any, path: Path, config_name: str) -> None:
-    """detectron2's own loader only logs a mismatch, and leaves those layers random."""
+    """Copy a checkpoint into the model, or raise if any tensor does not fit.
+
+    detectron2's own loader only logs a mismatch, and leaves those layers random.
+    """
     state, expected = (
         {key: value for key, value in each.items() if not any(part in key for part in _UNUSED)}
         for each in (read_tensors(path), model.state_dict())
@@ -176,6 +183,7 @@ def _load_strictly(model: Any, path: Path, config_name: str) -> None:
 
 
 def _object_names(config: CfgNode, settings: RegionSettings) -> list[str] | None:
+    """Return the class names from `--labels`, or else those of the model's training set."""
     count = config.MODEL.ROI_HEADS.NUM_CLASSES
     names, _ = read_labels(settings)
     if names is not None and len(names) != count:

@@ -29,7 +29,10 @@ LONG_SIDE = 1333 / 800  # the longest side allowed, as a multiple of the short o
 
 
 class DetrDetector(NeuralDetector[Prepared, ComputePath]):
-    """A feature is the decoder's last state. Images run alone, since padding would change it."""
+    """Keeps DETR's most confident queries, each with the decoder's last state as its feature.
+
+    Images run one at a time, since padding them to one size would change the features.
+    """
 
     packages = ("transformers",)
 
@@ -70,6 +73,7 @@ class DetrDetector(NeuralDetector[Prepared, ComputePath]):
         return output.last_hidden_state[0].float()
 
     def _choose(self, image: Prepared, states: Tensor, settings: RegionSettings) -> Detection:
+        """Return the regions of an image's most confident queries."""
         width, height, _ = image
         devices.require_finite(states)
         shares = self.model.class_labels_classifier(states).softmax(-1)

@@ -26,7 +26,7 @@ Prepared = tuple[int, int, Tensor]  # width, height, normalised [3, side, side]
 
 
 class Tower:
-    """An image tower with its own preprocessing, but for one thing: every image is made square.
+    """An image encoder with its own preprocessing, except that every image is first made square.
 
     A centre crop would cut the ends off a wide image. This way it only trims the same thin border
     from all four sides. With a `size`, nothing is cropped.
@@ -43,6 +43,7 @@ class Tower:
         self.options = {"interpolate_pos_encoding": True} if other_size else {}
 
     def place(self, device: torch.device, precision: str, plain_share: float = 0.0) -> None:
+        """Move the model to the device, and set its layers up for that device and precision."""
         self.device = device
         keep_first_layers_exact(self.model.to(device), precision)
         pack_linears(self.model, device, plain_share)
@@ -72,13 +73,16 @@ class Tower:
 
 
 class EncoderGrid(NeuralDetector[Prepared, ComputePath]):
+    """Gives a region for each patch of a transformers image encoder."""
+
     packages = ("transformers",)
 
     def __init__(self, tower: Tower, settings: RegionSettings, device: torch.device) -> None:
-        tokens = 1024 * (1 if device.type == "cpu" else 16)  # as for timm: a CPU's cache decides
+        tokens = 1024 * (1 if device.type == "cpu" else 16)  # a CPU's batch must fit its cache
         super().__init__(settings, device, min(max(tokens // tower.cells**2, 1), 256))
         self.tower = tower
-        # Later layers magnify the early ones' rounding, so those round as in transformers itself.
+        # Later layers magnify the rounding of early ones, so the first half keeps torch's own
+        # layers.
         tower.place(device, settings.precision, plain_share=0.5)
         self.start(lambda path: path)
 
@@ -98,13 +102,16 @@ class EncoderGrid(NeuralDetector[Prepared, ComputePath]):
 
 
 def in_pixels(fractions: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Convert boxes from fractions of the image to pixels."""
     return fractions.clip(0, 1) * np.array([width, height, width, height], np.float32)
 
 
 def load_grid(settings: RegionSettings, device: torch.device) -> EncoderGrid:
+    """Load the grid detector for one of transformers' image encoders."""
     source, folder = weights_source(settings), weight_files(settings)[0].parent
     kind = tower_type(source)
-    options = {"add_pooling_layer": False} if kind == "vit" else {}  # a classifier has none
+    # ViT classifier checkpoints have no pooler weights, so do not build that layer.
+    options = {"add_pooling_layer": False} if kind == "vit" else {}
     with loading(source):
         model = load_pretrained(getattr(transformers, IMAGE_TOWERS[kind]), folder, **options)
         tower = Tower(model, folder, settings.size)

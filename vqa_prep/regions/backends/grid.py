@@ -34,7 +34,10 @@ Prepared = tuple[int, int, Tensor]  # width, height, uint8 [size, size, 3]
 
 
 class GridDetector(NeuralDetector[Prepared, ComputePath]):
-    """The whole image is resized to a square, so that no part of it is cropped away."""
+    """Gives a region for each cell of a timm model's last feature map.
+
+    The whole image is resized to a square, so that no part of it is cropped away.
+    """
 
     packages = ("timm",)
 
@@ -101,13 +104,14 @@ def load(settings: RegionSettings) -> Detector:
 
 
 def _create(config: Path, size: int) -> Any:
+    """Load a timm model from its folder, resized to `size` if its input size is fixed."""
     trained = json.loads(config.read_bytes())["pretrained_cfg"]
     sized = {"img_size": size} if trained.get("fixed_input_size") else {}
     return timm.create_model(f"local-dir:{config.parent}", pretrained=True, **sized)
 
 
 def _fold_norms(resnet: nn.Module) -> None:
-    """In timm's ResNets, bnN always follows convN directly."""
+    """Fold each batch norm into its convolution. In timm's ResNets, bnN directly follows convN."""
     for block in list(resnet.modules()):
         for n in "123":
             conv, norm = getattr(block, f"conv{n}", None), getattr(block, f"bn{n}", None)

@@ -28,9 +28,10 @@ from vqa_prep.regions.weights.pretrained import loading
 Prepared = tuple[int, int, dict[str, Tensor]]  # width, height, and the image for each model
 BOXES, CELLS = 35, 7
 NMS_IOU = 0.6
-_NO_BOX = -1  # as an index it takes the last box, whose values are then left out
-# OWL-ViT scores a box only against words. This list is fixed, so that no question moves a box,
-# and broad, so that what it does not name still resembles something that it does.
+_NO_BOX = -1  # pads an image's rows; it indexes the last box, whose values are then dropped
+# The words against which boxes are ranked, since OWL-ViT can score a box only against words. The
+# list is fixed, so that boxes do not depend on the questions. It is broad, so that most objects
+# resemble something in it.
 _THINGS = """
     object person man woman child face hand hair animal bird fish insect dog cat horse cow sheep
     bear vehicle car truck bus train bicycle motorcycle airplane boat wheel building house tower
@@ -44,6 +45,8 @@ _THINGS = """
 
 
 class OpenVocabDetector(NeuralDetector[Prepared, ComputePath]):
+    """Finds boxes with OWL-ViT, and describes each with SigLIP, OWL-ViT or both."""
+
     packages = ("transformers",)
 
     def __init__(
@@ -132,7 +135,7 @@ class OpenVocabDetector(NeuralDetector[Prepared, ComputePath]):
 
 
 def _every_box(model: Any, states: Tensor) -> tuple[Tensor, Tensor]:
-    """Run OWL-ViT's heads, and fold each box's scale and shift into its feature."""
+    """Return each OWL-ViT patch's box and feature, with its logit's scale and shift built in."""
     states = model.owlvit.vision_model.post_layernorm(states)
     patches, head = model.layer_norm(states[:, 1:] * states[:, :1]), model.class_head
     centred = (model.box_head(patches) + model.box_bias).sigmoid()

@@ -17,7 +17,10 @@ from vqa_prep.regions.settings import RegionSettings
 
 
 class PixelDetector(Detector):
-    """Cells come row by row. A feature is the cell's RGB in 0..1, flattened from [h, w, 3]."""
+    """Cuts an image into square cells, row by row.
+
+    A feature is the cell's RGB in 0..1, flattened from [h, w, 3].
+    """
 
     def __init__(self, size: int, cells: int) -> None:
         self.size, self.cells = size, cells

@@ -1,4 +1,4 @@
-"""Anderson's rule for which boxes to keep. It runs on the device, for several images at once."""
+"""Choose which boxes to keep, by Anderson's rule, on the device and for several images at once."""
 
 import torch
 from torch import Tensor
@@ -17,14 +17,17 @@ def select_boxes(
 
 
 def choose_boxes(confidence: Tensor, fewest: int, most: int) -> Tensor:
-    """Keep the confident boxes in their order or, if too few or too many, the best ones first."""
+    """Return the rows of the confident boxes, in their order.
+
+    If there are too few or too many of those, return the `fewest` or `most` best, best first.
+    """
     if fewest < most:
         confident = (confidence >= MIN_CONFIDENCE).nonzero()[:, 0]
         if fewest <= len(confident) <= most:
             return confident
         count = fewest if len(confident) < fewest else most
         return confidence.argsort(descending=True, stable=True)[:count]
-    # With a fixed count the same rule needs no number from the device, and so no wait for it.
+    # This is the same rule, written so that the host need not wait for a count from the device.
     best = confidence.argsort(descending=True, stable=True)[:most]
     return torch.where((confidence >= MIN_CONFIDENCE).sum() == most, best.sort().values, best)
 

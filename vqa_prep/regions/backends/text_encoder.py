@@ -1,4 +1,4 @@
-"""The models of `open-vocab`, and the vectors that they give to words.
+"""Load the models of `open-vocab`, and compute text vectors with them.
 
 A feature and a text vector have one part for each model. A text's part is a unit vector and a 1.
 A region's is a vector and a bias, so that the product of the two parts is that model's own logit.
@@ -33,12 +33,15 @@ _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 8192}
 
 @dataclass
 class ImageTextModel:
+    """A SigLIP or OWL-ViT model, with the folder that its tokeniser is read from."""
+
     kind: str  # "siglip" or "owlvit"
     model: Any
     folder: Path
 
     @property
     def towers(self) -> Any:
+        """The part of the model that holds `vision_model` and `text_model`."""
         return self.model.owlvit if self.kind == "owlvit" else self.model
 
     @cached_property
@@ -75,6 +78,7 @@ class ImageTextModel:
 
 
 def load_models(settings: RegionSettings) -> dict[str, ImageTextModel]:
+    """Load the models that the settings name, by their type."""
     models = {}
     for kind, files in open_vocab_models(settings).items():
         folder = files[0].parent
@@ -94,7 +98,7 @@ def text_device(name: str) -> torch.device:
 
 
 class TextEncoder:
-    """Gives words their vectors, in float32 unless the settings ask for bfloat16."""
+    """Computes text vectors, in float32 unless the settings ask for bfloat16."""
 
     def __init__(self, settings: RegionSettings) -> None:
         self.device = text_device(settings.device)

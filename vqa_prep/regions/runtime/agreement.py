@@ -1,4 +1,4 @@
-"""When a fast path's result counts as the same as plain float32's."""
+"""Decide whether a fast path's result is close enough to plain float32's."""
 
 from dataclasses import dataclass, field
 
@@ -6,13 +6,16 @@ import numpy as np
 
 from vqa_prep.core.records import Regions
 
+# The most that a coordinate of a box may differ.
 BOX_PIXELS = 0.25
-FEATURE_ERROR = 2e-3  # of each region
+# The most that one region's feature may differ, in relative L2.
+FEATURE_ERROR = 2e-3
 NEAR_MISS_ERROR = 1e-2  # rounding stays under this, and a real fault lies far above it
 CONFIDENCE_ERROR = 1e-2
 ALLOWED_MISSES = 2  # a tiny shift can move a RoI by a whole cell, or swap two near-equal scores
-# For grid and detr, over all of an image's regions together. Their trained weights round far more:
-# up to 5e-3 in `mixed`, and several times that in a region whose feature is small.
+# The limit for all of an image's features taken together, which grid and detr use. Their trained
+# weights differ by up to 5e-3 in `mixed`, and by several times that in a region with a small
+# feature.
 IMAGE_FEATURE_ERROR = 1e-2
 
 
@@ -21,18 +24,21 @@ class Detection:
     """An image's regions, and what is needed to check them."""
 
     regions: Regions
-    kept: np.ndarray | None = None  # the regions as the network names them: RoIs, or queries
+    kept: np.ndarray | None = None  # which RoIs, queries or candidate boxes the regions are
     # For "object" and "attribute": how far each best confidence lies above the second best.
     margins: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass
 class Verdict:
+    """The result of a comparison: the features' relative error and, if it failed, why."""
+
     error: float
     fault: str | None = None
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Return the L2 norm of the difference, divided by that of `expected`."""
     expected = expected.astype(np.float64)
     size = np.maximum(np.linalg.norm(expected, axis=axis), 1e-30)
     return np.linalg.norm(found - expected, axis=axis) / size
@@ -46,7 +52,7 @@ def judge_features(found: np.ndarray, expected: np.ndarray) -> Verdict:
 def judge_each_feature(found: np.ndarray, expected: np.ndarray) -> Verdict:
     """Compare the features [K, D] of the same regions one by one, allowing two near misses.
 
-    A long job checks thousands of images, and one of them should not cost it its fast path.
+    A long job checks thousands of images, and one unlucky image should not disable its fast path.
     """
     errors = relative_error(found, expected, axis=1)
     misses = np.count_nonzero(errors > FEATURE_ERROR)

@@ -1,4 +1,4 @@
-"""Half precision for models from other libraries, through torch's autocast."""
+"""Run other libraries' models in half precision, through torch's autocast."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from vqa_prep.regions.runtime.compute_paths import ComputePath
 
-# A ResNet-50's stem and first stage. They cause most of half precision's error: with them in
-# float32, the default grid model's features are 4e-3 from float32's, and otherwise 2e-2.
+# The convolutions of a ResNet-50's stem and first stage, which cause most of half precision's
+# error. With them in float32, the default grid model's features are 4e-3 from float32's, and
+# otherwise 2e-2.
 EXACT_CONVOLUTIONS = 11
 
 
@@ -23,7 +24,7 @@ def autocast(path: ComputePath, device: torch.device) -> torch.autocast:
 
 
 def keep_first_layers_exact(model: nn.Module, precision: str) -> None:
-    """Make autocast mean `mixed` for this model, unless plain half precision was asked for."""
+    """Make the model's first convolutions ignore autocast, if the precision is auto or mixed."""
     if precision in ("auto", "mixed"):
         convolutions = (module for module in model.modules() if isinstance(module, nn.Conv2d))
         for module in islice(convolutions, EXACT_CONVOLUTIONS):
@@ -31,5 +32,6 @@ def keep_first_layers_exact(model: nn.Module, precision: str) -> None:
 
 
 def in_float32(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Call a layer in float32, even under autocast."""
     with torch.autocast(x.device.type, enabled=False):
         return layer(x.float())

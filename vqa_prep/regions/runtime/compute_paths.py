@@ -1,4 +1,4 @@
-"""The ways to run a network (*paths*), and the trial that each must pass on a machine."""
+"""The ways to run a network, called *paths*, and how to rank them after a trial."""
 
 import time
 from collections.abc import Callable
@@ -14,6 +14,8 @@ PHOTOGRAPH = ImageInput("cat", _CAT.name, _CAT.read_bytes)
 
 @dataclass(frozen=True)
 class ComputePath:
+    """One way to run a network: whose kernels, at which precision."""
+
     kernels: str  # "triton" or "torch"
     precision: str
 
@@ -28,7 +30,7 @@ FUSED = ComputePath("triton", "mixed")
 
 @dataclass
 class Trial:
-    """How a path did on the photograph."""
+    """A path's error and speed on the shipped photograph, or why it failed."""
 
     path: ComputePath
     error: float | None = None  # of its features, relative to the reference's
@@ -37,7 +39,7 @@ class Trial:
 
 
 def candidate_paths(precision: str, on_gpu: bool, fast: list[ComputePath]) -> list[ComputePath]:
-    """List the paths to try. The last one is used if no other passes, and needs no proof."""
+    """List the paths to try. The last is used if no other passes, and is never dropped."""
     last = REFERENCE if precision == "auto" else ComputePath("torch", precision)
     others = [path for path in fast if precision in ("auto", path.precision) and path != last]
     return [*others, last] if on_gpu else [last]
@@ -55,7 +57,7 @@ def _rate(trial: Trial) -> float:
 
 
 def best_seconds(run: Callable[[], Any]) -> float:
-    """`run` must return only when the device has finished."""
+    """Time `run` twice, and return the shorter time. `run` must wait for the device to finish."""
     seconds = []
     for _ in range(2):
         start = time.perf_counter()

@@ -17,7 +17,7 @@ GPU_LANES = 2
 
 
 class Streams:
-    """On a CPU there is one lane, and `lane` and `bulk` do nothing."""
+    """A detector's lanes and its bulk stream. On a CPU, `lane` and `bulk` do nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
@@ -31,7 +31,7 @@ class Streams:
 
     @contextmanager
     def lane(self) -> Iterator[None]:
-        """Give the calling thread the right GPU, and a stream to itself."""
+        """Run the block on the detector's GPU, in a stream that no other thread is using."""
         if not self._on_gpu:
             yield
             return
@@ -45,7 +45,7 @@ class Streams:
 
     @contextmanager
     def bulk(self) -> Iterator[None]:
-        """Queue long kernels from within a lane.
+        """Queue the block's kernels on the bulk stream. Call this from within a lane.
 
         Allocate their results before the block, and keep their inputs until after it. Memory that
         is allocated inside belongs to the bulk stream, which may hand it to the other lane.

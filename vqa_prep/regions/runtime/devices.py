@@ -32,7 +32,10 @@ class NotFinite(Exception):
 
 
 def use_exact_arithmetic() -> None:
-    """Undo torch's defaults and the caller's choices: TF32's 10 bits are enough to move boxes."""
+    """Turn off TF32 and other reduced precision, for the whole process.
+
+    TF32 keeps 10 bits, which is few enough to move boxes.
+    """
     backends: Any = torch.backends
     cudnn, matmul = backends.cudnn, backends.cuda.matmul
     cudnn.allow_tf32 = False
@@ -61,9 +64,9 @@ def is_fatal(error: RuntimeError) -> bool:
 
 
 def decode_threads(device: torch.device) -> int:
-    """Return how many threads decode images. One keeps ahead of a network on the CPU.
+    """Return how many threads decode images: one for a network on the CPU, and 4 to 8 for a GPU.
 
-    A GPU needs several. OMP_NUM_THREADS is not asked, since launchers set it to 1 as a habit.
+    OMP_NUM_THREADS is ignored, because launchers often set it to 1.
     """
     return 1 if device.type == "cpu" else min(8, max(4, usable_cores()))
 
@@ -77,19 +80,23 @@ def staged(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Like torch.tensor(values, device=device), which would wait for all the queued kernels."""
+    """Put values on the device without waiting for its queued kernels, as torch.tensor would."""
     return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
 
 
 def require_finite(values: Tensor) -> None:
+    """Raise NotFinite if any value is NaN or infinite."""
     if not values.isfinite().all():
         raise NotFinite
 
 
 def features_to_host(features: Tensor, dtype: str) -> np.ndarray:
-    """Cast on the device, which halves the copy and spares the host a slow conversion."""
+    """Return features as a numpy array of `dtype`. Raise NotFinite for NaN or infinity.
+
+    The cast is done on the device, which halves the copy and spares the host a slow conversion.
+    """
     cast = features.to(getattr(torch, dtype))
     if cast.isfinite().all():
         return cast.cpu().numpy()
     require_finite(features)
-    return features.float().cpu().numpy()  # too large for `dtype`; the writer explains that
+    return features.float().cpu().numpy()  # too large for `dtype`, which the writer reports

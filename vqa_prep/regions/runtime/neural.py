@@ -1,7 +1,7 @@
-"""What every detector with a network shares: choosing a path, checking it, and recovering.
+"""The base class of detectors with a network. It chooses a path, checks it, and recovers.
 
-The rule is that a fast path runs only after it has matched plain float32 on this machine, and only
-for as long as it still does.
+A *path* is one way to run the network, such as Triton kernels in mixed precision. A fast path runs
+only after it has matched plain float32 on this machine, and only for as long as it still does.
 """
 
 import threading
@@ -39,12 +39,15 @@ from vqa_prep.regions.settings import RegionSettings
 Prepared = TypeVar("Prepared")  # a decoded and resized image
 Network = TypeVar("Network")  # whatever a detector needs to run on one path
 Result = TypeVar("Result")
-MAX_OVERFLOWS_IN_A_ROW = 3  # one odd image should not cost a worker its fast path
+# groups that overflow before a path is dropped; one odd image is not enough
+MAX_OVERFLOWS_IN_A_ROW = 3
 NOT_FINITE = "it gives NaN or infinite values"
 
 
 @dataclass
 class _Done(Generic[Prepared]):
+    """One image's result, with the input and the path that are needed to check it later."""
+
     image: Prepared
     detection: Detection
     path: ComputePath
@@ -52,7 +55,10 @@ class _Done(Generic[Prepared]):
 
 
 class NeuralDetector(Detector, Generic[Prepared, Network]):
-    """A subclass supplies `prepare` and `detect`, and ends its __init__ by calling `start`."""
+    """A detector that runs a torch network on the fastest path that matches float32.
+
+    A subclass supplies `prepare` and `detect`, and ends its __init__ by calling `start`.
+    """
 
     packages: tuple[str, ...] = ()  # whose versions the manifest records
     fast_paths: tuple[ComputePath, ...] = (PLAIN_MIXED,)
@@ -68,7 +74,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         self.failures: dict[ComputePath, str] = {}
         self._lock = threading.Lock()
         self._overflows_in_a_row = 0
-        # Of the shard whose results are being yielded:
+        # The next three describe the shard whose results are being yielded.
         self._shard_path = REFERENCE
         self._sample: _Done[Prepared] | None = None
         self._overflowed = False
@@ -90,6 +96,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         return judge_features(found.regions.features, expected.regions.features)
 
     def judge_photograph(self, image: Prepared, found: Detection, expected: Detection) -> Verdict:
+        """Judge a path's result on the shipped photograph, given the reference path's result."""
         return self.judge_features(image, found)
 
     def use_less_memory(self) -> bool:
@@ -123,7 +130,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
 
     @contextmanager
     def _sizes_restored(self) -> Iterator[None]:
-        """Undo any halving afterwards: float32 may run out of memory where a fast path fits."""
+        """Restore the batch sizes after the block: a fast path may fit where float32 did not."""
         sizes = {name: getattr(self, name) for name in self.batch_sizes}
         yield
         vars(self).update(sizes)
@@ -143,6 +150,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         image: Prepared,
         expected: Detection,
     ) -> Trial:
+        """Build a path's network, check and time it on the photograph, and drop it if it fails."""
         trial, group = Trial(path), [image] * self.group_size
         run = partial(self.run, path, group, self.trial_settings)
         try:
@@ -168,6 +176,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         return trial
 
     def _drop(self, path: ComputePath, reason: str) -> None:
+        """Stop using a path, and warn once with the reason."""
         with self._lock:  # both lanes may find the same fault
             if path in self.paths:
                 self.failures[path] = reason
@@ -211,7 +220,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
             log.warning("Out of GPU memory: going on in smaller batches.")
 
     def _without_autocast(self) -> torch.autocast:
-        """A caller's own autocast must not lower the precision."""
+        """Return a context that turns off any autocast of the caller's."""
         return torch.autocast(self.device.type, enabled=False)
 
     def _run_reference(
@@ -281,8 +290,9 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                 yield done.detection.regions
 
     def finish_shard(self) -> dict[str, Any] | None:
+        """Check the shard's last image against float32 if a fast path ran. None means it failed."""
         path = self._shard_path
-        # The latest image is the one to check: a fault that began within the shard shows in it.
+        # A fault that began anywhere within the shard still shows in its last image.
         if self._sample and path in self.paths[:-1]:
             fault = self.judge_features(self._sample.image, self._sample.detection).fault
             if fault:

@@ -1,4 +1,4 @@
-"""Linear layers whose weights are laid out once for oneDNN, and not again in every product."""
+"""Speed up linear layers on a CPU, by converting their weights to oneDNN's layout only once."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,10 @@ _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 
 
 def pack_linears(model: nn.Module, device: torch.device, plain_share: float = 0.0) -> None:
-    """The first `plain_share` of the layers are left as they are."""
+    """Make a model's linear layers use oneDNN's layout, if it runs on a CPU that has oneDNN.
+
+    The first `plain_share` of the layers are left as they are.
+    """
     if device.type == "cpu" and has_onednn():
         layers = [layer for layer in model.modules() if type(layer) is nn.Linear]
         for layer in layers[round(plain_share * len(layers)) :]:
@@ -21,7 +24,7 @@ def pack_linears(model: nn.Module, device: torch.device, plain_share: float = 0.
 
 
 class _PackedLinear:
-    """Follows autocast. Its first product in each type must match torch's plain one."""
+    """A linear layer's forward pass with weights in oneDNN's layout, in autocast's dtype."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = weight, bias
@@ -36,6 +39,10 @@ class _PackedLinear:
         return functional.linear(x, self.weight, self.bias)
 
     def _pack(self, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
+        """Return the weight in oneDNN's layout and the bias, for the dtype of `x`.
+
+        Return None if oneDNN lacks that dtype, or if its product with `x` differs from torch's.
+        """
         has_bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
         if x.dtype not in _TOLERANCE or (x.dtype == torch.bfloat16 and not has_bfloat16):
             return None

@@ -1,4 +1,4 @@
-"""Read a detectron2 YAML config. detectron2's own reader imports torch and may run the file."""
+"""Read a detectron2 YAML config, without detectron2's reader, which may run code from the file."""
 
 import importlib.util
 from pathlib import Path
@@ -41,6 +41,7 @@ def config_fingerprint(name: str) -> str:
 
 
 def _find(name: str) -> Path:
+    """Return the path of a config file, or of a config of detectron2's model zoo."""
     if name.endswith(".py"):
         raise VqaPrepError(f"{name} is a Python config, and reading it would run it. Give YAML.")
     package = importlib.util.find_spec("detectron2")
@@ -70,6 +71,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _limit_values(content: Any) -> None:
+    """Raise if the content has over MAX_VALUES values once YAML's aliases are followed."""
     values = [content]
     for value in values:
         if isinstance(value, dict | list):

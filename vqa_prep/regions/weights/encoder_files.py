@@ -1,6 +1,6 @@
-"""Which of transformers' models can be used, and their files. Nothing here imports torch.
+"""Check that a transformers model can be used, and find its files. Nothing here imports torch.
 
-A model's config is judged before any other file of it is downloaded.
+A model's config is checked before any other file of it is downloaded.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,8 @@ from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.specs import BOX_WEIGHTS, OPEN_VOCAB
 from vqa_prep.regions.weights.model_files import model_file, read_json_object
 
-# By a config's model_type, the class that runs its image tower. All end in one token a patch.
+# The class that runs a model's image encoder, by its config's model_type. Each gives a token a
+# patch.
 IMAGE_TOWERS = {
     "clip": "CLIPVisionModel",
     "clip_vision_model": "CLIPVisionModel",
@@ -29,11 +30,15 @@ CHECKPOINTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_mod
 
 
 def is_timm(source: str) -> bool:
+    """Tell whether a model is one of timm's, by its config.json."""
     return "pretrained_cfg" in _config(source)
 
 
 def require_type(source: str, known: Collection[str], user: str, example: str | None) -> str:
-    """Return the model's type, or refuse it."""
+    """Return the model's type, or raise if it is not one of `known`.
+
+    The message names `user` as what needs the model, and suggests `example`.
+    """
     config = _config(source)
     kind = "timm" if "pretrained_cfg" in config else str(config.get("model_type"))
     own_code = config.get("auto_map")
@@ -56,6 +61,7 @@ def require_type(source: str, known: Collection[str], user: str, example: str | 
 
 
 def tower_type(source: str) -> str:
+    """Return the type of a model that the grid detector can use, or raise."""
     return require_type(
         source, ["timm", *IMAGE_TOWERS], "the grid detector", "facebook/dinov2-small"
     )
@@ -68,13 +74,16 @@ def encoder_files(source: str) -> list[Path]:
 
 
 def box_source(settings: RegionSettings) -> str | None:
-    """A model that is named as `weights` works alone, unless `box_weights` is given too."""
+    """Return the OWL-ViT model that open-vocab pairs with `weights`, or None.
+
+    A model that is named as `weights` works alone, unless `box_weights` is given too.
+    """
     is_default = settings.detector == OPEN_VOCAB and not settings.weights
     return settings.box_weights or (BOX_WEIGHTS if is_default else None)
 
 
 def open_vocab_models(settings: RegionSettings) -> dict[str, list[Path]]:
-    """Return the files of each model, by its type."""
+    """Return the files of each of open-vocab's models, by model type, downloading any missing."""
     user, default = f"the {OPEN_VOCAB} detector", settings.spec.weights
     first = settings.weights or str(default)
     sources = {require_type(first, IMAGE_AND_TEXT, user, default): first}
@@ -86,7 +95,7 @@ def open_vocab_models(settings: RegionSettings) -> dict[str, list[Path]]:
 
 
 def identify_models(settings: RegionSettings) -> dict[str, Any]:
-    """Return open-vocab's part of the identity. A width is that of a model's part of a feature."""
+    """Return the hashes of open-vocab's models, and the width of each one's part of a feature."""
     models = open_vocab_models(settings)
     identity: dict[str, Any] = {}
     for kind, files in models.items():
@@ -106,6 +115,7 @@ def _config(source: str) -> dict[str, Any]:
 
 
 def _image_files(source: str) -> list[Path]:
+    """Return a model's config, its image processor's config, and then its checkpoint's files."""
     # transformers 5 saves a whole processor as processor_config.json.
     processor = model_file(source, "preprocessor_config.json", "processor_config.json")
     files = [model_file(source, "config.json"), processor]
@@ -121,7 +131,8 @@ def _image_files(source: str) -> list[Path]:
 def _tokenizer_files(kind: str, source: str) -> list[Path]:
     files = [model_file(source, "tokenizer_config.json")]
     names = ["spiece.model" if kind == "siglip" else "vocab.json", "tokenizer.json"]
-    # SigLIP 2 has only the last, and a mirror of the hub may answer a missing file as an outage.
+    # SigLIP 2 has only tokenizer.json. Do not ask for the other file, since a mirror of the hub may
+    # report a missing file as an outage.
     is_gemma = str(read_json_object(files[0]).get("tokenizer_class")).startswith("Gemma")
     files.append(model_file(source, *names[is_gemma:]))
     return [*files, model_file(source, "merges.txt")] if files[-1].name == "vocab.json" else files

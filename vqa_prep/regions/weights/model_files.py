@@ -1,4 +1,4 @@
-"""Find one file of a model: in its folder, or in the Hugging Face cache, where it is put once."""
+"""Find a file of a model in its folder or in the Hugging Face cache, or else download it."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _MAX_JSON_BYTES = 50_000_000
 
 
 def is_hub_id(source: str) -> bool:
-    """Tell a hub model from a path. A mistyped `models/frcnn.pth` is a path."""
+    """Tell whether `source` is a hub id and not a path. A mistyped `models/frcnn.pth` is a path."""
     return (
         _HUB_ID.fullmatch(source) is not None
         and not source.endswith(_CHECKPOINT_SUFFIXES)

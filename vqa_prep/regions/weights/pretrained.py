@@ -1,4 +1,4 @@
-"""Load a transformers model from a local folder: whole, quietly, and running none of its code."""
+"""Load a transformers model from a local folder, without running any code from that folder."""
 
 import logging
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ from vqa_prep.core.logs import at_level
 
 
 def load_pretrained(kind: Any, folder: Path, **options: Any) -> Any:
-    """A pickled checkpoint goes through torch's restricted loader."""
+    """Load a model of class `kind` quietly, in float32. Raise if its checkpoint lacks a weight.
+
+    A pickled checkpoint goes through torch's restricted loader.
+    """
     options |= {"local_files_only": True, "weights_only": True, "dtype": torch.float32}
     had_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
@@ -30,13 +33,14 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> Any:
 
 
 def load_helper(kind: Any, folder: Path) -> Any:
-    """Load the model's image processor or tokeniser."""
+    """Load a model's image processor or tokeniser."""
     with at_level("transformers", logging.ERROR):
         return kind.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
 
 
 @contextmanager
 def loading(source: str) -> Iterator[None]:
+    """Turn any error in the block into one message that the model `source` does not load."""
     try:
         yield
     except VqaPrepError:

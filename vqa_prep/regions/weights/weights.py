@@ -26,6 +26,7 @@ def weight_files(settings: RegionSettings) -> list[Path]:
 
 
 def weights_source(settings: RegionSettings) -> str:
+    """Return the path or hub id of the weights: those given, or else the detector's default."""
     if settings.weights:
         return settings.weights
     if not settings.spec.weights:
@@ -56,4 +57,5 @@ def missing_download(settings: RegionSettings) -> str | None:
 
 
 def is_missing(source: str, checkpoint: str = CHECKPOINTS[0]) -> bool:
+    """Tell whether `source` is a hub model whose checkpoint is not in the cache yet."""
     return is_hub_id(source) and not cached(source, checkpoint, *CHECKPOINTS)

@@ -1,4 +1,4 @@
-"""The default weights must find the cat in the shipped photograph before they get any work.
+"""Check that the default weights find the cat in the shipped photograph, before extraction.
 
 The layout of their file is inferred from other people's source. If that is wrong, they would load
 without complaint and give useless features.

@@ -28,6 +28,7 @@ def _offsets(rows: tl.tensor, width: tl.tensor, columns: tl.tensor) -> tl.tensor
 
 @triton.jit
 def _load(high: tl.tensor, low: tl.tensor, offsets: tl.tensor) -> tl.tensor:
+    """Load values in float32, adding their low halves if they are split."""
     values = tl.load(high + offsets).to(tl.float32)
     if low is not None:
         values += tl.load(low + offsets).to(tl.float32) * (1 / LOW_SCALE)
@@ -38,6 +39,7 @@ def _load(high: tl.tensor, low: tl.tensor, offsets: tl.tensor) -> tl.tensor:
 def _store(
     high: tl.tensor, low: tl.tensor, offsets: tl.tensor, values: tl.tensor, mask: tl.tensor
 ) -> None:
+    """Store float32 values in the type of `high` and, if `low` is given, what rounding lost."""
     rounded = values.to(high.dtype.element_ty)
     tl.store(high + offsets, rounded, mask)
     if low is not None:
@@ -84,7 +86,10 @@ def convolve(
     TILE_OUTPUTS: tl.constexpr,
     TILE_INPUTS: tl.constexpr,
 ) -> None:
-    """A matrix product whose input rows are gathered through a table; see `tables`."""
+    """Compute one convolution, with its bias, residual and ReLU, as a matrix product.
+
+    The input rows are gathered through `table`, as the module `tables` explains.
+    """
     # Neighbouring programs share their input rows, which therefore come from the cache.
     across = outputs // TILE_OUTPUTS
     tile_rows = tl.program_id(0) // across * TILE_ROWS + tl.arange(0, TILE_ROWS)
@@ -152,7 +157,7 @@ def pool(
     TILE_ROWS: tl.constexpr,
     TILE_CHANNELS: tl.constexpr,
 ) -> None:
-    """Each window's maximum. An empty window gives 0."""
+    """Write each window's maximum. An empty window gives 0."""
     rows = tl.program_id(0) * TILE_ROWS + tl.arange(0, TILE_ROWS)
     columns = tl.program_id(1) * TILE_CHANNELS + tl.arange(0, TILE_CHANNELS)
     window = tl.load(windows + rows, rows < count, 0)
@@ -183,7 +188,7 @@ def suppress(
     threshold: tl.tensor,
     BOXES: tl.constexpr,  # a power of two, at least `count`
 ) -> None:
-    """Greedy NMS, as `proposals.host_nms` does it. One program takes one image."""
+    """Run greedy NMS, as `proposals.host_nms` does. One program takes one image."""
     image, index = tl.program_id(0), tl.arange(0, BOXES)
     boxes += image * 4 * count
     real = index < count

@@ -1,4 +1,4 @@
-"""RoIPool, split so that nothing is pooled twice.
+"""RoIPool, computed so that a window shared by several RoIs is pooled only once.
 
 Each of a RoI's 14x14 bins is the maximum over a *window* of res4's cells. An image's RoIs share
 most of their windows, so a window is named by one integer, and pooled once.
@@ -18,6 +18,7 @@ _GATHERED = {"cpu": 1 << 19, "cuda": 1 << 27}
 
 
 def name_windows(first_cell: Tensor, map_width: Tensor, height: Tensor, width: Tensor) -> Tensor:
+    """Pack each window's first cell, its map's width, and its height and width into one int64."""
     return (first_cell << 32) + (map_width << 16) + (height << 8) + width
 
 

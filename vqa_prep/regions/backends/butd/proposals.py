@@ -1,4 +1,4 @@
-"""From the proposal network's outputs to boxes, by Caffe's rules: sides count both end pixels."""
+"""Turn the proposal network's outputs into boxes. As in Caffe, a side counts both end pixels."""
 
 import numpy as np
 import torch
@@ -70,7 +70,10 @@ def suppress(boxes: Tensor, logits: Tensor, limit: int) -> Tensor:
 
 
 def host_nms(boxes: Tensor, limit: int) -> Tensor:
-    """Greedy NMS of sorted boxes. It spares a CPU worker torchvision's 160 MB and two seconds."""
+    """Return the rows that greedy NMS keeps of sorted boxes, computed in numpy.
+
+    This spares a CPU worker the import of torchvision, which takes 160 MB and two seconds.
+    """
     x1, y1, x2, y2 = boxes.T.contiguous().numpy()
     areas = (x2 - x1) * (y2 - y1)
     alive = np.ones(len(areas), bool)
@@ -86,9 +89,10 @@ def host_nms(boxes: Tensor, limit: int) -> Tensor:
 
 
 def device_nms(boxes: Tensor, limit: int) -> Tensor:
-    """The same, in torchvision's kernel, which suppresses above its threshold and not at it."""
+    """Return the same rows as `host_nms`, with torchvision's kernel."""
     from torchvision.ops import nms
 
+    # torchvision suppresses above its threshold, and Caffe at it too, so use the next float down.
     threshold = float(np.nextafter(NMS_IOU, np.float32(0)))
     ranks = torch.arange(len(boxes), 0, -1, device=boxes.device, dtype=boxes.dtype)
     # Greedy NMS never looks ahead, so the best boxes alone often settle it, at far less cost.

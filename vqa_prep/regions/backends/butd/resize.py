@@ -1,4 +1,4 @@
-"""Caffe's input: BGR floats less the mean, resized by OpenCV."""
+"""Prepare an image as the Caffe code does: BGR floats less the mean, resized by OpenCV."""
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ MIN_RESIZED_SIDE = 8  # the stem's pooling needs a few pixels
 
 
 def resize_scale(width: int, height: int, short_side: int = SHORT_SIDE) -> float:
+    """Return the scale that makes the short side `short_side`, or less to cap the long side."""
     long_side = round(short_side * LONG_SIDE / SHORT_SIDE)
     scale = short_side / min(width, height)
     too_long = round(scale * max(width, height)) > long_side

@@ -48,6 +48,7 @@ def kernel(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def per_row(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Multiply the weights of each output by its factor."""
     return weight * factors.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1))
 
 
@@ -90,6 +91,7 @@ def uncalibrated() -> State:
 
 
 def milvlg_state() -> State:
+    """Return the seeded checkpoint in MILVLG's layout."""
     state = uncalibrated()
     with np.load(CALIBRATION) as stored:
         calibration = dict(stored)
@@ -100,7 +102,7 @@ def milvlg_state() -> State:
     for name in HEAD_SHAPES:
         gain, state[name + ".bias"] = calibration[name]
         state[name + ".weight"] = per_row(state[name + ".weight"], gain)
-    # On a binary grid, the foreground minus background of the hub layout is exact.
+    # Round to multiples of 2**-18, so that the hub layout's foreground minus background is exact.
     for part in ("weight", "bias"):
         key = f"{RPN}objectness_logits.{part}"
         state[key] = np.round(state[key] * np.float32(2**18)) / np.float32(2**18)
@@ -108,6 +110,7 @@ def milvlg_state() -> State:
 
 
 def hub_state() -> State:
+    """Return the same checkpoint in the layout of the Hugging Face hub's."""
     state = milvlg_state()
     for name, _ in convolutions():
         state[name + ".norm.num_batches_tracked"] = np.zeros((), np.int64)
@@ -127,7 +130,7 @@ def hub_state() -> State:
 
 
 def digest(state: State) -> str:
-    """Hash the names and values, which unlike the file do not depend on torch."""
+    """Hash a checkpoint's names and values. A hash of its file would depend on torch."""
     total = hashlib.sha256()
     for key in sorted(state):
         total.update(key.encode() + state[key].tobytes())
@@ -135,6 +138,7 @@ def digest(state: State) -> str:
 
 
 def seeded_tensors(layout: str) -> dict[str, torch.Tensor]:
+    """Return the seeded checkpoint in the layout "hub" or "milvlg", after checking its digest."""
     state = hub_state() if layout == "hub" else milvlg_state()
     if digest(state) != DIGESTS[layout]:
         raise VqaPrepError(

@@ -1,7 +1,8 @@
-"""Maps of many shapes, stored end to end as rows, and the tables that convolve them.
+"""Build the index tables with which the Triton kernels convolve maps of different shapes.
 
-`table[tap, m]` is the input row that output row m reads for that tap of the kernel, or -1 where
-the tap falls outside the map. So images of any shape share a batch, with no padding between them.
+The maps are stored end to end, with a row for each cell. A *tap* is one position of a convolution's
+kernel. `table[tap, m]` is the input row that output row m reads for that tap, or -1 where the tap
+falls outside the map. So images of any shape share a batch, with no padding.
 """
 
 from itertools import accumulate
@@ -15,6 +16,7 @@ from vqa_prep.regions.runtime.devices import to_device
 
 
 def first_rows(shapes: list[Shape]) -> list[int]:
+    """Return the row at which each map starts."""
     return [0, *accumulate(rows * columns for rows, columns in shapes)][:-1]
 
 
@@ -30,7 +32,7 @@ def cell_places(shapes: list[Shape], device: torch.device) -> tuple[Tensor, Tens
 def _corners(
     inputs: list[Shape], outputs: list[Shape], stride: Shape, device: torch.device
 ) -> tuple[Tensor, ...]:
-    """For each output row: its input map's first row, height and width, and its y and x there."""
+    """Return each output row's input map (first row, height, width), and its y and x there."""
     number, y, x = cell_places(outputs, device)
     maps = to_device([first_rows(inputs), *zip(*inputs, strict=True)], device, torch.int32)
     return *maps[:, number], y * stride[0], x * stride[1]
@@ -65,7 +67,7 @@ def blocked(places: Tensor) -> Tensor:
 
 
 def grid_table(rows: int, device: torch.device) -> Tensor:
-    """Return the table of a 3x3 over `blocked` grids."""
+    """Return the table of a 3x3 convolution over grids that `blocked` has laid out."""
     neighbour = conv_table([(GRID, GRID)], [(GRID, GRID)], (3, 3), (1, 1), device)
     neighbour = neighbour[:, None, :, None]  # tap, block, position, grid
     first_position = torch.arange(rows, device=device, dtype=torch.int32)

@@ -13,6 +13,8 @@ from triton.runtime.errors import OutOfResources
 
 
 class Tile(NamedTuple):
+    """The block of the product that one Triton program computes, and its launch options."""
+
     rows: int
     outputs: int
     inputs: int
@@ -22,7 +24,7 @@ class Tile(NamedTuple):
 
 
 class Work(NamedTuple):
-    """What a layer asks of the kernel. The best tile depends on this, and hardly on the rows."""
+    """The properties of a layer that decide its best tile. The number of rows hardly matters."""
 
     kind: str  # a key of _TILES
     inputs: int
@@ -50,11 +52,13 @@ _WITHOUT_TENSOR_CORES = Tile(32, 64, 16, 8, 1)  # Triton uses none before sm_80
 
 
 def capability(device: torch.device) -> int:
+    """Return a GPU's compute capability as one number: 80 for sm_80."""
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor
 
 
 def candidates(device: torch.device, work: Work) -> list[Tile]:
+    """Return the tiles worth timing for a layer on this GPU, the smallest last."""
     if capability(device) < 80:
         return [_WITHOUT_TENSOR_CORES]
     larger = _HOPPER_TILES.get(work.kind, []) if capability(device) >= 90 else []
@@ -69,7 +73,10 @@ def candidates(device: torch.device, work: Work) -> list[Tile]:
 
 
 def fastest(tiles: list[Tile], launch: Callable[[Tile], None]) -> Tile:
-    """Time each tile that fits the GPU's shared memory. The last one fits every GPU."""
+    """Time the tiles that fit in the GPU's shared memory, and return the fastest.
+
+    The last tile must fit every GPU. If it is the only one, it is returned without timing.
+    """
     seconds = {}
     for tile in tiles if len(tiles) > 1 else ():
         try:

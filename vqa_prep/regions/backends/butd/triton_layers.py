@@ -1,4 +1,4 @@
-"""The fused path's layers: each is one launch of `kernels.convolve` for a whole group of images."""
+"""Run butd's layers with the Triton kernels: one launch a layer for a whole group of images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,10 @@ class _Conv(NamedTuple):
 
 
 class TritonLayers:
-    """See `architecture.Layers`. It has float32's accuracy if `split`, or else float16's."""
+    """Implements `architecture.Layers` with the Triton kernels.
+
+    It comes close to float32's accuracy if `split`, and otherwise has float16's.
+    """
 
     grid_multiple = GRID_BLOCK
 
@@ -59,6 +62,7 @@ class TritonLayers:
         self.tuned: dict[Work, Tile] = {}
 
     def _halves(self, values: Tensor) -> Halves:
+        """Round values to float16 and, if `split`, keep what the rounding lost."""
         high = values.half()
         if not self.split:
             return Halves(high, None)
@@ -69,6 +73,7 @@ class TritonLayers:
         return Halves(high, torch.empty_like(high) if self.split else None)
 
     def _pack(self, name: str, layer: Layer) -> _Conv:
+        """Convert a layer's weights to the layout and padding that `kernels.convolve` reads."""
         weight = layer.weight.to(self.device).permute(0, 2, 3, 1)
         outputs, height, width, inputs = weight.shape
         if name == "stem":
@@ -81,7 +86,10 @@ class TritonLayers:
         return _Conv(self._halves(weight), bias, (height, width), outputs)
 
     def load(self, images: list[Tensor]) -> Iterator[Rows]:
-        """Make rows that overlap: each has 8 pixels, and begins 2 after the one before it."""
+        """Yield the images as one input for the stem.
+
+        Its rows overlap: each has 8 pixels, and begins 2 pixels after the one before it.
+        """
         sizes = [(image.shape[0], image.shape[1]) for image in images]
         shapes = _stem_inputs(sizes)
         rows = sum(height * width for height, width in shapes)
@@ -120,6 +128,7 @@ class TritonLayers:
         return means[:, : conv.channels]
 
     def _table_3x3(self, x: Rows) -> Tensor:
+        """Return the table of a 3x3 convolution over `x`, built once for maps of these shapes."""
         if "table" not in x.shared:
             if x.shapes:
                 table = tables.conv_table(x.shapes, x.shapes, (3, 3), (1, 1), self.device)
@@ -140,6 +149,7 @@ class TritonLayers:
         relu: bool,
         mean_of: int = 1,
     ) -> None:
+        """Run `kernels.convolve` into `out`, tuning its tile the first time for such a layer."""
         outputs, taps, inputs = conv.weight.high.shape
         rows = len(out.high)
         residual = (*add.values, add.places) if add else (None, None, None)
@@ -186,7 +196,7 @@ class TritonLayers:
         return out
 
     def spread(self, x: Rows, places: Tensor) -> Rows:
-        """Nothing is copied: the next convolution gathers the rows as it reads them."""
+        """Arrange pooled windows as grids, without a copy: the next convolution gathers them."""
         return Rows(x.values, x.channels, None, tables.blocked(places))
 
     def rows(self, x: Rows) -> Tensor:
@@ -214,7 +224,10 @@ class TritonLayers:
 
 
 def _stem_inputs(sizes: list[Shape]) -> list[Shape]:
-    """A line has a row for each of the stem's outputs, and 3 more for its padding and overlap."""
+    """Return the shapes of the stem's input maps, for images of these sizes.
+
+    A line of pixels has a row for each of the stem's outputs, and 3 more for padding and overlap.
+    """
     return [(height, -(-width // 2) + 3) for height, width in sizes]
 
 

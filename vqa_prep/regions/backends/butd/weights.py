@@ -1,4 +1,4 @@
-"""Load a hub, airsplay or MILVLG checkpoint strictly, into one form.
+"""Check a hub, airsplay or MILVLG checkpoint of butd, and convert it to one common form.
 
 That form has every norm folded into its convolution, anchors in Caffe's order, one objectness
 logit an anchor, and background first.
@@ -33,12 +33,16 @@ _MILVLG_ATTRIBUTES = ("cls_embed", "attr_linear1", "attr_linear2")
 
 
 class Layer(NamedTuple):
+    """The weight and bias of one convolution or linear layer."""
+
     weight: Tensor
     bias: Tensor
 
 
 @dataclass
 class Weights:
+    """A bottom-up attention checkpoint in the common form."""
+
     layers: dict[str, Layer]  # named `stem`, `res4.22.conv1`, `rpn`, `classes` and so on
     anchors: Tensor  # [12, 4]: the centre's x and y within its cell, the width and the height
 
@@ -47,7 +51,7 @@ class Weights:
 
 
 def caffe_anchors() -> Tensor:
-    """Four scales within each of three ratios, centred on the cell."""
+    """Return Caffe's 12 anchors as centres and sizes: four scales within each of three ratios."""
     shapes = ((23, 12), (16, 16), (11, 22))
     return torch.tensor([(8, 8, w * n, h * n) for w, h in shapes for n in (4, 8, 16, 32)]).float()
 
@@ -57,7 +61,10 @@ def load_weights(path: Path) -> Weights:
 
 
 def convert(state: dict[str, Tensor], source: str) -> Weights:
-    """Empties `state`, so that the weights are never in memory twice."""
+    """Convert a checkpoint's tensors to the common form, or raise if any does not fit.
+
+    The tensors are removed from `state` as they are used, so that they are never in memory twice.
+    """
     for key in [key for key in state if key.endswith("num_batches_tracked")]:
         del state[key]
     milvlg = state.get(RPN + "objectness_logits.weight", torch.empty(0)).shape[:1] == (24,)
@@ -107,6 +114,7 @@ def convolutions() -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def expected_shapes(milvlg: bool, has_attributes: bool) -> dict[str, tuple[int, ...]]:
+    """Return the shape of every tensor that a checkpoint of this layout must hold."""
     shapes: dict[str, tuple[int, ...]] = {}
     for name, shape in convolutions():
         shapes[f"{name}.weight"] = shape
@@ -128,6 +136,7 @@ def expected_shapes(milvlg: bool, has_attributes: bool) -> dict[str, tuple[int, 
 
 
 def _fold_norm(state: dict[str, Tensor], name: str, source: str) -> Layer:
+    """Remove a convolution and its norm from `state`, and return them as one layer."""
     gain, shift, mean, variance = (state.pop(f"{name}.norm.{p}").double() for p in NORM_PARTS)
     factor = gain / (variance + NORM_EPSILON).sqrt()
     if not factor.isfinite().all():
@@ -156,7 +165,7 @@ def _anchor_order(stored: Tensor | None, milvlg: bool, source: str) -> Tensor:
 
 
 def _anchors(stored: Tensor | None, order: Tensor) -> Tensor:
-    """Use the stored anchors if they are not Caffe's: the deltas were fitted to them.
+    """Return Caffe's anchors, or the stored ones if they differ: the deltas were fitted to those.
 
     A port may, for example, centre its anchors on 0 and keep the 8 px in its delta layer.
     """
@@ -171,7 +180,7 @@ def _anchors(stored: Tensor | None, order: Tensor) -> Tensor:
 
 
 def _rpn_output(objectness: Layer, deltas: Layer, order: Tensor) -> Layer:
-    """Merge both into one layer of 12 x (logit, dx, dy, dw, dh) outputs."""
+    """Merge the objectness and delta layers into one, with 12 x (logit, dx, dy, dw, dh) outputs."""
 
     def merge(scores: Tensor, moves: Tensor) -> Tensor:
         scores = scores.reshape(len(scores), 1, -1)
