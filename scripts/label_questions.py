@@ -1,4 +1,4 @@
-"""Parse the built-in parser's further questions with its teacher, spaCy's en_core_web_trf.
+"""Parse more training and test questions with the teacher model, spaCy's en_core_web_trf.
 
     python -m scripts.label_questions LABELS
 

@@ -152,7 +152,9 @@ def _lay_out_all(
     ]
     parses = iter(_back_end(settings).parse_questions([*compress(questions, parsed)], settings))
     return [
-        _from_parse(next(parses), settings, with_parse) if is_parsed else _empty(reason, settings)
+        _from_parse(next(parses), settings, with_parse)
+        if is_parsed
+        else _empty_layout(reason, settings)
         for reason, is_parsed in zip(reasons, parsed, strict=True)
     ]
 
@@ -160,12 +162,12 @@ def _lay_out_all(
 def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> QuestionLayout:
     """Return the layout of a parsed question, or an empty one if it is past a limit."""
     if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
-        return _empty(f"its tree has {len(parse.words):,} words", settings)
+        return _empty_layout(f"its tree has {len(parse.words):,} words", settings)
     query, has_content = to_query(parse, settings.detail)
     try:
         return _result(query, has_content, parse if with_parse else None, settings)
     except QueryError as error:
-        return _empty(f"its query has no layout. {error.reason.rstrip('.')}", settings)
+        return _empty_layout(f"its query has no layout. {error.reason.rstrip('.')}", settings)
 
 
 def _result(
@@ -175,6 +177,6 @@ def _result(
     return QuestionLayout(str(query), str(layout), has_content, parse, None, tuple(layout.modules))
 
 
-def _empty(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
+def _empty_layout(reason: str | None, settings: LayoutSettings) -> QuestionLayout:
     """Return a layout without content, for a question that is refused or is not English."""
     return replace(_result(Query("what", (ANYTHING,)), False, None, settings), refused=reason)

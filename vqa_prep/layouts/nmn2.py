@@ -8,10 +8,12 @@ def nmn2_line(layout: str) -> str:
 
     The layout is used and not the query, because a root in an `.sp` file has only one argument.
     """
-    return _words(parse_layout(layout)).s_expression()
+    return _without_types(parse_layout(layout)).s_expression()
 
 
-def _words(layout: Layout) -> Query:
+def _without_types(layout: Layout) -> Query:
     """Return a layout's tree without the module types, and with `count` named `how_many`."""
     is_count = layout.name == "count" and layout.type in ("measure", "classify")
-    return Query("how_many" if is_count else layout.name, tuple(map(_words, layout.children)))
+    return Query(
+        "how_many" if is_count else layout.name, tuple(map(_without_types, layout.children))
+    )

@@ -27,7 +27,7 @@ from vqa_prep.models.data import MakeBatch, words_of
 from vqa_prep.models.inputs import Batch, Trace
 from vqa_prep.models.nmn import ATTENTION_TYPES, Nmn
 from vqa_prep.models.programs import program_of
-from vqa_prep.models.run import Run, deciding, load_model, note_other_rules, read_run
+from vqa_prep.models.run import Run, identity_to_match, load_model, note_other_rules, read_run
 from vqa_prep.regions.detectors import load_detector
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.stage import RegionStage
@@ -144,7 +144,9 @@ def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) 
         identity = now.identity()
     except VqaPrepError as error:
         raise VqaPrepError(f"The run's {name} stage cannot be set up: {error} {hint}") from None
-    if changed := differences(deciding(name, stage["identity"]), deciding(name, identity)):
+    if changed := differences(
+        identity_to_match(name, stage["identity"]), identity_to_match(name, identity)
+    ):
         raise VqaPrepError(f"The {name} stage is not the one trained with: {changed}. {hint}")
     if name == "layouts":
         note_other_rules(run, identity["version"])

@@ -36,7 +36,7 @@ FURTHER = (1.0, 1.7, -0.75)
 PRESENT = -7.3  # a word whose best SigLIP logit is above this is evidence for yes
 
 
-def plain_regions(batch: Batch) -> Regions:
+def unstandardized_regions(batch: Batch) -> Regions:
     """Return the regions with their features as stored, in float32, and zeros for padding.
 
     Standardised features could no longer be multiplied with the text vectors.
@@ -156,7 +156,7 @@ class GroundedAnswers(nn.Module):
         self.match, self.hints = MatchAnswers(width, shape), WordHints(width, shape)
 
     def forward(self, h: Tensor, batch: Batch, a: Tensor) -> Tensor:
-        V, _, mask = plain_regions(batch)
+        V, _, mask = unstandardized_regions(batch)
         return self.match(h, V, mask, a) + self.hints(h, batch.tokens)
 
 

@@ -89,12 +89,12 @@ class Loop:
                 if advance:
                     advance(len(rows))
                 if rows is batches[-1] or position.step % settings.checkpoint_steps == 0:
-                    self._account(loss.item(), time.monotonic() - since)
+                    self._add_to_epoch(loss.item(), time.monotonic() - since)
                     if rows is not batches[-1]:
                         self._save_last()
                     loss, since = loss.zero_(), time.monotonic()
 
-    def _account(self, loss: float, seconds: float) -> None:
+    def _add_to_epoch(self, loss: float, seconds: float) -> None:
         """Add to the loss and time of the epoch so far. Raise if the loss is not finite."""
         self.position.loss += self.learner.team.total(loss)
         self.position.seconds += seconds

@@ -182,7 +182,7 @@ class Nmn(nn.Module):
     def run_layouts(self, batch: Batch, trace: Trace | None = None) -> tuple[Tensor, Regions]:
         """Return the logits of the modules alone, and the regions as they saw them."""
         if self.grounded:
-            regions = grounded.plain_regions(batch)
+            regions = grounded.unstandardized_regions(batch)
         else:
             features, boxes, mask = self.regions(batch)
             regions = Regions(self.drop(self.project(features).relu()).float(), boxes, mask)

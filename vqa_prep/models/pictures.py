@@ -23,7 +23,7 @@ def _font(size: int = 15) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def _fit(text: str, width: int, size: int = 15) -> str:
+def _shorten(text: str, width: int, size: int = 15) -> str:
     """Shorten a text with "..." until it fits in `width` pixels."""
     shown, font = " ".join(text[:400].split()), _font(size)
     while font.getlength(shown) > width:
@@ -66,7 +66,7 @@ def _relative(weights: np.ndarray, full: float = 0.0) -> np.ndarray:
 def _page(width: int, height: int, title: str) -> tuple[Image.Image, ImageDraw.ImageDraw]:
     page = Image.new("RGB", (width, height), "white")
     draw = ImageDraw.Draw(page)
-    draw.text((GAP, GAP), _fit(title, width - 2 * GAP, 18), _INK, _font(18))
+    draw.text((GAP, GAP), _shorten(title, width - 2 * GAP, 18), _INK, _font(18))
     return page, draw
 
 
@@ -106,12 +106,14 @@ def draw_tree(
             start, end = (child_x + image.width, child_y + middle), (x, y + middle)
             draw.line([start, (x - GAP, start[1]), (x - GAP, end[1]), end], _FAINT, 2)
         label = y + middle - 2 * LINE if isinstance(output, str) else y - LINE
-        draw.text((x, label), _fit(step.instance, SIDE), _INK, _font())
+        draw.text((x, label), _shorten(step.instance, SIDE), _INK, _font())
         if isinstance(output, str):
             draw.rectangle(
                 (x, y + middle - LINE, x + image.width, y + middle + LINE), "white", _INK
             )
-            draw.text((x + image.width // 2, y + middle), _fit(output, SIDE), _INK, _font(), "mm")
+            draw.text(
+                (x + image.width // 2, y + middle), _shorten(output, SIDE), _INK, _font(), "mm"
+            )
         else:
             page.paste(highlight(image, boxes, _relative(output, full)), (x, y))
             scale = f"max {output.max():.2f}, sum {output.sum():.2f}"
@@ -143,7 +145,7 @@ def draw_levels(
         for row, (token, weight) in enumerate(zip(tokens, words, strict=False)):
             y = below + LINE * row
             draw.rectangle((x, y, x + round(float(weight) * SIDE), y + LINE - 3), _ACCENT)
-            draw.text((x + 4, y), _fit(token, SIDE - 50), _INK, _font())
+            draw.text((x + 4, y), _shorten(token, SIDE - 50), _INK, _font())
             draw.text((x + SIDE - 2, y + 2), f"{weight:.2f}", _INK, _font(13), "ra")
     return page
 

@@ -93,7 +93,7 @@ def load_model(folder: Path, run: Run, checkpoint: str = "best") -> nn.Module:
     return model.eval()
 
 
-def deciding(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
+def identity_to_match(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
     """Return the part of a stage's identity that must be as it was in training."""
     return {key: value for key, value in identity.items() if key not in _IGNORED.get(stage, ())}
 
@@ -111,7 +111,9 @@ def check_folder(run: Run, examples: Examples) -> None:
     stages = examples.manifest.stages
     problems = [
         differences(
-            deciding(name, stage["identity"]), deciding(name, stages[name]["identity"]), f"{name}."
+            identity_to_match(name, stage["identity"]),
+            identity_to_match(name, stages[name]["identity"]),
+            f"{name}.",
         )
         for name, stage in run.stages.items()
     ]

@@ -119,7 +119,7 @@ def _start(
     """Build the model, restore the last checkpoint if there is one, and return the loop."""
     resuming = (folder / LAST).exists()
     if resuming or (folder / BEST).exists():
-        run = _continuation(folder, run, splits[0])
+        run = _resumed_run(folder, run, splits[0])
         if not resuming and (folder / METRICS).exists() and (folder / METRICS).stat().st_size:
             raise VqaPrepError(f"{folder} has lost {LAST}, so it cannot go on. Name a new folder.")
     team.seed(run.settings.seed)
@@ -139,7 +139,7 @@ def _start(
     return loop
 
 
-def _continuation(folder: Path, asked: Run, examples: Examples) -> Run:
+def _resumed_run(folder: Path, asked: Run, examples: Examples) -> Run:
     """Return the stored run with the settings of `asked`, which may differ only in MAY_CHANGE."""
     stored = read_run(folder)
 

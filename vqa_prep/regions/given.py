@@ -50,7 +50,8 @@ def read_given_boxes(location: str) -> GivenBoxes:
     if "images" in content and "annotations" in content:
         content = _from_coco(content, location)
     by_image = {
-        key.strip(): _checked(boxes, f"{location}, image {key!r}") for key, boxes in content.items()
+        key.strip(): _checked_boxes(boxes, f"{location}, image {key!r}")
+        for key, boxes in content.items()
     }
     largest = max((boxes.max(initial=0) for boxes in by_image.values()), default=0)
     if largest <= 1:
@@ -98,7 +99,7 @@ def _from_coco(content: dict[str, Any], location: str) -> dict[str, list[list[fl
     return boxes
 
 
-def _checked(rows: Any, where: str) -> np.ndarray:
+def _checked_boxes(rows: Any, where: str) -> np.ndarray:
     """Return one image's boxes as float32 [K, 4], or raise an error that starts with `where`."""
     try:
         with np.errstate(over="ignore"):

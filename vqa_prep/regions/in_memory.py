@@ -78,24 +78,24 @@ def _as_input(image: Any, number: int, root: str) -> ImageInput:
         name = location if files.is_url(location) else os.fspath(image)
         return ImageInput(id_from_name(name), name, partial(read_image_file, location))
     if isinstance(image, Image.Image):  # encode it now, before the caller can close or change it
-        with suppress(OSError, ValueError):  # if that fails, _content refuses it
-            image = _lossless(image)
-    return ImageInput(number, f"image {number}", partial(_content, image))
+        with suppress(OSError, ValueError):  # if that fails, _file_bytes refuses it
+            image = _as_tiff(image)
+    return ImageInput(number, f"image {number}", partial(_file_bytes, image))
 
 
-def _content(image: Any) -> bytes:
+def _file_bytes(image: Any) -> bytes:
     """Return an in-memory image as the bytes of an image file, or raise BadRecord."""
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
-        return _lossless(Image.fromarray(image))
+        return _as_tiff(Image.fromarray(image))
     raise BadRecord(
         f"it is a {type(image).__name__}, not a path, a URL, a file's bytes, a whole PIL "
         "image or a uint8 [H, W, 3] array"
     )
 
 
-def _lossless(image: Image.Image) -> bytes:
+def _as_tiff(image: Image.Image) -> bytes:
     """Encode an image as an uncompressed TIFF, with its orientation.
 
     It can then be turned upright and converted by the same code as an image from a file.

@@ -40,7 +40,7 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
     todo: deque[_ShardImages] = deque()
     for shard in shards:
         if shard.folder.exists(shard.path):  # its worker died before it wrote the receipt
-            _record(shard)
+            _mark_done(shard)
         else:
             todo.append(_ShardImages(shard))
     if not todo:
@@ -70,7 +70,7 @@ def cached_detector(stage: Stage[RegionSettings]) -> Detector:
 
 
 @functools.lru_cache(maxsize=4)
-def _source(location: str, run: str) -> ImageSource:
+def _open_source(location: str, run: str) -> ImageSource:
     """Open a folder or archive of images, and cache it: a zip of 80,000 takes a second to open.
 
     `run` differs between commands, so that each command opens the source anew.
@@ -105,7 +105,7 @@ class _ShardImages:
         if re.search("[\ud800-\udfff]", image.name):  # Python's stand-ins for non-UTF-8 bytes
             raise BadRecord("its file name is not UTF-8; rename it")
         with _OPENING:
-            source = _source(image.source, self.shard.options["run"])
+            source = _open_source(image.source, self.shard.options["run"])
         content = source.read(image.name)
         self.digests[position] = hashlib.sha256(content).hexdigest()
         if decode.has_several_frames(content):
@@ -157,10 +157,10 @@ def _collect(
 def _publish(shard: Shard, writer: RegionWriter, **details: Any) -> None:
     with writer:
         produce(shard.folder, shard.path, functools.partial(writer.write, **details))
-    _record(shard)
+    _mark_done(shard)
 
 
-def _record(shard: Shard) -> None:
+def _mark_done(shard: Shard) -> None:
     """Write a finished shard's receipt, and report it as done."""
     record_regions(shard.folder, shard.path, shard.fingerprint)
     shard.report_done()

@@ -57,7 +57,7 @@ def _folder(chosen: str | None) -> Path:
     chosen = chosen or os.environ.get("STANZA_RESOURCES_DIR")
     folder = Path(chosen) if chosen else _default_folder(Path(package.origin).parent)
     if not (folder / "resources.json").is_file() or not any(folder.glob("en/depparse/*.pt")):
-        raise _missing(folder, "is not")
+        raise _missing_model_error(folder, "is not")
     return folder
 
 
@@ -69,7 +69,7 @@ def _default_folder(package: Path) -> Path:
     return user_cache_path("stanza", "StanfordNLP", version) / "resources"
 
 
-def _missing(folder: Path, state: str) -> VqaPrepError:
+def _missing_model_error(folder: Path, state: str) -> VqaPrepError:
     """Return an error that gives the command to download Stanza's English model."""
     arguments = f'"en", model_dir={json.dumps(str(folder))}, processors="{_PROCESSORS}"'
     code = shlex.quote(f"import stanza; stanza.download({arguments})")
@@ -91,4 +91,4 @@ def _pipeline(chosen: str | None) -> Any:
             logging_level="ERROR",
         )
     except FileNotFoundError:
-        raise _missing(folder, "is not complete") from None
+        raise _missing_model_error(folder, "is not complete") from None

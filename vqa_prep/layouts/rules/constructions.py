@@ -24,7 +24,7 @@ class Reading:
     is_attribute: bool = False
 
 
-def read_question(words: list[Word], opening: Opening) -> Reading:
+def interpret_question(words: list[Word], opening: Opening) -> Reading:
     """Return the reading of a wh-question, a yes/no question, a choice or a fragment."""
     head, statements = _split_off_statement(words, opening)
     words, position = words[opening.start :], opening.word - opening.start

@@ -17,14 +17,14 @@ def full_arguments(reading: Reading) -> list[Query]:
     if not concepts:
         return []
     if reading.is_attribute:
-        return [_whole(concepts)]
+        return [_full_query(concepts)]
     if len(concepts) == 1 and not concepts[0].negated:
         # Parsers disagree on whether "on the mat" hangs on the noun or on the copula.
         concepts = [replace(concepts[0], links=[]), *concepts[0].links]
-    return [_whole([concept]) for concept in concepts]
+    return [_full_query([concept]) for concept in concepts]
 
 
-def _whole(concepts: list[Concept]) -> Query:
+def _full_query(concepts: list[Concept]) -> Query:
     """Return one query for all of these concepts, joined by `and`."""
     parts = [part for concept in concepts for part in _parts(concept)]
     return parts[0] if len(parts) == 1 else Query("and", tuple(parts))
@@ -33,12 +33,12 @@ def _whole(concepts: list[Concept]) -> Query:
 def _parts(concept: Concept) -> list[Query]:
     """Return the attentions whose intersection is the concept."""
     if concept.kind == "group":
-        members = [_whole([member]) for member in concept.target]
+        members = [_full_query([member]) for member in concept.target]
         parts = members if concept.name == "and" else [Query("or", tuple(members))]
     else:
         parts = [part for modifier in concept.modifiers for part in _parts(modifier)]
         name = concept.name
-        parts.append(_apply(name, _whole(concept.target)) if concept.target else Query(name))
+        parts.append(_apply(name, _full_query(concept.target)) if concept.target else Query(name))
         parts += [part for link in concept.links for part in _parts(link)]
     if concept.negated:
         return [Query("not", (parts[0] if len(parts) == 1 else Query("and", tuple(parts)),))]
@@ -71,16 +71,16 @@ def paper_arguments(reading: Reading) -> list[Query]:
         # "How many slices of pizza" counts slices, so "slice" is kept beside "pizza".
         chosen[:1] = [replace(chosen[0], links=[]), whole]
     kept: set[Concept] = set()
-    arguments = [_brief(concept, kept) for concept in chosen]
+    arguments = [_brief_query(concept, kept) for concept in chosen]
     if len(chosen) == 1 and not reading.is_attribute:
         second = _second_concept(chosen[0], everything, kept, reading.root)
         if second:
-            arguments.insert(int(second not in chosen[0].modifiers), _brief(second, kept))
+            arguments.insert(int(second not in chosen[0].modifiers), _brief_query(second, kept))
     for concept in everything:
         for part in concept.walk():
             is_needed = part.negated or part.name in ("or", "without")
             if is_needed and part not in kept:
-                arguments.append(_brief(part, kept))
+                arguments.append(_brief_query(part, kept))
     return list(dict.fromkeys(arguments))
 
 
@@ -122,7 +122,7 @@ def _is_weak(concept: Concept) -> bool:
     return concept.name in lexicon.WEAK_WORDS
 
 
-def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
+def _brief_query(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
     """Return a concept's short query: one word, or one relation to one word.
 
     Each concept that it uses is added to `kept`.
@@ -131,15 +131,15 @@ def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Qu
     if concept.kind == "group":
         kept.update(concept.target)
         members = _differences(concept.target)
-        query = Query(concept.name, tuple(_brief(m, kept, with_object) for m in members))
+        query = Query(concept.name, tuple(_brief_query(m, kept, with_object) for m in members))
     elif stand_in := _stand_in(concept):
-        query = _brief(stand_in, kept, with_object)
+        query = _brief_query(stand_in, kept, with_object)
     elif concept.target and (with_object or concept.kind == "relation"):
-        query = _apply(concept.name, _brief(concept.target[0], kept, with_object=False))
+        query = _apply(concept.name, _brief_query(concept.target[0], kept, with_object=False))
     else:
         query = Query(concept.name)
         if concept.modifiers and concept.modifiers[-1].bound:
-            query = Query("and", (_brief(concept.modifiers[-1], kept), query))
+            query = Query("and", (_brief_query(concept.modifiers[-1], kept), query))
     return Query("not", (query,)) if concept.negated else query
 
 

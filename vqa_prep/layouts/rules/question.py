@@ -7,7 +7,7 @@ from vqa_prep.core.query import Query
 from vqa_prep.layouts import universal
 from vqa_prep.layouts.rules.comparisons import Comparison, read_comparison
 from vqa_prep.layouts.rules.concepts import describe
-from vqa_prep.layouts.rules.constructions import Reading, read_question
+from vqa_prep.layouts.rules.constructions import Reading, interpret_question
 from vqa_prep.layouts.rules.detail import full_arguments, paper_arguments
 from vqa_prep.layouts.rules.opening import find_opening
 from vqa_prep.layouts.rules.phrases import tidy_sentence
@@ -59,7 +59,7 @@ def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparis
     question, before = sentences.pop(asking), sentences[asking - 1] if asking else []
     if comparison := read_comparison(question, openings[asking], before):
         return comparison
-    reading = read_question(question, openings[asking])
+    reading = interpret_question(question, openings[asking])
     reading.context += [concept for words in sentences for concept in describe(words[0].root())]
     return reading
 

@@ -92,7 +92,7 @@ def load(settings: RegionSettings) -> Detector:
         return load_grid(settings, device)
     config = weight_files(settings)[0]
     try:
-        model = _create(config, settings.side).eval()
+        model = _load_timm(config, settings.side).eval()
     except (KeyError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
         raise VqaPrepError(
             f"{weights_source(settings)} does not load as a timm model ({error!r:.200}). "
@@ -103,7 +103,7 @@ def load(settings: RegionSettings) -> Detector:
     return GridDetector(model, settings, device)
 
 
-def _create(config: Path, size: int) -> Any:
+def _load_timm(config: Path, size: int) -> Any:
     """Load a timm model from its folder, resized to `size` if its input size is fixed."""
     trained = json.loads(config.read_bytes())["pretrained_cfg"]
     sized = {"img_size": size} if trained.get("fixed_input_size") else {}

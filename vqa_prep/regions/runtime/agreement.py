@@ -46,7 +46,7 @@ def relative_error(found: np.ndarray, expected: np.ndarray, axis: int | None = N
 
 def judge_features(found: np.ndarray, expected: np.ndarray) -> Verdict:
     """Compare the features [K, D] of the same regions, taken together."""
-    return _within(float(relative_error(found, expected)), IMAGE_FEATURE_ERROR)
+    return _judge_error(float(relative_error(found, expected)), IMAGE_FEATURE_ERROR)
 
 
 def judge_each_feature(found: np.ndarray, expected: np.ndarray) -> Verdict:
@@ -57,10 +57,10 @@ def judge_each_feature(found: np.ndarray, expected: np.ndarray) -> Verdict:
     errors = relative_error(found, expected, axis=1)
     misses = np.count_nonzero(errors > FEATURE_ERROR)
     are_few = misses <= ALLOWED_MISSES and misses < len(errors)
-    return _within(float(errors.max()), NEAR_MISS_ERROR if are_few else FEATURE_ERROR)
+    return _judge_error(float(errors.max()), NEAR_MISS_ERROR if are_few else FEATURE_ERROR)
 
 
-def _within(error: float, limit: float) -> Verdict:
+def _judge_error(error: float, limit: float) -> Verdict:
     if error <= limit:  # never true of NaN
         return Verdict(error)
     return Verdict(error, f"its features are {error:.1e} from float32's; the limit is {limit:.0e}")

@@ -122,7 +122,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                 image, expected = self.detect_photograph()
             for path in list(self.paths):
                 with self._sizes_restored():
-                    self.trials.append(self._try(path, build, image, expected))
+                    self.trials.append(self._try_path(path, build, image, expected))
             self.paths = compute_paths.rank_paths(self.trials)
             torch.cuda.empty_cache()  # what the slower paths needed
         self._shard_path = self.paths[0]
@@ -143,7 +143,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
             raise VqaPrepError(f"The detector fails on a photograph of a cat: {found}.")
         return image, found
 
-    def _try(
+    def _try_path(
         self,
         path: ComputePath,
         build: Callable[[ComputePath], Network],

@@ -24,7 +24,7 @@ def read_config(name: str) -> dict[str, Any]:
         bases = layer.pop("_BASE_", [])
         for base in bases if isinstance(bases, list) else [bases]:
             pending.append(path.parent / Path(str(base)).expanduser())
-        _fill(config, layer)
+        _fill_defaults(config, layer)
         if not pending:
             return config
     raise VqaPrepError(f"{name} builds on over {MAX_BASES} files. Check _BASE_ for a cycle.")
@@ -80,10 +80,10 @@ def _limit_values(content: Any) -> None:
             raise ValueError(f"it expands to over {MAX_VALUES:,} values")
 
 
-def _fill(config: dict[str, Any], base: dict[str, Any]) -> None:
+def _fill_defaults(config: dict[str, Any], base: dict[str, Any]) -> None:
     """Add to `config` whatever it does not set itself."""
     for key, value in base.items():
         if isinstance(value, dict) and isinstance(config.setdefault(key, {}), dict):
-            _fill(config[key], value)
+            _fill_defaults(config[key], value)
         else:
             config.setdefault(key, value)
