@@ -1,4 +1,4 @@
-"""Stanza's English models, which give Universal Dependencies. Nothing here goes online."""
+"""Parse with Stanza's English models, which give Universal Dependencies. It never goes online."""
 
 import importlib.util
 import json
@@ -21,6 +21,7 @@ _PROCESSORS = "tokenize,pos,lemma,depparse"
 
 
 def identify(settings: LayoutSettings) -> dict[str, str]:
+    """Return the parser's name and the hash of its models."""
     folder = _folder(settings.stanza_dir)
     kinds = [*_PROCESSORS.split(","), "pretrain", "forward_charlm", "backward_charlm"]
     models = [path for kind in kinds for path in (folder / "en" / kind).glob("*.pt")]
@@ -28,7 +29,7 @@ def identify(settings: LayoutSettings) -> dict[str, str]:
 
 
 def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[Parse]:
-    # Given words, Stanza splits no "n't" and no sentences; ours are split as its treebanks are.
+    # Stanza does not split words or sentences that it is given. Ours match its treebanks' splits.
     divided = [split_sentences(split_words(question)) for question in questions]
     sentences = [sentence for question in divided for sentence in question]
     parsed = iter(_pipeline(settings.stanza_dir)(sentences).sentences if sentences else [])
@@ -49,25 +50,27 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 
 def _folder(chosen: str | None) -> Path:
+    """Return the folder of Stanza's models, or raise if it has no English parser."""
     package = importlib.util.find_spec("stanza")
     if not package or not package.origin:
         raise VqaPrepError("Stanza is not installed. Run: pip install stanza")
     chosen = chosen or os.environ.get("STANZA_RESOURCES_DIR")
     folder = Path(chosen) if chosen else _default_folder(Path(package.origin).parent)
     if not (folder / "resources.json").is_file() or not any(folder.glob("en/depparse/*.pt")):
-        raise _missing(folder, "is not")
+        raise _missing_model_error(folder, "is not")
     return folder
 
 
 def _default_folder(package: Path) -> Path:
-    """Stanza's own default, worked out without importing it, since that imports torch."""
+    """Return Stanza's default folder of models, without importing Stanza and so torch."""
     from platformdirs import user_cache_path
 
     version = runpy.run_path(str(package / "_version.py"))["__resources_version__"]
     return user_cache_path("stanza", "StanfordNLP", version) / "resources"
 
 
-def _missing(folder: Path, state: str) -> VqaPrepError:
+def _missing_model_error(folder: Path, state: str) -> VqaPrepError:
+    """Return an error that gives the command to download Stanza's English model."""
     arguments = f'"en", model_dir={json.dumps(str(folder))}, processors="{_PROCESSORS}"'
     code = shlex.quote(f"import stanza; stanza.download({arguments})")
     return VqaPrepError(f"Stanza's English model {state} in {folder}. Run: python -c {code}")
@@ -88,4 +91,4 @@ def _pipeline(chosen: str | None) -> Any:
             logging_level="ERROR",
         )
     except FileNotFoundError:
-        raise _missing(folder, "is not complete") from None
+        raise _missing_model_error(folder, "is not complete") from None

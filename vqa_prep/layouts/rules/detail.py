@@ -1,4 +1,4 @@
-"""Cut a question's concepts to the arguments of its query, at either detail."""
+"""Turn a question's concepts into the arguments of its query, for `--detail paper` or `full`."""
 
 from dataclasses import replace
 
@@ -12,19 +12,20 @@ _RESERVED = {"count": "counting", "is": "be"}
 
 
 def full_arguments(reading: Reading) -> list[Query]:
-    """Every concept, nested."""
+    """Return the arguments for `--detail full`: every concept, nested."""
     concepts = reading.asked + reading.subject + reading.predicate + reading.context
     if not concepts:
         return []
     if reading.is_attribute:
-        return [_whole(concepts)]
+        return [_full_query(concepts)]
     if len(concepts) == 1 and not concepts[0].negated:
         # Parsers disagree on whether "on the mat" hangs on the noun or on the copula.
         concepts = [replace(concepts[0], links=[]), *concepts[0].links]
-    return [_whole([concept]) for concept in concepts]
+    return [_full_query([concept]) for concept in concepts]
 
 
-def _whole(concepts: list[Concept]) -> Query:
+def _full_query(concepts: list[Concept]) -> Query:
+    """Return one query for all of these concepts, joined by `and`."""
     parts = [part for concept in concepts for part in _parts(concept)]
     return parts[0] if len(parts) == 1 else Query("and", tuple(parts))
 
@@ -32,12 +33,12 @@ def _whole(concepts: list[Concept]) -> Query:
 def _parts(concept: Concept) -> list[Query]:
     """Return the attentions whose intersection is the concept."""
     if concept.kind == "group":
-        members = [_whole([member]) for member in concept.target]
+        members = [_full_query([member]) for member in concept.target]
         parts = members if concept.name == "and" else [Query("or", tuple(members))]
     else:
         parts = [part for modifier in concept.modifiers for part in _parts(modifier)]
         name = concept.name
-        parts.append(_apply(name, _whole(concept.target)) if concept.target else Query(name))
+        parts.append(_apply(name, _full_query(concept.target)) if concept.target else Query(name))
         parts += [part for link in concept.links for part in _parts(link)]
     if concept.negated:
         return [Query("not", (parts[0] if len(parts) == 1 else Query("and", tuple(parts)),))]
@@ -49,9 +50,12 @@ def _apply(name: str, argument: Query) -> Query:
 
 
 def paper_arguments(reading: Reading) -> list[Query]:
-    """The heads of the phrases nearest the wh-word or copula, and every negation and choice."""
+    """Return the arguments for `--detail paper`.
+
+    They are the heads of the phrases nearest the wh-word or copula, and every negation and choice.
+    """
     predicate = reading.predicate
-    if reading.asked:  # "how many wheels does the bus have" says no more with its verb
+    if reading.asked:  # in "how many wheels does the bus have", "have" adds nothing
         predicate = [c for c in predicate if c.name != "have" or c.target or c.links or c.negated]
     everything = reading.asked + reading.subject + predicate
     chosen = reading.asked[:1] + reading.subject[:1]
@@ -64,30 +68,31 @@ def paper_arguments(reading: Reading) -> list[Query]:
     elif len(chosen) == 2 and chosen[0].name == chosen[1].name:  # "is the train a freight train"
         chosen[1] = _differences(chosen)[1]
     if reading.root == "count" and chosen and (whole := _measured_whole(chosen[0])):
-        # "How many slices of pizza" counts slices, so here the part does not give way.
+        # "How many slices of pizza" counts slices, so "slice" is kept beside "pizza".
         chosen[:1] = [replace(chosen[0], links=[]), whole]
     kept: set[Concept] = set()
-    arguments = [_brief(concept, kept) for concept in chosen]
+    arguments = [_brief_query(concept, kept) for concept in chosen]
     if len(chosen) == 1 and not reading.is_attribute:
         second = _second_concept(chosen[0], everything, kept, reading.root)
         if second:
-            arguments.insert(int(second not in chosen[0].modifiers), _brief(second, kept))
+            arguments.insert(int(second not in chosen[0].modifiers), _brief_query(second, kept))
     for concept in everything:
         for part in concept.walk():
             is_needed = part.negated or part.name in ("or", "without")
             if is_needed and part not in kept:
-                arguments.append(_brief(part, kept))
+                arguments.append(_brief_query(part, kept))
     return list(dict.fromkeys(arguments))
 
 
 def _antecedent(concepts: list[Concept]) -> list[Concept]:
-    """What "it" stands for: the object of the last statement, or else the first thing named."""
+    """Return what "it" refers to: the last statement's object, or else the first thing named."""
     if concepts and concepts[-1].kind == "action" and concepts[-1].target:
         return concepts[-1].target[:1]
     return concepts[:1]
 
 
 def _measured_whole(part: Concept) -> Concept | None:
+    """Return the "of pizza" of "slice of pizza", if the concept names a part of something."""
     if part.name not in lexicon.PARTS:
         return None
     return next((link for link in part.links if link.name == "of"), None)
@@ -96,7 +101,7 @@ def _measured_whole(part: Concept) -> Concept | None:
 def _second_concept(
     first: Concept, everything: list[Concept], kept: set[Concept], root: str
 ) -> Concept | None:
-    """A lone word is joined by what narrows it most: is(circle, next-to(square))."""
+    """Return the concept that best narrows a lone word: "next to a square", for "circle"."""
     if first.kind == "action" and (first.target or root not in ("is", "count")):
         return None  # what(stand), as published
     if first.negated:
@@ -111,32 +116,35 @@ def _second_concept(
 
 
 def _is_weak(concept: Concept) -> bool:
-    """Whether a word adds too little to earn a place: "different" or "usually"."""
+    """Tell whether a word says too little to be kept, as "different" and "usually" do."""
     if concept.target or concept.links:
         return False
     return concept.name in lexicon.WEAK_WORDS
 
 
-def _brief(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
-    """One word, or one relation to one word."""
+def _brief_query(concept: Concept, kept: set[Concept], with_object: bool = True) -> Query:
+    """Return a concept's short query: one word, or one relation to one word.
+
+    Each concept that it uses is added to `kept`.
+    """
     kept.add(concept)
     if concept.kind == "group":
         kept.update(concept.target)
         members = _differences(concept.target)
-        query = Query(concept.name, tuple(_brief(m, kept, with_object) for m in members))
+        query = Query(concept.name, tuple(_brief_query(m, kept, with_object) for m in members))
     elif stand_in := _stand_in(concept):
-        query = _brief(stand_in, kept, with_object)
+        query = _brief_query(stand_in, kept, with_object)
     elif concept.target and (with_object or concept.kind == "relation"):
-        query = _apply(concept.name, _brief(concept.target[0], kept, with_object=False))
+        query = _apply(concept.name, _brief_query(concept.target[0], kept, with_object=False))
     else:
         query = Query(concept.name)
         if concept.modifiers and concept.modifiers[-1].bound:
-            query = Query("and", (_brief(concept.modifiers[-1], kept), query))
+            query = Query("and", (_brief_query(concept.modifiers[-1], kept), query))
     return Query("not", (query,)) if concept.negated else query
 
 
 def _differences(members: list[Concept]) -> list[Concept]:
-    """ "A big pool or a small pool" is a choice between "big" and "small"."""
+    """Reduce members with the same noun to what differs: "big pool", "small pool" to big, small."""
     if any(member.name != members[0].name or member.target for member in members):
         return members
     shared = set.intersection(*({c.name for c in member.modifiers} for member in members))
@@ -147,7 +155,7 @@ def _differences(members: list[Concept]) -> list[Concept]:
 
 
 def _stand_in(concept: Concept) -> Concept | None:
-    """Return the word that says more than this one does, if it is a vague one."""
+    """Return the concept that replaces a vague one, if any: "red" for "a red shape"."""
     name = concept.name
     if concept.kind == "action":
         if name in lexicon.INTRODUCING and concept.target and concept.target[0].kind == "action":

@@ -1,4 +1,4 @@
-"""Read a detectron2 YAML config. detectron2's own reader imports torch and may run the file."""
+"""Read a detectron2 YAML config, without detectron2's reader, which may run code from the file."""
 
 import importlib.util
 from pathlib import Path
@@ -24,7 +24,7 @@ def read_config(name: str) -> dict[str, Any]:
         bases = layer.pop("_BASE_", [])
         for base in bases if isinstance(bases, list) else [bases]:
             pending.append(path.parent / Path(str(base)).expanduser())
-        _fill(config, layer)
+        _fill_defaults(config, layer)
         if not pending:
             return config
     raise VqaPrepError(f"{name} builds on over {MAX_BASES} files. Check _BASE_ for a cycle.")
@@ -41,6 +41,7 @@ def config_fingerprint(name: str) -> str:
 
 
 def _find(name: str) -> Path:
+    """Return the path of a config file, or of a config of detectron2's model zoo."""
     if name.endswith(".py"):
         raise VqaPrepError(f"{name} is a Python config, and reading it would run it. Give YAML.")
     package = importlib.util.find_spec("detectron2")
@@ -70,6 +71,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _limit_values(content: Any) -> None:
+    """Raise if the content has over MAX_VALUES values once YAML's aliases are followed."""
     values = [content]
     for value in values:
         if isinstance(value, dict | list):
@@ -78,10 +80,10 @@ def _limit_values(content: Any) -> None:
             raise ValueError(f"it expands to over {MAX_VALUES:,} values")
 
 
-def _fill(config: dict[str, Any], base: dict[str, Any]) -> None:
+def _fill_defaults(config: dict[str, Any], base: dict[str, Any]) -> None:
     """Add to `config` whatever it does not set itself."""
     for key, value in base.items():
         if isinstance(value, dict) and isinstance(config.setdefault(key, {}), dict):
-            _fill(config[key], value)
+            _fill_defaults(config[key], value)
         else:
             config.setdefault(key, value)
