@@ -76,8 +76,8 @@ def res5(layers: Layers[Maps], cells: Tensor, windows: Tensor, places: Tensor) -
     """Run ResNet's last stage, and return the mean output [G, 2048] of each 7x7 grid.
 
     A grid is given as rows `places` [G, 49] of `windows`; `pooling` explains both words.
-    This stage is nine tenths of the arithmetic. Only about a third of the grids' windows are distinct,
-    so the first block's 1x1 convolutions run before the windows are spread into grids.
+    This stage is nine tenths of the arithmetic. Only about a third of the grids' windows are
+    distinct, so the first block's 1x1 convolutions run before the windows are spread into grids.
     """
     *blocks, last = _blocks(layers, RES5)
     hidden, total = _enter(layers, blocks[0], layers.pool(cells, windows))
