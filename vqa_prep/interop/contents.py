@@ -39,7 +39,7 @@ class Image:
 
 
 @dataclass
-class Split:
+class ExportSplit:
     name: str  # in the export
     source: str | None  # in the folder; None if the folder has no questions
     images: list[Image] = field(default_factory=list)  # in the folder's order
@@ -86,7 +86,7 @@ class Contents:
             wanted = {image for split in self.splits for image in split.images}
             self.images = [image for image in self.images if image in wanted]
 
-    def split(self, name: str) -> Split | None:
+    def split(self, name: str) -> ExportSplit | None:
         """Return the split that this export writes under `name`."""
         return next((split for split in self.splits if split.name == name), None)
 
@@ -100,7 +100,7 @@ class Contents:
         """Unlike `read`, this does not count as progress."""
         return self._reader.read(image.file, image.row)
 
-    def questions(self, split: Split, *columns: str) -> Iterator[dict[str, Any]]:
+    def questions(self, split: ExportSplit, *columns: str) -> Iterator[dict[str, Any]]:
         """Yield rows with `columns` where the folder has them, `image`, and `number`."""
         rows = self._rows(split.source, columns) if split.source else ()
         for position, row in enumerate(row for row in rows if row["image"]):
@@ -159,7 +159,7 @@ class Contents:
             self._images[image_id] = Image(image_id, name)
         return None if image_id is None else self._images[image_id]
 
-    def _scan_splits(self, id_limit: int) -> list[Split]:
+    def _scan_splits(self, id_limit: int) -> list[ExportSplit]:
         splits, identities = [], {}
         for name, about in self.manifest.splits.items():
             ids, hashes, used = array("q"), array("q"), set()
@@ -177,24 +177,24 @@ class Contents:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]
                 answered = bool(about.get("answers", {}).get("answered"))
-                splits.append(Split(name, name, images, len(ids), answered, text_ids))
+                splits.append(ExportSplit(name, name, images, len(ids), answered, text_ids))
         for split, start in zip(splits, question_starts(identities).values(), strict=True):
             split.start = start
         return splits
 
-    def _group_images(self) -> list[Split]:
+    def _group_images(self) -> list[ExportSplit]:
         """Without questions, only a COCO name tells an image's split."""
-        splits: dict[str, Split] = {}
+        splits: dict[str, ExportSplit] = {}
         for image in self._images.values():
             match = re.match(r"COCO_(train|val|test)\d{4}_", stem(image.name))
             name = match[1] if match else "train"
-            splits.setdefault(name, Split(name, None)).images.append(image)
+            splits.setdefault(name, ExportSplit(name, None)).images.append(image)
         return list(splits.values())
 
 
-def _choose(splits: list[Split], chosen: Sequence[str], folder: Folder) -> list[Split]:
+def _choose(splits: list[ExportSplit], chosen: Sequence[str], folder: Folder) -> list[ExportSplit]:
     known = {split.name: split for split in splits}
-    names: dict[str, Split] = {}
+    names: dict[str, ExportSplit] = {}
     for choice in chosen or known:
         source, _, name = choice.partition("=")
         if (source := find_split(source, known)) not in known:

@@ -12,7 +12,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import progress
 from vqa_prep.core.version import __version__
-from vqa_prep.interop.contents import COCO_NAMES, Contents, Split
+from vqa_prep.interop.contents import COCO_NAMES, Contents, ExportSplit
 from vqa_prep.interop.encoding import json_lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.ids import ANY_ID, INT32_ID
@@ -161,7 +161,7 @@ def _image_ids(contents: Contents) -> Output:
     return json_lines_file("image_ids.jsonl", records)
 
 
-def _question_ids(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
+def _question_ids(contents: Contents, split: ExportSplit) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split):
         yield {"exported_id": row["number"], "question_id": row["question_id"]}
 

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Split
+from vqa_prep.interop.contents import Contents, ExportSplit
 from vqa_prep.interop.encoding import pickle_file, pickle_list_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output, link
@@ -94,7 +94,7 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
     return outputs
 
 
-def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) -> None:
+def _write_hdf5(contents: Contents, split: ExportSplit, adaptive: bool, path: Path) -> None:
     offsets = np.cumsum([0, *(max(image.count, _FEWEST) for image in split.images)])
     rows = (offsets[-1],) if adaptive else (len(split.images), features.FIXED)
     widths = {"image_features": contents.width, "image_bb": 4, "spatial_features": 6}
@@ -111,6 +111,6 @@ def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) ->
                 dataset[where] = values.astype("<f4", copy=False)
 
 
-def _targets(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
+def _targets(contents: Contents, split: ExportSplit) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "labels", "scores"):
         yield {**vqa_ids(row), "labels": row["labels"] or [], "scores": row["scores"] or []}

@@ -13,7 +13,7 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import open_binary
 from vqa_prep.core.logs import log
 from vqa_prep.core.records import Regions
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.readers.tsv import LXMERT, tsv_line
@@ -103,7 +103,7 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
     contents.name_images(lambda stem: re.sub(r'["\x00-\x1f]', "_", stem))
 
 
-def _minival(split: Split, listing: str | None) -> set[Image]:
+def _minival(split: ExportSplit, listing: str | None) -> set[Image]:
     if listing is None:
         return set(split.images[:MINIVAL_ROWS])
     with open_binary(listing) as stream:
@@ -142,7 +142,7 @@ def _complete(regions: Regions) -> Regions:
 
 
 def _records(
-    contents: Contents, split: Split, images: set[Image], vocabulary: list[str] | None
+    contents: Contents, split: ExportSplit, images: set[Image], vocabulary: list[str] | None
 ) -> Iterator[dict[str, Any]]:
     types = ("answer_type", "question_type")
     for row in contents.questions(split, "labels", "scores", *types):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_lines_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
@@ -103,14 +103,14 @@ def _tokens(question: str) -> list[str]:
     return [token.strip() for token in re.split(r"(\W+)", plain) if token.strip()]
 
 
-def _words(contents: Contents, splits: list[Split]) -> list[str]:
+def _words(contents: Contents, splits: list[ExportSplit]) -> list[str]:
     questions = (row["question"] for split in splits for row in contents.questions(split))
     words = dict.fromkeys(token for question in questions for token in _tokens(question))
     return [word for word in words if len(word.splitlines()) == 1]
 
 
 def _records(
-    contents: Contents, split: Split, spell: Callable[[str], str] | None
+    contents: Contents, split: ExportSplit, spell: Callable[[str], str] | None
 ) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "answers"):
         record = {

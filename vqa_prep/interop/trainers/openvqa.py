@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
@@ -124,7 +124,7 @@ def _answer_files(contents: Contents, vocabulary: list[str]) -> list[Output]:
 
 
 def _annotations(
-    contents: Contents, split: Split, spell: Callable[[str], str]
+    contents: Contents, split: ExportSplit, spell: Callable[[str], str]
 ) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "answers", "question_type", "answer_type"):
         if not row["answers"]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vqa_prep.core.logs import log
-from vqa_prep.interop.contents import COCO_NAMES, Contents, Image, Split
+from vqa_prep.interop.contents import COCO_NAMES, Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file, pickle_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.readers.tsv import to_base64
@@ -113,7 +113,7 @@ def _lines(contents: Contents, images: list[Image]) -> Iterator[bytes]:
         yield from (_head(image), to_base64(values), b"\n")  # joining them would copy 400 kB
 
 
-def _records(contents: Contents, splits: list[Split]) -> Iterator[dict[str, Any]]:
+def _records(contents: Contents, splits: list[ExportSplit]) -> Iterator[dict[str, Any]]:
     names = contents.object_names or []
     tags: dict[Image, str] = {}
     for row in (row for split in splits for row in contents.questions(split, "labels", "scores")):

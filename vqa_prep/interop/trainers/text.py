@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vqa_prep.answers.settings import AnswerSettings
-from vqa_prep.interop.contents import Contents, Split
+from vqa_prep.interop.contents import Contents, ExportSplit
 from vqa_prep.interop.encoding import json_list_file
 from vqa_prep.interop.target import Output
 from vqa_prep.store.manifest import Manifest
 
 
-def asked_splits(contents: Contents) -> list[Split]:
+def asked_splits(contents: Contents) -> list[ExportSplit]:
     """Return the splits that have question text."""
     return [split for split in contents.splits if split.source and "question" in contents.columns]
 
@@ -28,7 +28,7 @@ def vqa_header(subtype: str) -> dict[str, Any]:
 
 
 def vqa_questions(
-    contents: Contents, split: Split, directory: str = "", *, answered_only: bool = False
+    contents: Contents, split: ExportSplit, directory: str = "", *, answered_only: bool = False
 ) -> Output:
     def records() -> Iterator[dict[str, Any]]:
         for row in contents.questions(split, *["answers"] * answered_only):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice
@@ -33,7 +33,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             grouped.setdefault(row["image"], []).append(json.dumps(record))
         return grouped
 
-    def write(split: Split, rows: range, path: Path) -> None:
+    def write(split: ExportSplit, rows: range, path: Path) -> None:
         with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
             for row in rows:
                 image = split.images[row]
