@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from typing import get_args
+from pathlib import Path
 
 import fsspec
 import h5py
@@ -15,9 +15,10 @@ from tests.interop.builders import anderson_bytes, make_folder, make_regions, st
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.interop.contents import Contents
 from vqa_prep.interop.exporting import export_folder
-from vqa_prep.interop.formats import ExportFormat, ExportOptions
+from vqa_prep.interop.formats import EXPORTS, ExportOptions
 from vqa_prep.interop.ids import distinct_names, distinct_numbers
 from vqa_prep.interop.readers.tsv import read_tsv
+from vqa_prep.interop.trainers import anderson
 
 TRAINERS = ["lxmert", "ban", "openvqa", "mmf", "oscar"]
 
@@ -92,7 +93,7 @@ def test_a_folder_without_regions_gives_the_text_side(tmp_path):
     assert json.loads((tmp_path / "t/vqa/valid.json").read_text()) == [
         {"question_id": 5, "img_id": "COCO_val2014_000000000042", "sent": "Why?"}
     ]
-    for format in set(get_args(ExportFormat)) - {"anderson-tsv"}:
+    for format in set(EXPORTS) - {"anderson-tsv"}:
         assert export_folder(format, folder, tmp_path / format).questions == 1
     with pytest.raises(VqaPrepError, match="has no regions"):
         export_folder("anderson-tsv", folder, tmp_path / "t")
@@ -240,3 +241,25 @@ def test_imported_features_reach_a_trainer_through_prepare(cli, tmp_path):
         [(key, regions)] = read_tsv(tmp_path / f"t/mscoco_imgfeat/{name}2014_obj36.tsv")
         assert (datum["img_id"], datum["label"]) == (key, {"yes": 1})
         assert regions.features.tobytes() == source.features.tobytes()
+
+
+def test_a_new_export_is_one_module_and_one_line(cli, tmp_path, monkeypatch):
+    (tmp_path / "my_export.py").write_text(Path(anderson.__file__).read_text())
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(EXPORTS, "mine", "my_export")
+    rows = [{"question_id": "a", "image": 0, "question": "Why?"}]
+    folder = make_folder(tmp_path / "folder", [stored(7, "7.jpg", 7)], {"odd": rows})
+    said = cli("export", "mine", folder, "-o", tmp_path / "t")
+    assert "Exported 1 image to" in said and "Note" not in said
+    name = "trainval_resnet101_faster_rcnn_genome_36.tsv"
+    assert visible(tmp_path / "t") == ["image_ids.jsonl", name]
+    cli("export", "mine", folder, "-o", tmp_path / "one.tsv")
+    for written in (tmp_path / "t" / name, tmp_path / "one.tsv"):
+        assert written.read_bytes() == anderson_bytes([(7, make_regions(7))])
+    said = cli("export", "mine", folder, "-o", tmp_path / "t", "--glove=none", status=2)
+    assert "--glove is for ban, not for mine." in said
+
+
+def test_an_unknown_export_is_refused_with_the_known_ones(cli, tmp_path):
+    said = cli("export", "bam", features_only(tmp_path), "-o", tmp_path / "t", status=2)
+    assert "no export 'bam'. Choose one of anderson-tsv, lxmert, ban," in said

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from vqa_prep.cli import options
 from vqa_prep.cli.summary import print_manifest, print_set_aside, printable
 from vqa_prep.core.progress import counted, format_bytes
-from vqa_prep.interop.formats import ExportFormat, ExportOptions, ImportFormat
+from vqa_prep.interop.formats import EXPORTS, ExportOptions, ImportFormat
 
 if TYPE_CHECKING:
     from vqa_prep.interop.trainers.advice import Advice
@@ -45,7 +45,14 @@ def import_(
 
 
 def export(
-    format: Annotated[ExportFormat, Argument(metavar="FORMAT", help="The trainer, or format.")],
+    format: Annotated[
+        str,
+        Argument(
+            metavar="FORMAT",
+            help=f"One of {', '.join(EXPORTS)}.",
+            autocompletion=lambda: list(EXPORTS),
+        ),
+    ],
     folder: options.PreparedFolder,
     output: Annotated[
         str,
@@ -83,8 +90,14 @@ def export(
     """Write the features and text files that another trainer loads."""
     from vqa_prep.interop.exporting import export_folder
 
-    chosen = tuple(splits.replace(",", " ").split())
-    settings = ExportOptions(chosen, any_width, adaptive, minival, shard_size, glove)
+    settings = ExportOptions(
+        splits=tuple(splits.replace(",", " ").split()),
+        any_width=any_width,
+        adaptive=adaptive,
+        minival=minival,
+        shard_size=shard_size,
+        glove=glove,
+    )
     result = export_folder(format, folder, output, settings, overwrite=overwrite)
     counts = {"images": result.images, "questions": result.questions}
     what = " and ".join(counted(count, unit) for unit, count in counts.items() if count)

@@ -10,9 +10,9 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.split_names import choose_split
 from vqa_prep.evaluation.predictions import Predictions
 from vqa_prep.interop.contents import Contents, Image
-from vqa_prep.interop.ids import ANY_ID, INT32_ID
 from vqa_prep.interop.trainers import lxmert
-from vqa_prep.interop.trainers.spellings import MMF, OPENVQA, Spellings
+from vqa_prep.interop.trainers.spec import all_specs
+from vqa_prep.interop.trainers.spellings import Spellings
 from vqa_prep.interop.trainers.text import answer_rule
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import ANSWERS, Manifest, read_manifest
@@ -34,7 +34,8 @@ def from_export(predicted: Predictions, location: str, split: str | None) -> Pre
     own = {key for batch in batches for key in batch[0].cast("string").to_pylist()}
     if given >= own:
         return predicted
-    numberings = (_exported(location, split, limit) for limit in (ANY_ID, INT32_ID))
+    limits = sorted({spec.id_limit for spec in all_specs().values()}, reverse=True)
+    numberings = (_exported(location, split, limit) for limit in limits)
     exported = next((each for each in numberings if given <= each.keys()), None)
     if exported is None:
         return predicted
@@ -75,7 +76,9 @@ def _with_own_answers(predicted: Predictions, folder: Folder, manifest: Manifest
     """A file is a trainer's only if every answer in it is one that this trainer can give."""
     given = set(predicted.answers.values())
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
-    for habits in () if given <= set(vocabulary) else (OPENVQA, MMF):
+    if given <= set(vocabulary):
+        return predicted
+    for habits in filter(None, (spec.answer_habits for spec in all_specs().values())):
         spelt = Spellings(vocabulary, answer_rule(manifest), habits)
         back = spelt.way_back()
         if given <= {*spelt.predictions, "<unk>"} and (found := sorted(given & back.keys())):

@@ -1,6 +1,6 @@
 """`vqa-prep export`: a prepared folder as the files that another trainer loads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -14,48 +14,11 @@ from vqa_prep.core.progress import progress
 from vqa_prep.core.version import __version__
 from vqa_prep.interop.contents import COCO_NAMES, Contents, ExportSplit
 from vqa_prep.interop.encoding import json_lines_file
-from vqa_prep.interop.formats import ExportOptions
-from vqa_prep.interop.ids import ANY_ID, INT32_ID
+from vqa_prep.interop.formats import SHARED_OPTIONS, ExportOptions
 from vqa_prep.interop.target import Output, Target, one_at_a_time
-from vqa_prep.interop.trainers import (
-    anderson,
-    ban,
-    lxmert,
-    mmf,
-    mmf_config,
-    openvqa,
-    oscar,
-    webdataset,
-)
 from vqa_prep.interop.trainers.advice import Advice
-
-_Plan = Callable[[Contents, ExportOptions], list[Output]]
-
-_PLANS: dict[str, _Plan] = {
-    "anderson-tsv": anderson.plan,
-    "lxmert": lxmert.plan,
-    "ban": ban.plan,
-    "openvqa": openvqa.plan,
-    "mmf": mmf.plan,
-    "oscar": oscar.plan,
-    "webdataset": webdataset.plan,
-}
-_ADVICE: dict[str, Callable[[Contents, ExportOptions, Path], Advice]] = {
-    "lxmert": lxmert.advise,
-    "ban": ban.advise,
-    "openvqa": openvqa.advise,
-    "mmf": mmf_config.advise,
-    "oscar": oscar.advise,
-    "webdataset": webdataset.advise,
-}
-_ONE_TSV = {"anderson-tsv": anderson.one_file, "lxmert": lxmert.one_file}
-_OPTION_OWNERS = {
-    "adaptive": "ban",
-    "glove": "ban",
-    "minival": "lxmert",
-    "shard_size": "webdataset",
-}
-_ID_LIMITS = {"mmf": INT32_ID, "ban": INT32_ID}  # MMF, and BAN's test.py, keep ids in int32
+from vqa_prep.interop.trainers.features import require_regions
+from vqa_prep.interop.trainers.spec import ExportSpec, all_specs, export_spec
 
 
 @dataclass(frozen=True)
@@ -77,20 +40,24 @@ def export_folder(
     overwrite: bool = False,
 ) -> Exported:
     """Write into the folder `target` or, for the TSV formats, into one file named *.tsv."""
-    options = options or ExportOptions()
-    root = _check_usage(format, folder, target, options)
-    contents = Contents(folder, options.splits, _ID_LIMITS.get(format, ANY_ID))
+    spec, options = export_spec(format), options or ExportOptions()
+    _check_options(format, spec, options)
+    root = _check_target(format, spec, folder, target)
+    contents = Contents(folder, options.splits, spec.id_limit)
     _check_questions(contents)
-    one_file = format in _ONE_TSV and root.suffix == ".tsv" and not root.is_dir()
+    if not spec.has_text:
+        require_regions(contents, format)
+    one_file = spec.one_file if root.suffix == ".tsv" and not root.is_dir() else None
     if one_file:
-        outputs = [_ONE_TSV[format](contents, options, root.name)]
+        outputs = [one_file(contents, options, root.name)]
         if any(str(i.id) != str(i.key or i.number) != contents.stem(i) for i in contents.images):
             outputs.append(replace(_image_ids(contents), name=f"{root.stem}.image_ids.jsonl"))
         root = root.parent
     else:
-        outputs = _PLANS[format](contents, options)
-        if format != "webdataset":
-            outputs += _id_tables(contents, format)
+        outputs = spec.plan(contents, options)
+        if not spec.keeps_ids:
+            outputs += _id_tables(contents, spec)
+        if spec.has_text and not spec.keeps_ids:
             _report_odd_splits(contents, format)
 
     inputs = [entry.sha256 for entry in contents.manifest.files]
@@ -100,41 +67,45 @@ def export_folder(
         kind = f"{format}-{files.fingerprint(outputs[0].name)}" if one_file else format
         origin = files.fingerprint(inputs, asdict(replace(options, splits=())))
         place = Target(root, kind, origin, files.fingerprint(__version__, inputs, asdict(options)))
-        written = place.check(outputs, overwrite, whole=one_file or not options.splits)
+        written = place.check(outputs, overwrite, whole=bool(one_file) or not options.splits)
         pending = place.pending(written)
         total = sum(output.images for output in written)
         done = total - sum(output.images for output in pending)
-        unit = "files" if format == "mmf" else "images"  # it has two for each image
-        shown = progress("export", total, unit, done) if total else nullcontext(contents.on_read)
-        with shown as contents.on_read:
+        bar = progress("export", total, spec.progress_unit, done)
+        with bar if total else nullcontext(contents.on_read) as contents.on_read:
             place.stage(pending)
         size = place.publish(written)
-    with_text = not one_file and format != "anderson-tsv"
+    with_text = spec.has_text and not one_file
     images = {image for split in contents.splits for image in split.images}
+    questions = sum(split.rows for split in contents.splits)
     return Exported(
-        root,
-        [output.name for output in written],
-        size,
-        len(images if with_text else contents.images) if contents.has_regions else 0,
-        sum(
-            split.rows for split in contents.splits if with_text and "question" in contents.columns
-        ),
-        _ADVICE[format](contents, options, root) if with_text else None,
+        root=root,
+        names=[output.name for output in written],
+        bytes=size,
+        images=len(images if with_text else contents.images) if contents.has_regions else 0,
+        questions=questions if with_text and "question" in contents.columns else 0,
+        advice=spec.advise(contents, options, root) if spec.advise and not one_file else None,
     )
 
 
-def _check_usage(
-    format: str, folder: files.Location, target: files.Location, options: ExportOptions
+def _check_options(format: str, spec: ExportSpec, options: ExportOptions) -> None:
+    """Refuse an option that only other formats read."""
+    for option, value in asdict(options).items():
+        if value is not None and option not in (*SHARED_OPTIONS, *spec.options):
+            owners = " and ".join(name for name, s in all_specs().items() if option in s.options)
+            raise UsageError(f"--{option.replace('_', '-')} is for {owners}, not for {format}.")
+
+
+def _check_target(
+    format: str, spec: ExportSpec, folder: files.Location, target: files.Location
 ) -> Path:
-    for option, owner in _OPTION_OWNERS.items():
-        if getattr(options, option) is not None and format != owner:
-            raise UsageError(f"--{option.replace('_', '-')} is for {owner}, not for {format}.")
+    """Return the absolute path of `-o`, or refuse a place that this export cannot write to."""
     if files.is_url(location := files.absolute(target)):
         raise UsageError(f"-o {target}: trainers read local files, so give a local path.")
     root = Path(location)
     if location == files.absolute(folder):
         raise UsageError("-o is the prepared folder itself. Give the export a folder of its own.")
-    if root.is_file() and not (format in _ONE_TSV and root.suffix == ".tsv"):
+    if root.is_file() and not (spec.one_file and root.suffix == ".tsv"):
         raise UsageError(f"-o {target} is a file, but {format} writes a folder.")
     return root
 
@@ -166,14 +137,14 @@ def _question_ids(contents: Contents, split: ExportSplit) -> Iterator[dict[str, 
         yield {"exported_id": row["number"], "question_id": row["question_id"]}
 
 
-def _id_tables(contents: Contents, format: str) -> list[Output]:
+def _id_tables(contents: Contents, spec: ExportSpec) -> list[Output]:
     outputs = [_image_ids(contents)]
     changed = sum(str(image.id) != str(image.number) for image in contents.images)
-    if changed and format != "lxmert":  # which goes by names
+    if changed and not spec.names_images:
         log.warning(
             f"Note: {changed:,} images needed a new integer id; image_ids.jsonl maps them back."
         )
-    for split in contents.splits if format != "anderson-tsv" else ():
+    for split in contents.splits if spec.has_text else ():
         if split.start is not None or split.text_ids:
             name = f"question_ids_{split.name}.jsonl"
             log.warning(
@@ -186,7 +157,7 @@ def _id_tables(contents: Contents, format: str) -> list[Output]:
 
 def _report_odd_splits(contents: Contents, format: str) -> None:
     for split in contents.splits:
-        if split.name not in COCO_NAMES and format != "anderson-tsv":
+        if split.name not in COCO_NAMES:
             log.warning(
                 f"Note: {format} knows the splits train, val and test. To load {split.name} as "
                 f"one of them, export it with --splits {split.source}=val, for example."

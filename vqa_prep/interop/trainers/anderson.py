@@ -7,11 +7,11 @@ from vqa_prep.interop.encoding import lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.readers.tsv import ANDERSON, tsv_line
 from vqa_prep.interop.target import Output
-from vqa_prep.interop.trainers.features import FIXED, require_regions
+from vqa_prep.interop.trainers.features import FIXED
+from vqa_prep.interop.trainers.spec import ExportSpec
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
-    require_regions(contents, "anderson-tsv")
     tested: set[Image] = set()
     trained: set[Image] = set()
     for split in contents.splits:
@@ -30,7 +30,6 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
-    require_regions(contents, "anderson-tsv")
     return _tsv(contents, contents.images, name)
 
 
@@ -38,3 +37,6 @@ def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
     return lines_file(
         name, lambda: (tsv_line(i.number, contents.read(i), ANDERSON) for i in images), len(images)
     )
+
+
+SPEC = ExportSpec(plan, one_file=one_file, has_text=False)

@@ -11,10 +11,12 @@ import numpy as np
 from vqa_prep.interop.contents import Contents, ExportSplit
 from vqa_prep.interop.encoding import pickle_file, pickle_list_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.ids import INT32_ID
 from vqa_prep.interop.target import Output, link
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.ban_words import word_files
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits, questions_file, vqa_ids, vqa_questions
 
 _FEWEST = 10  # BAN's counting module picks this many boxes, and fails on a batch without them
@@ -114,3 +116,7 @@ def _write_hdf5(contents: Contents, split: ExportSplit, adaptive: bool, path: Pa
 def _targets(contents: Contents, split: ExportSplit) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "labels", "scores"):
         yield {**vqa_ids(row), "labels": row["labels"] or [], "scores": row["scores"] or []}
+
+
+# BAN's test.py keeps question ids in int32.
+SPEC = ExportSpec(plan, advise, options=("adaptive", "glove"), id_limit=INT32_ID)

@@ -20,6 +20,7 @@ from vqa_prep.interop.readers.tsv import LXMERT, tsv_line
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits
 from vqa_prep.store.region_files import LABEL_TYPES
 
@@ -154,3 +155,6 @@ def _records(
             record["label"] = {vocabulary[label]: score for label, score in scored}
             record |= {name: row.get(name) or "other" for name in types}
         yield record
+
+
+SPEC = ExportSpec(plan, advise, one_file, options=("minival",), names_images=True)

@@ -13,8 +13,10 @@ import numpy as np
 from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_lines_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.ids import INT32_ID
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import features, mmf_config, text
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.spellings import MMF, Spellings
 
 _OBJECT_CLASSES = 1600  # of the bottom-up detector, whose published labels come without names
@@ -124,3 +126,12 @@ def _records(
             answers = [spell(answer) for answer in row["answers"] or ()] or ["<unk>"]
             record["answers"] = text.ten_answers(answers)[:10]
         yield record
+
+
+SPEC = ExportSpec(
+    plan,
+    mmf_config.advise,
+    id_limit=INT32_ID,  # MMF keeps ids in int32
+    answer_habits=MMF,
+    progress_unit="files",  # an image has two
+)

@@ -16,6 +16,7 @@ from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice, features, text
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.spellings import OPENVQA, Spellings
 
 _FOLDERS = ("train2014", "val2014", "test2015")
@@ -137,3 +138,6 @@ def _annotations(
             "multiple_choice_answer": Counter(answers).most_common(1)[0][0],
             "answers": [{"answer": a, "answer_id": i} for i, a in enumerate(answers, 1)],
         }
+
+
+SPEC = ExportSpec(plan, advise, answer_habits=OPENVQA)

@@ -16,6 +16,7 @@ from vqa_prep.interop.readers.tsv import to_base64
 from vqa_prep.interop.target import Output, link
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits
 
 _NAMES = COCO_NAMES | {"train+val": "train+val2014"}
@@ -129,3 +130,6 @@ def _records(contents: Contents, splits: list[ExportSplit]) -> Iterator[dict[str
             "img_id": image.number,
             "q_id": row["number"],
         }
+
+
+SPEC = ExportSpec(plan, advise)

@@ -16,6 +16,7 @@ from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice
+from vqa_prep.interop.trainers.spec import ExportSpec
 
 IMAGES_PER_SHARD = 2000  # about 300 MB of 36 float16 regions each
 _INTERNAL = ("image", "number", "region_file", "region_row")
@@ -111,3 +112,6 @@ def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[
 
 def _copy(contents: Contents, name: str, path: Path) -> None:
     path.write_bytes(contents.folder.read_bytes(name))
+
+
+SPEC = ExportSpec(plan, advise, options=("shard_size",), keeps_ids=True)
