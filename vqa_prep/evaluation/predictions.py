@@ -123,7 +123,8 @@ def _records(location: str, encoding: str | None, column: str | None) -> Iterato
     if source.magic().startswith(workbooks.MAGIC):
         yield from workbooks.read_sheet(source, settings)[1]
         return
-    start = Source(location, "latin-1").head(1 << 16).lstrip()[:1]  # any bytes decode as Latin-1
+    # Bytes that do not decode are reported below, by the reader of the file's format.
+    start = Source(location, errors="replace").head(1 << 16).lstrip()[:1]
     if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
         yield from json_stream.records(source, Shape("list"))
     elif start == "{":
