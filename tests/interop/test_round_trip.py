@@ -1,5 +1,7 @@
 """What real runs of the trainers needed, and their predictions' way back. No trainer runs here."""
 
+import datetime
+import decimal
 import itertools
 import json
 import pickle
@@ -8,6 +10,8 @@ import shlex
 import subprocess
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from hypothesis import given
@@ -292,3 +296,29 @@ def test_datasets_loads_tars_of_which_one_split_has_no_answers(folder, tmp_path)
     assert first["json"]["questions"][0]["answers"] == ["Red"]
     assert last["json"]["questions"][0]["answers"] is None
     assert np.array_equal(last["features.npy"], make_regions(5, 20).features)
+
+
+def test_webdataset_holds_kept_columns_of_every_type(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    day = datetime.date(2020, 1, 31)
+    kept = {  # each column's value, and what the export holds
+        "day": (day, "2020-01-31"),
+        "moment": (datetime.datetime(2020, 1, 31, 8, 5), "2020-01-31 08:05:00"),
+        "clock": (datetime.time(8, 5), "08:05:00"),
+        "wait": (datetime.timedelta(seconds=90), "0:01:30"),
+        "price": (decimal.Decimal("2.50"), 2.5),
+        "raw": (b"\xff\x00", "/wA="),
+        "visits": ([{"on": day}], [{"on": "2020-01-31"}]),
+        "nothing": (None, None),
+        "number": (77, 77),  # Contents.questions has a key of this name
+    }
+    row = {"image_id": 1, "question": "Why?", "answer": "no"}
+    row |= {name: value for name, (value, _) in kept.items()}
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "train.parquet")
+    vqa_prep.prepare(
+        tmp_path / "train.parquet", tmp_path / "out", stages="answers", keep=",".join(kept)
+    )
+    export_folder("webdataset", tmp_path / "out", tmp_path / "t")
+    loaded = datasets.load_dataset(str(tmp_path / "t"), cache_dir=tmp_path / "cache")
+    (question,) = loaded["train"][0]["json"]["questions"]
+    assert {name: question[name] for name in kept} == {k: text for k, (_, text) in kept.items()}

@@ -102,14 +102,26 @@ class Contents:
 
     def questions(self, split: ExportSplit, *columns: str) -> Iterator[dict[str, Any]]:
         """Yield rows with `columns` where the folder has them, `image`, and `number`."""
-        rows = self._rows(split.source, columns) if split.source else ()
-        for position, row in enumerate(row for row in rows if row["image"]):
-            row["number"] = (
-                int(row["question_id"]) if split.start is None else split.start + position
-            )
-            if row.get("scores"):  # float32's 0.30000001192 is 0.3
-                row["scores"] = [round(score, 7) for score in row["scores"]]
+        for position, (image, row) in enumerate(self.rows(split.source, *columns)):
+            number = int(row["question_id"]) if split.start is None else split.start + position
+            row.update(image=image, number=number)
             yield row
+
+    def rows(self, source: str | None, *columns: str) -> Iterator[tuple[Image, dict[str, Any]]]:
+        """Yield the image and the row of each question that has an image.
+
+        `source` is the split's name in the folder. A row holds the question, its ids, and those
+        of `columns` that the folder has.
+        """
+        if source is None:
+            return
+        wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
+        for batch in read_batches(self.folder, self.manifest, source, wanted):
+            for row in batch.to_pylist():
+                if row.get("scores"):  # write 0.3, and not float32's 0.30000001192
+                    row["scores"] = [round(score, 7) for score in row["scores"]]
+                if image := self._image_of(row, source):
+                    yield image, row
 
     def answers(self) -> list[str] | None:
         return self.folder.read_json(ANSWERS) if self.manifest.has(ANSWERS) else None
@@ -142,13 +154,6 @@ class Contents:
                 return batch.schema
         return pa.schema([])
 
-    def _rows(self, split: str, columns: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
-        wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
-        for batch in read_batches(self.folder, self.manifest, split, wanted):
-            for row in batch.to_pylist():
-                row["image"] = self._image_of(row, split)
-                yield row
-
     def _image_of(self, row: dict[str, Any], split: str) -> Image | None:
         if self.has_regions:
             return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
@@ -164,15 +169,14 @@ class Contents:
         for name, about in self.manifest.splits.items():
             ids, hashes, used = array("q"), array("q"), set()
             text_ids = False
-            for row in self._rows(name):
-                if image := row["image"]:
-                    number = as_number(row["question_id"], id_limit)
-                    text_ids = isinstance(row["question_id"], str)
-                    ids.append(-1 if number is None else number)
-                    hashes.append(hash((id(image), row.get("question"))))
-                    if image not in used and row.get("image_id") is not None:
-                        image.id = row["image_id"]
-                    used.add(image)
+            for image, row in self.rows(name):
+                number = as_number(row["question_id"], id_limit)
+                text_ids = isinstance(row["question_id"], str)
+                ids.append(-1 if number is None else number)
+                hashes.append(hash((id(image), row.get("question"))))
+                if image not in used and row.get("image_id") is not None:
+                    image.id = row["image_id"]
+                used.add(image)
             if ids:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]

@@ -1,5 +1,6 @@
 """WebDataset shards: one sample an image, with all its questions, so no feature is stored twice."""
 
+import base64
 import io
 import json
 import tarfile
@@ -19,7 +20,7 @@ from vqa_prep.interop.trainers import advice
 from vqa_prep.interop.trainers.spec import ExportSpec
 
 IMAGES_PER_SHARD = 2000  # about 300 MB of 36 float16 regions each
-_INTERNAL = ("image", "number", "region_file", "region_row")
+_INTERNAL = ("region_file", "region_row")
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
@@ -29,9 +30,9 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     def questions(name: str) -> dict[Image, list[str]]:
         """Questions lie in input order, so grouping them holds one split's text in memory."""
         grouped: dict[Image, list[str]] = {}
-        for row in contents.questions(splits[name], *contents.columns):
+        for image, row in contents.rows(splits[name].source, *contents.columns):
             record = {column: value for column, value in row.items() if column not in _INTERNAL}
-            grouped.setdefault(row["image"], []).append(json.dumps(record))
+            grouped.setdefault(image, []).append(json.dumps(record, default=_as_text))
         return grouped
 
     def write(split: ExportSplit, rows: range, path: Path) -> None:
@@ -93,7 +94,14 @@ def _feature(kind: pa.DataType) -> dict[str, Any]:
     if pa.types.is_list(kind):
         inner = _feature(kind.value_type)
         return {"list": inner.get("struct") or inner.get("dtype") or inner}
+    if pa.types.is_temporal(kind) or pa.types.is_binary(kind):  # see _as_text
+        return {"dtype": "string"}
     return {"dtype": f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)}
+
+
+def _as_text(value: object) -> str:
+    """Return a value that JSON has no type for as text: a date or time, or bytes in base64."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
 def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[tuple[str, bytes]]:
