@@ -322,3 +322,47 @@ def test_webdataset_holds_kept_columns_of_every_type(tmp_path):
     loaded = datasets.load_dataset(str(tmp_path / "t"), cache_dir=tmp_path / "cache")
     (question,) = loaded["train"][0]["json"]["questions"]
     assert {name: question[name] for name in kept} == {k: text for k, (_, text) in kept.items()}
+
+
+def numbered_folder(root, splits):
+    """A split is a list of (question id, answer or None). No two questions are alike."""
+
+    def row(split, key, answer):
+        targets = {"answers": [answer], "labels": ["xy".index(answer or "x")], "scores": [1.0]}
+        about = {"question_id": key, "image": 0, "question": f"{split} {key}?"}
+        return about | (targets if answer else dict.fromkeys(targets))
+
+    rows = {name: [row(name, *pair) for pair in pairs] for name, pairs in splits.items()}
+    folder = make_folder(root, [stored(1, "1.jpg", 1)], rows, ["x", "y"])
+    edit_manifest(
+        folder, lambda manifest: manifest["splits"]["val"].update(metric="exact", input={})
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("format", "test", "val"),
+    [
+        # Val becomes 1, 2, 3, and openvqa leaves out the first, which has no answer.
+        ("openvqa", [(0, "x")], [(0, None), (3, "x"), (2, "y")]),
+        # Both ids are too large for BAN, and become each other.
+        ("ban", [(1_999_999_999, "x")], [(2_000_000_001, "x"), (2_000_000_000, "y")]),
+    ],
+)
+def test_ids_that_fit_both_the_folder_and_an_export_are_refused(tmp_path, format, test, val):
+    folder = numbered_folder(tmp_path / "f", {"test": test, "val": val})
+    export_folder(format, folder, tmp_path / "t")
+    perfect = globals()[f"best_of_{format}"](tmp_path / "t")
+    with pytest.raises(vqa_prep.VqaPrepError, match=r"two readings.*question_ids_val\.jsonl"):
+        vqa_prep.evaluate(perfect, folder, split="val")
+
+
+def test_ids_that_only_one_reading_can_score_are_not_refused(tmp_path):
+    val = [(0, "x"), (1, "y"), (2, "x"), (3, None)]  # exported as 1, 2, 3, 4
+    folder = numbered_folder(tmp_path / "f", {"test": [(0, "x")], "val": val})
+    export_folder("openvqa", folder, tmp_path / "t")
+    perfect = best_of_openvqa(tmp_path / "t")
+    assert perfect == {1: "x", 2: "y", 3: "x"}
+    assert vqa_prep.evaluate(perfect, folder, split="val")["overall"] == 100
+    own = {1: "y", 2: "x"}
+    assert vqa_prep.evaluate(own, folder, split="val", where="question_id=1,2")["overall"] == 100

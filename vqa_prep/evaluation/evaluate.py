@@ -60,7 +60,8 @@ def evaluate(
     by = list(dict.fromkeys(by))
     if is_prepared(annotations):
         references = from_folder(annotations, settings, split, metric, by)
-        predicted = from_export(predicted, annotations, split)
+        needed = _needed_ids(references, settings.limit)
+        predicted = from_export(predicted, annotations, split, needed)
     else:
         references = from_file(annotations, settings, split, subset, by)
     rule = normalize or default_rule(metric, references.rule)
@@ -104,6 +105,12 @@ def evaluate(
         "set_aside": len(lost),  # bad records; they are among `questions`, and score 0
         "prediction_column": predicted.column,
     }
+
+
+def _needed_ids(references: References, limit: int | None) -> set[str]:
+    """Return the ids of the questions that must have a prediction."""
+    needed = _scored(references, np.zeros(len(references.table), bool), limit)
+    return set(references.table["question_id"].filter(needed).cast(pa.string()).to_pylist())
 
 
 def _scored(references: References, is_predicted: np.ndarray, limit: int | None) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Turn a trainer's predictions on an export back into the folder's own ids and answers.
 
 An export's ids and spellings follow from the folder alone, so they are worked out again here.
+Nothing says which export a file came from. If its ids have two readings, it is refused.
 """
 
 import re
-from dataclasses import replace
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.split_names import choose_split
 from vqa_prep.evaluation.predictions import Predictions
@@ -19,10 +22,27 @@ from vqa_prep.store.manifest import ANSWERS, Manifest, read_manifest
 from vqa_prep.store.reader import read_batches
 
 _NO_ANSWER = "(the question was not exported)"
+_SAFE_DIGITS = 9  # an id of this many digits is below every export's id limit
 
 
-def from_export(predicted: Predictions, location: str, split: str | None) -> Predictions:
-    """`location` is a prepared folder. Predictions of no export come back as they are."""
+@dataclass(frozen=True, slots=True)
+class _Question:
+    own_id: str  # in the folder
+    image: Image
+    answered: bool
+
+
+_Numbering = dict[str, _Question]  # a split's questions, by their ids in an export
+
+
+def from_export(
+    predicted: Predictions, location: str, split: str | None, needed: Set[str]
+) -> Predictions:
+    """Return the predictions with the ids and answers of the prepared folder at `location`.
+
+    `needed` holds the folder's ids of the questions that will be scored. Predictions that come
+    from no export are returned as they are.
+    """
     folder = Folder(location)
     manifest = read_manifest(folder)
     split = choose_split(manifest.splits, split, location)
@@ -32,44 +52,78 @@ def from_export(predicted: Predictions, location: str, split: str | None) -> Pre
         return predicted
     batches = read_batches(folder, manifest, split, ["question_id"])
     own = {key for batch in batches for key in batch[0].cast("string").to_pylist()}
-    if given >= own:
+    # Small ids are replaced only if one clashes with another split's, and that one is not reused.
+    if given >= own and all(len(key) <= _SAFE_DIGITS for key in own):
         return predicted
-    limits = sorted({spec.id_limit for spec in all_specs().values()}, reverse=True)
-    numberings = (_exported(location, split, limit) for limit in limits)
-    exported = next((each for each in numberings if given <= each.keys()), None)
-    if exported is None:
+    numberings = _fitting_numberings(given, own, location, split)
+    if not numberings:
         return predicted
 
-    answers = {exported[key][0]: answer for key, answer in predicted.answers.items()}
-    is_minival = _is_minival(answers, dict(exported.values()))
-    if any(key != exported[key][0] for key in given):
-        if given <= own and len(given) < len(exported) and not is_minival:
-            return predicted  # some of the folder's own ids, which an export happens to use too
-        log.warning("Note: these are an export's question ids, which were mapped to the folder's.")
-    if is_minival:
-        log.warning(f"Note: only LXMERT's minival is scored: {lxmert.MINIVAL_ROWS:,} images.")
-    elif left_out := own.difference(key for key, _ in exported.values()):
-        log.warning(f"Note: {len(left_out):,} questions have no image, and count as wrong.")
-        answers |= dict.fromkeys(left_out, _NO_ANSWER)
-    return replace(predicted, answers=answers, is_part=is_minival)
+    readings = {tuple(each[key].own_id for key in given) for each in numberings}
+    if needed <= given <= own:
+        readings.add(tuple(given))
+    if len(readings) > 1:
+        raise VqaPrepError(
+            f"{predicted.source}: its question ids have two readings, because an export of "
+            f"{location} gives the same ids to other questions of {split}. If they are an "
+            f"export's, translate them with its question_ids_{split}.jsonl. Then score against "
+            "the dataset's own file, in place of the folder."
+        )
+    return _with_own_ids(predicted, numberings[0], own)
 
 
-def _exported(location: str, source: str, id_limit: int) -> dict[str, tuple[str, Image]]:
-    """Map each exported question id to the folder's, and to the question's image."""
+def _fitting_numberings(
+    given: Set[str], own: Set[str], location: str, split: str
+) -> list[_Numbering]:
+    """Return each numbering of an export from which the `given` ids could have come.
+
+    Ids that the folder has too count as renumbered only if they are all that a trainer would
+    predict: every answered question, or LXMERT's minival.
+    """
+    found = []
+    for id_limit in sorted({spec.id_limit for spec in all_specs().values()}, reverse=True):
+        numbering = _numbering(location, split, id_limit)
+        if not given <= numbering.keys():
+            continue
+        is_unchanged = all(numbering[key].own_id == key for key in given)
+        is_whole = all(key in given for key, question in numbering.items() if question.answered)
+        if is_unchanged or not given <= own or is_whole or _is_minival(given, numbering):
+            found.append(numbering)
+    return found
+
+
+def _numbering(location: str, source: str, id_limit: int) -> _Numbering:
+    """Number a split's questions as an export with this id limit does."""
     contents = Contents(location, (), id_limit)
     return {
-        str(row["number"]): (str(row["question_id"]), row["image"])
+        str(row["number"]): _Question(
+            str(row["question_id"]), row["image"], answered=bool(row.get("answers"))
+        )
         for split in contents.all_splits
         if split.source == source
-        for row in contents.questions(split)
+        for row in contents.questions(split, "answers")
     }
 
 
-def _is_minival(answers: dict[str, str], images: dict[str, Image]) -> bool:
-    """LXMERT predicts on no more of val than all the questions of a fixed number of images."""
-    covered = {images[key] for key in answers}
-    asked = sum(image in covered for image in images.values())
-    return len(covered) == lxmert.MINIVAL_ROWS and len(answers) == asked < len(images)
+def _is_minival(given: Set[str], numbering: _Numbering) -> bool:
+    """Tell whether the ids are all the questions of 5,000 images, in a split that has more."""
+    covered = {numbering[key].image for key in given}
+    asked = sum(question.image in covered for question in numbering.values())
+    return len(covered) == lxmert.MINIVAL_ROWS and len(given) == asked < len(numbering)
+
+
+def _with_own_ids(predicted: Predictions, numbering: _Numbering, own: Set[str]) -> Predictions:
+    """Replace an export's ids by the folder's. Questions that it left out get a wrong answer."""
+    answers = {numbering[key].own_id: answer for key, answer in predicted.answers.items()}
+    if list(answers) != list(predicted.answers):
+        log.warning("Note: these are an export's question ids, which were mapped to the folder's.")
+    is_minival = _is_minival(predicted.answers.keys(), numbering)
+    if is_minival:
+        log.warning(f"Note: only LXMERT's minival is scored: {lxmert.MINIVAL_ROWS:,} images.")
+    elif left_out := own - {question.own_id for question in numbering.values()}:
+        log.warning(f"Note: {len(left_out):,} questions have no image, and count as wrong.")
+        answers |= dict.fromkeys(left_out, _NO_ANSWER)
+    return replace(predicted, answers=answers, is_part=is_minival)
 
 
 def _with_own_answers(predicted: Predictions, folder: Folder, manifest: Manifest) -> Predictions:
