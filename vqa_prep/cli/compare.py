@@ -20,7 +20,7 @@ def compare(
     ],
     as_json: options.Json = False,
 ) -> None:
-    """Match boxes against a reference, and report box agreement and feature error."""
+    """Measure how closely a folder's boxes and features match published ones."""
     from vqa_prep.interop import compare as job
 
     result = job.compare(directory, reference)

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 def doctor(
     device: options.Device = None,
     weights: Annotated[
-        str | None, typer.Option(metavar="FILE|HUB_ID", help="Try these weights for butd.")
+        str | None,
+        typer.Option(metavar="FILE|HUB_ID", help="Check these weights for the butd detector."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check what this machine will do. Paste the output into a bug report."""
+    """Check this machine's packages, GPUs and weights. Paste the output into a bug report."""
     from vqa_prep.regions.doctor import diagnose
     from vqa_prep.regions.settings import RegionSettings
 

@@ -10,12 +10,16 @@ from vqa_prep.core.progress import format_bytes
 
 
 def download(
-    name: Annotated[str, Argument(metavar="NAME", help="vqa2, vqa1 or okvqa.")],
-    root: Annotated[str, Option("-o", "--output", metavar="ROOT", help="The folder to fill.")],
-    splits: Annotated[str, Option(metavar="A,B", help="Only these splits.")] = "",
-    no_images: Annotated[bool, Option("--no-images", help="Only questions and answers.")] = False,
+    name: Annotated[str, Argument(metavar="NAME", help="The dataset: vqa2, vqa1 or okvqa.")],
+    root: Annotated[
+        str, Option("-o", "--output", metavar="ROOT", help="The folder to download into.")
+    ],
+    splits: Annotated[str, Option(metavar="A,B", help="Fetch only these splits.")] = "",
+    no_images: Annotated[
+        bool, Option("--no-images", help="Fetch only questions and answers.")
+    ] = False,
     mirror: Annotated[
-        str | None, Option(metavar="URL", help="Fetch every file from this folder instead.")
+        str | None, Option(metavar="URL", help="Fetch the files from here, not the official sites.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the URLs.")] = False,
 ) -> None:

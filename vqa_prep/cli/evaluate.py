@@ -14,16 +14,21 @@ from vqa_prep.core.settings import parse_assignments
 
 def evaluate(
     predictions: Annotated[
-        str, Argument(metavar="PREDICTIONS", help="A JSON list of question_id and answer.")
+        str,
+        Argument(
+            metavar="PREDICTIONS",
+            help="A JSON or CSV file with a question_id and an answer for each question.",
+        ),
     ],
     annotations: Annotated[
-        str, Argument(metavar="ANNOTATIONS", help="A file with answers, or a prepared folder.")
+        str,
+        Argument(
+            metavar="ANNOTATIONS", help="A file with the right answers, or a prepared folder."
+        ),
     ],
     reading: Reading,
     as_json: options.Json = False,
-    normalize: Annotated[
-        str | None, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
-    ] = None,
+    normalize: options.Normalize = None,
     metric: options.Metric = None,
     prediction_column: Annotated[
         str | None,
@@ -31,7 +36,7 @@ def evaluate(
     ] = None,
     by: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Also score by this column; may be repeated."),
+        Option(metavar="COLUMN", help="Also score each value of this column; may be repeated."),
     ] = None,
     changes: options.Set = None,
 ) -> None:

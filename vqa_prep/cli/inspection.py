@@ -15,7 +15,7 @@ from vqa_prep.report.limits import EXAMPLES, MAX_EXAMPLES
 
 
 def status(folder: options.PreparedFolder, as_json: options.Json = False) -> None:
-    """Show how far each stage is, also while a job runs."""
+    """Show each stage's progress, even while a job is running."""
     from vqa_prep.jobs.stages import unit_of
     from vqa_prep.jobs.status import read_status
     from vqa_prep.store.folder import Folder
@@ -46,7 +46,7 @@ def status(folder: options.PreparedFolder, as_json: options.Json = False) -> Non
 
 
 def verify(folder: options.PreparedFolder) -> None:
-    """Check every file's hash, row count and pointers."""
+    """Check a folder for damage: each file's hash and rows, and each question's link to regions."""
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.verify import verify
 
@@ -67,21 +67,25 @@ def report(
     folder: options.PreparedFolder,
     output: Annotated[
         str | None,
-        Option("-o", "--output", metavar="FILE", help="By default, DIR/report.html."),
+        Option(
+            "-o", "--output", metavar="FILE", help="The page to write; by default, DIR/report.html."
+        ),
     ] = None,
     images: Annotated[
         str | None,
-        Option("--images", metavar="IMAGES", help="The photographs, if they have moved."),
+        Option(
+            "--images", metavar="IMAGES", help="The folder or zip of images, if they have moved."
+        ),
     ] = None,
     examples: Annotated[
         int, Option(metavar="N", min=0, max=MAX_EXAMPLES, help="How many examples to show.")
     ] = EXAMPLES,
     seed: Annotated[int, Option(metavar="N", min=0, help="Another seed draws other examples.")] = 0,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a file that is not a report.")
+        bool, Option("--overwrite", help="Replace FILE even if it is not a report.")
     ] = False,
 ) -> None:
-    """Write one offline HTML page: figures, findings, and examples with their boxes."""
+    """Write an offline HTML page with a folder's statistics, likely problems and examples."""
     from vqa_prep.report.page import write_report
 
     written = write_report(

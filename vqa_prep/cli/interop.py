@@ -1,6 +1,6 @@
 """`import` and `export`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 from typer import Argument, Option
@@ -17,14 +17,20 @@ _FILES_SHOWN = 20
 
 
 def import_(
-    format: Annotated[ImportFormat, Argument(metavar="FORMAT", help="The files' format.")],
+    format: Annotated[
+        ImportFormat,
+        Argument(metavar="FORMAT", help=f"One of {', '.join(get_args(ImportFormat))}."),
+    ],
     source: Annotated[
         str, Argument(metavar="SOURCE", help="A feature file, a folder of them, or a zip of TSVs.")
     ],
     output: options.Output,
     labels: Annotated[
         str | None,
-        Option(metavar="DIR", help="Holds objects_vocab.txt; or VinVL's JSON label map."),
+        Option(
+            metavar="DIR|FILE",
+            help="The labels' names: a folder with objects_vocab.txt, or VinVL's JSON label map.",
+        ),
     ] = None,
     shard_size: Annotated[
         int | None, Option(metavar="N", min=1, help="At most this many images in a shard.")
@@ -60,7 +66,7 @@ def export(
             "-o",
             "--output",
             metavar="TARGET",
-            help="The trainer's data folder; for anderson-tsv and lxmert, also one FILE.tsv.",
+            help="The trainer's data folder. anderson-tsv and lxmert can also write one FILE.tsv.",
         ),
     ],
     splits: Annotated[
@@ -71,20 +77,25 @@ def export(
     ] = False,
     adaptive: Annotated[
         bool | None,
-        Option("--adaptive/--fixed", help="ban: BAN's layout, the default, or hengyuan-hu's."),
+        Option(
+            "--adaptive/--fixed",
+            help="For ban: BAN's own files (the default), or hengyuan-hu's with 36 boxes.",
+        ),
     ] = None,
     glove: Annotated[
         str | None,
-        Option(metavar="NAME|FILE", help="ban: word vectors; by default, the folder's."),
+        Option(metavar="NAME|FILE", help="For ban: word vectors; by default, the folder's."),
     ] = None,
     minival: Annotated[
-        str | None, Option(metavar="FILE", help="lxmert: take minival's images from its own file.")
+        str | None,
+        Option(metavar="FILE", help="For lxmert: validate on the images of this minival.json."),
     ] = None,
     shard_size: Annotated[
-        int | None, Option(metavar="N", min=1, help="webdataset: images in a tar file.")
+        int | None,
+        Option(metavar="N", min=1, help="For webdataset: how many images go in one tar file."),
     ] = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace files that no export wrote.")
+        bool, Option("--overwrite", help="Replace files even if no export wrote them.")
     ] = False,
 ) -> None:
     """Write the features and text files that another trainer loads."""

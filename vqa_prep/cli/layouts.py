@@ -38,8 +38,8 @@ def layouts(
         Text,
         Argument(
             metavar="QUESTIONS",
-            help="A dataset's file, text with one question a line, CSV, JSON Lines, CoNLL-U, "
-            "or - for standard input.",
+            help="A file of questions: a dataset's own, CSV, JSON Lines, CoNLL-U, or text with "
+            "one on each line. Give - for standard input.",
         ),
     ] = None,
     *,
@@ -51,24 +51,41 @@ def layouts(
         Text, Option("-o", "--output", metavar="DIR", help="Write a folder instead of printing.")
     ] = None,
     parser: Annotated[
-        Text, Option(metavar="NAME", help="builtin (the default), spacy:MODEL, stanza or shapes.")
+        Text,
+        Option(
+            metavar="NAME", help="The parser: builtin (the default), spacy:MODEL, stanza or shapes."
+        ),
     ] = None,
     detail: Annotated[
-        Text, Option(metavar="paper|full", help="The nearest words (the default), or all of them.")
+        Text,
+        Option(
+            metavar="paper|full",
+            help="Which words a query keeps: those nearest the question word (paper, the default), "
+            "or every content word (full).",
+        ),
     ] = None,
     roots: Annotated[
         Text,
-        Option(metavar="typed|classify", help="classify: use it for yes/no and counting too."),
+        Option(
+            metavar="typed|classify",
+            help="The top module of yes/no and counting questions: measure (typed, the default), "
+            "or classify.",
+        ),
     ] = None,
     output_format: Annotated[
         Literal["jsonl", "table", "nmn2"] | None,
-        Option("--format", help="By default, jsonl to a pipe and table otherwise."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="Print as jsonl, table or nmn2. By default, a terminal gets a table, and a file "
+            "or pipe gets jsonl.",
+        ),
     ] = None,
     with_parse: Annotated[
-        bool, Option("--with-parse", help="Add words, heads and deps to each JSON line.")
+        bool, Option("--with-parse", help="Add the dependency parse to each JSON line.")
     ] = False,
     stats: Annotated[
-        bool, Option("--stats", help="Print the paper's statistics instead of the rows.")
+        bool, Option("--stats", help="Print only statistics of the layouts, as in the NMN paper.")
     ] = False,
     as_json: options.Json = False,
     reading: Reading,

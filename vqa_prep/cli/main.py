@@ -21,6 +21,7 @@ from vqa_prep.cli import (
     models,
     stages,
 )
+from vqa_prep.cli.help import Command, Program
 from vqa_prep.cli.interruption import Interruption
 from vqa_prep.cli.running import with_option_groups
 from vqa_prep.cli.summary import printable
@@ -78,6 +79,7 @@ def _root(
 def build_app() -> typer.Typer:
     app = typer.Typer(
         name="vqa-prep",
+        cls=Program,
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -88,7 +90,10 @@ def build_app() -> typer.Typer:
         for command, example in commands.items():
             name = command.__name__.rstrip("_")
             add = app.command(
-                name, epilog=f"Example: vqa-prep {name} {example}", rich_help_panel=panel
+                name,
+                cls=Command,
+                epilog=f"Example: vqa-prep {name} {example}",
+                rich_help_panel=panel,
             )
             add(with_option_groups(command))
     return app

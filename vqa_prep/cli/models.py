@@ -10,21 +10,29 @@ from vqa_prep.cli.options import Device, Json, PreparedFolder, Set
 from vqa_prep.cli.summary import printable
 from vqa_prep.core.settings import parse_assignments
 
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.")]
-Checkpoint = Annotated[str, Option(metavar="NAME", help="best or last.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
+Checkpoint = Annotated[
+    str, Option(metavar="NAME", help="Which weights of the run to use: best or last.")
+]
 Replace = Annotated[
-    bool, Option("--overwrite", help="Replace a FILE that this command did not write.")
+    bool, Option("--overwrite", help="Replace FILE even if this command did not write it.")
 ]
 
 
 def train(
-    model: Annotated[str, Argument(metavar="MODEL", help="nmn, hiecoatt or dfaf.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="The model to train: nmn, hiecoatt or dfaf.")
+    ],
     folder: PreparedFolder,
     output: Annotated[Path, Option("-o", "--output", metavar="RUN", help="The folder to write.")],
     assignments: Set = None,
     preset: Annotated[
         str | None,
-        Option(metavar="NAME", help="paper, small, pixels or grounded. The folder picks one."),
+        Option(
+            metavar="NAME",
+            help="The settings to start from: paper, small, pixels or grounded. By default, those "
+            "that suit the folder's detector.",
+        ),
     ] = None,
     train_splits: Annotated[
         str, Option(metavar="A,B", help="The splits to learn from; by default, train.")
@@ -64,18 +72,27 @@ def predict(
 def ask(
     run: RunFolder,
     image: Annotated[str, Argument(metavar="IMAGE", help="An image file.")],
-    question: Annotated[str | None, Argument(metavar="QUESTION", help="In English.")] = None,
+    question: Annotated[
+        str | None, Argument(metavar="QUESTION", help="The question, in English.")
+    ] = None,
     query: Annotated[
         str | None,
-        Option(metavar="Q", help="For nmn: run this in place of the question, as in 'is(cat)'."),
+        Option(
+            metavar="QUERY",
+            help="For nmn: run this query in place of the question, as in 'is(cat)'.",
+        ),
     ] = None,
     picture: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the attention, as PNG or JPEG.")
+        Path | None, Option(metavar="FILE", help="Draw where the model looked, as PNG or JPEG.")
     ] = None,
     top: Annotated[int, Option(metavar="N", min=1, help="How many answers to print.")] = 5,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Point at moved files: regions.weights=FILE."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Name a file that has moved since training, as in regions.weights=FILE.",
+        ),
     ] = None,
     checkpoint: Checkpoint = "best",
     device: Device = None,

@@ -32,22 +32,32 @@ def _running(text: str, *names: str, metavar: str | None = None) -> Any:
 class Reading:
     """How to read a file of questions or answers."""
 
-    split: Annotated[Text, _input("The split that the questions belong to.")] = None
-    subset: Annotated[Text, _input("One of a Hugging Face dataset's several subsets.")] = None
-    where: Annotated[
-        list[str] | None, _input("Keep only these rows; may be repeated.", "COLUMN=A,B")
+    split: Annotated[Text, _input("The split to read, or the name to give it.")] = None
+    subset: Annotated[
+        Text, _input("The subset to read, if a Hugging Face dataset has several.")
     ] = None
-    keep: Annotated[Text, _input("Copy these columns into the examples.", "A,B")] = None
-    limit: Annotated[Text, _input("Only the first N questions of each split.", "N")] = None
-    input_format: Annotated[Text, _input("The dataset format, if not recognised.")] = None
+    where: Annotated[
+        list[str] | None,
+        _input("Keep only the rows whose COLUMN is A or B; may be repeated.", "COLUMN=A,B"),
+    ] = None
+    keep: Annotated[Text, _input("Copy these columns of the input into the output.", "A,B")] = None
+    limit: Annotated[Text, _input("Read only the first N questions of each split.", "N")] = None
+    input_format: Annotated[
+        Text, _input("The input's format, such as csv or gqa, if it is not recognised.")
+    ] = None
     image_column: Annotated[Text, _input("The column of image files.")] = None
     question_column: Annotated[Text, _input("The column of questions.")] = None
     answer_column: Annotated[Text, _input("The column of answers.")] = None
     id_column: Annotated[Text, _input("The column of question ids.")] = None
     split_column: Annotated[Text, _input("The column of split names.")] = None
     encoding: Annotated[Text, _input("The text encoding, if it is not Unicode.")] = None
-    val_fraction: Annotated[Text, _input("Put this share of the images in val.", "F")] = None
-    split_by: Annotated[Text, _input("Keep rows with one value of this column together.")] = None
+    val_fraction: Annotated[
+        Text, _input("Put this share of the images in val, such as 0.2.", "SHARE")
+    ] = None
+    split_by: Annotated[
+        Text,
+        _input("With --val-fraction: keep rows that share a value of this column in one split."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -56,16 +66,25 @@ class Running:
 
     beam: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[...] [-- BEAM_OPTIONS]", help="More files; and options for Beam."),
+        typer.Argument(
+            metavar="MORE", help="More input files, if any. After --, options for Apache Beam."
+        ),
     ] = None
     set: options.Set = None
-    workers: Annotated[Number, _running("Processes; by default, what suits.", metavar="N")] = None
-    shard_size: Annotated[Number, _running("Images or questions in a shard.", metavar="N")] = None
+    workers: Annotated[
+        Number,
+        _running("How many processes to use; by default, what suits the machine.", metavar="N"),
+    ] = None
+    shard_size: Annotated[
+        Number, _running("How many images or questions go in one output file.", metavar="N")
+    ] = None
     scheduler: Annotated[Text, _running("Run on this Dask cluster.", metavar="ADDRESS")] = None
-    task: Annotated[Text, _running("Do only share I of N, counting from 0.", metavar="I/N")] = None
-    finish: Annotated[bool, _running("Finish after --task runs; compute no shard.", "--finish")] = (
-        False
-    )
+    task: Annotated[
+        Text, _running("Do only part I of N of the work, counting from 0.", metavar="I/N")
+    ] = None
+    finish: Annotated[
+        bool, _running("Only complete the folder, after all --task runs have ended.", "--finish")
+    ] = False
     slurm: Annotated[Number, _running("Submit a Slurm array of N tasks.", metavar="N")] = None
     sbatch: Annotated[
         list[str] | None,
@@ -73,13 +92,16 @@ class Running:
     ] = None
     dry_run: Annotated[
         bool,
-        _running("Tell what would be done, and do nothing.", "--dry-run"),
+        _running("Show what would be done, and do nothing.", "--dry-run"),
     ] = False
-    overwrite: Annotated[bool, _running("Replace what conflicts in the folder.", "--overwrite")] = (
-        False
-    )
+    overwrite: Annotated[
+        bool,
+        _running(
+            "Replace what the folder holds, where it conflicts with this command.", "--overwrite"
+        ),
+    ] = False
     allow_missing: Annotated[
-        bool, _running("Go on if most images are missing.", "--allow-missing")
+        bool, _running("Go on even if most images are missing.", "--allow-missing")
     ] = False
 
 

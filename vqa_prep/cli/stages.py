@@ -23,19 +23,24 @@ def prepare(
     output: options.Output,
     reading: Reading,
     running: Running,
-    data: Annotated[Text, Option(metavar="ROOT", help="Where a config's paths start.")] = None,
+    data: Annotated[
+        Text, Option(metavar="ROOT", help="The folder that a config's paths are relative to.")
+    ] = None,
     splits: Annotated[
         Text, Option(metavar="A,B", help="Only these splits of a config or dataset.")
     ] = None,
     images: Annotated[
         Text,
-        Option("--images", metavar="IMAGES", help="The folder or zip that SOURCE refers to."),
+        Option("--images", metavar="IMAGES", help="The folder or zip of SOURCE's images."),
     ] = None,
     annotations: Annotated[
-        Text, Option(metavar="FILE", help="The answers to SOURCE, if they lie apart.")
+        Text, Option(metavar="FILE", help="The answers, if they are not in SOURCE.")
     ] = None,
     stages: Annotated[
-        Text, Option(metavar="A,B", help="Only these of regions, tokens, layouts, answers.")
+        Text,
+        Option(
+            metavar="A,B", help="Run only these stages, of regions, tokens, layouts and answers."
+        ),
     ] = None,
     device: options.Device = None,
     metric: options.Metric = None,
@@ -51,31 +56,53 @@ def regions(
     detector: Annotated[
         Text,
         Option(
-            metavar="NAME", help="butd (the default), detectron2, grid, open-vocab, detr or pixels."
+            metavar="NAME",
+            help="What finds the regions: butd (bottom-up attention, the default), detectron2, "
+            "grid, open-vocab, detr or pixels.",
         ),
     ] = None,
-    weights: Annotated[Text, Option(metavar="FILE|HUB_ID", help="The detector's weights.")] = None,
+    weights: Annotated[
+        Text, Option(metavar="FILE|HUB_ID", help="The detector's weights, or their hub id.")
+    ] = None,
     box_weights: Annotated[
         Text, Option(metavar="DIR|HUB_ID", help="For open-vocab: the OWL-ViT that finds boxes.")
     ] = None,
     config: Annotated[
-        Text, Option("--detector-config", metavar="FILE", help="For detectron2.")
+        Text,
+        Option("--detector-config", metavar="FILE", help="For detectron2: the model's config."),
     ] = None,
-    boxes: Annotated[Text, Option(metavar="36|10-100", help="Boxes an image.")] = None,
-    size: Annotated[Text, Option(metavar="PX", help="The side that images are resized to.")] = None,
+    boxes: Annotated[
+        Text,
+        Option(metavar="36|10-100", help="Boxes for each image: 36 (the default), or 10 to 100."),
+    ] = None,
+    size: Annotated[
+        Text,
+        Option(
+            metavar="PX",
+            help="Resize each image's short side to this; for grid and pixels, both sides.",
+        ),
+    ] = None,
     device: options.Device = None,
     precision: Annotated[
-        Text, Option(metavar="P", help="The arithmetic: auto, float32, mixed, float16 or bfloat16.")
+        Text,
+        Option(
+            metavar="TYPE",
+            help="Compute in float32, mixed, float16, bfloat16, or auto (the default).",
+        ),
     ] = None,
     dtype: Annotated[
         Text, Option(metavar="TYPE", help="Store features as float16 (the default) or float32.")
     ] = None,
     proposals: Annotated[
-        Text, Option(metavar="N", help="Faster: score N proposals, not 300.")
+        Text,
+        Option(
+            metavar="N",
+            help="Score only N candidate boxes, which is faster. butd scores 300 by default.",
+        ),
     ] = None,
     cascade: Annotated[Text, Option(hidden=True)] = None,  # unmeasured with trained weights
     given_boxes: Annotated[
-        Text, Option(metavar="FILE", help="Your own boxes, to get their features.")
+        Text, Option(metavar="FILE", help="Extract features for these boxes of your own.")
     ] = None,
     labels: Annotated[
         Text, Option(metavar="DIR", help="A folder of object and attribute names.")
@@ -96,7 +123,9 @@ def tokens(
     glove: Annotated[
         Text, Option(metavar="NAME|FILE|none", help="Word vectors; 6B.300d by default.")
     ] = None,
-    length: Annotated[Text, Option(metavar="N", help="Ids a question; 14 by default.")] = None,
+    length: Annotated[
+        Text, Option(metavar="N", help="Cut or pad each question to N tokens; 14 by default.")
+    ] = None,
 ) -> None:
     """Tokenise questions, and build the word vocabulary and its GloVe matrix."""
     run(api.prepare_stage, **locals(), stage="tokens")
@@ -107,12 +136,15 @@ def answers(
     output: options.Output,
     reading: Reading,
     running: Running,
-    min_count: Annotated[Text, Option(metavar="N", help="Keep answers seen N times.")] = None,
-    top: Annotated[Text, Option(metavar="N", help="Keep the N commonest answers.")] = None,
-    vocab: Annotated[Text, Option(metavar="FILE", help="Use this list, in its order.")] = None,
-    normalize: Annotated[
-        Text, Option(metavar="vqa|plain", help="By default, the dataset's own rule.")
+    min_count: Annotated[
+        Text, Option(metavar="N", help="Keep the answers seen at least N times.")
     ] = None,
+    top: Annotated[Text, Option(metavar="N", help="Keep the N commonest answers.")] = None,
+    vocab: Annotated[
+        Text,
+        Option(metavar="FILE", help="Use this list of answers as the vocabulary, in its order."),
+    ] = None,
+    normalize: options.Normalize = None,
     metric: options.Metric = None,
 ) -> None:
     """Build the answer vocabulary and each question's soft scores."""
