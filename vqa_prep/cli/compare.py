@@ -1,4 +1,4 @@
-"""`compare`: how closely a folder's regions match published ones."""
+"""The `compare` command, and how it prints its result."""
 
 import json
 from dataclasses import asdict

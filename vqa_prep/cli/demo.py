@@ -1,4 +1,4 @@
-"""`demo`: photographs that scikit-image ships, with model-labelled questions."""
+"""The `demo` command. Its photographs ship with scikit-image; its questions are model-labelled."""
 
 import csv
 import importlib.util
@@ -16,7 +16,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
 from vqa_prep.core.logs import at_level, log
 
-CONFIDENT = 0.15  # OWL-ViT is seldom surer than 0.5
+CONFIDENT = 0.15  # a label is printed above this score; OWL-ViT's are seldom above 0.5
 ASKED = ("astronaut.png", "IS(helmet) AND NOT(IS(giraffe))")  # no question has these words
 QUESTIONS = [
     ("chelsea.png", "What animal is this?", "cat"),
@@ -63,6 +63,7 @@ def demo(output: options.Output = "demo-output") -> None:
 
 
 def _answer(output: Path, photos: Path) -> None:
+    """Train NMN for one epoch, and print its answer to one query."""
     from vqa_prep.models.ask import ask
     from vqa_prep.models.training import train
 

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, and how it prints its result."""
 
 import json
 import textwrap
@@ -59,6 +59,7 @@ def _print(found: "Diagnosis") -> None:
 
 
 def _describe(trial: dict[str, Any]) -> str:
+    """Return one line on a trial of a compute path: its error against float32, and its speed."""
     if trial.get("failure"):
         return f"{trial['path']}: failed"
     error = f"{trial['error']:.1e} from float32" if trial["error"] else "the reference"

@@ -1,4 +1,4 @@
-"""`download`: a dataset's official files."""
+"""The `download` command."""
 
 import shlex
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`evaluate`: the official score of a file of predictions."""
+"""The `evaluate` command, and how it prints its result."""
 
 import json
 from typing import Annotated, Any
@@ -55,6 +55,7 @@ def evaluate(
 
 
 def _describe(result: dict[str, Any]) -> str:
+    """Return the scores as text. A table by type that repeats an earlier one is left out."""
     unscored = f"; {result['unscored']:,} more are not scored" if result["unscored"] else ""
     lines = [
         f"{result['metric'][0].upper()}{result['metric'][1:]}: {result['overall']:.2f}",

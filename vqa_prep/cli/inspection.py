@@ -1,4 +1,4 @@
-"""`status`, `verify` and `report`."""
+"""The commands that look at a prepared folder: `status`, `verify` and `report`."""
 
 import json
 from dataclasses import asdict

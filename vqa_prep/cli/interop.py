@@ -1,4 +1,4 @@
-"""`import` and `export`."""
+"""The `import` and `export` commands."""
 
 from typing import TYPE_CHECKING, Annotated, get_args
 

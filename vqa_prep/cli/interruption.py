@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM always end the command, with one message."""
+"""Make Ctrl-C and SIGTERM always end the command, with one message."""
 
 import os
 import signal
@@ -11,10 +11,10 @@ _MESSAGE = "Stopped. What was finished is kept; the same command goes on from th
 
 
 class Interruption:
-    """Raises KeyboardInterrupt, so that workers are stopped and temporary files removed.
+    """Turns both signals into KeyboardInterrupt, so that workers and temporary files go.
 
-    Python drops an exception raised inside a finaliser, and a library may swallow one. Then we
-    exit without the clean-up, which is as safe as `kill -9`.
+    Python drops an exception raised inside a finaliser, and a library may swallow one. In those
+    cases the process exits without cleaning up, which is as safe as `kill -9`.
     """
 
     def __init__(self) -> None:
@@ -23,11 +23,13 @@ class Interruption:
         self._hook, sys.unraisablehook = sys.unraisablehook, self._dropped
 
     def restore(self) -> None:
+        """Put back the handlers that were set before."""
         sys.unraisablehook = self._hook
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
     def exit_if_asked(self) -> None:
+        """Exit at once if one of the signals has arrived."""
         if self._number is not None:
             try:
                 print(_MESSAGE, file=sys.stderr, flush=True)  # logging would wait for a lock
@@ -42,5 +44,6 @@ class Interruption:
         raise KeyboardInterrupt
 
     def _dropped(self, unraisable: Any) -> None:
+        """Handle an exception that Python cannot raise, which may be our KeyboardInterrupt."""
         self.exit_if_asked()
         self._hook(unraisable)

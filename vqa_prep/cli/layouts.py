@@ -138,6 +138,7 @@ def _write_folder(
     running: Running,
     stats: bool,
 ) -> None:
+    """Run the layouts stage into a folder, and print its statistics if asked."""
     from vqa_prep.datasets.detect import open_rows
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.manifest import read_manifest
@@ -174,6 +175,10 @@ def _lay_out(
     running: Running,
     with_parse: bool,
 ) -> tuple[Rows, list[SetAside], Copied]:
+    """Lay out a file's questions, or those of `-q`, for printing.
+
+    Return the rows, the questions that were set aside, and the columns of `--keep`.
+    """
     if running.beam and not running.beam[0].startswith("--"):
         raise UsageError(f"Unexpected argument {running.beam[0]}. Give one file, or use -q.")
     for name, value in vars(replace(running, set=None, workers=None, shard_size=None)).items():
@@ -222,7 +227,7 @@ def _lay_out(
 def _sections(
     settings: dict[str, Any], reading: Reading, running: Running
 ) -> tuple[Any, dict[str, Any]]:
-    """Return the InputSettings, and the layouts' settings that were given."""
+    """Return the settings for reading the input, and those of the layouts that were given."""
     from vqa_prep.datasets.settings import InputSettings
 
     typed, options = (
@@ -238,7 +243,10 @@ def _sections(
 
 
 def _default_parser(format: str, location: str) -> dict[str, Any]:
-    """SHAPES has its own grammar, and a CoNLL-U file its own trees."""
+    """Return the parser settings that an input format implies.
+
+    SHAPES has its own grammar, and a CoNLL-U file holds its own parses.
+    """
     own_trees = {"parser": "conllu", "parses": location}
     return own_trees if format == "conllu" else FORMATS[format].defaults("layouts")
 
@@ -294,6 +302,7 @@ def _print_statistics(layouts: list[str], has_content: list[bool], as_json: bool
 
 
 def _report_foreign(rows: Rows) -> None:
+    """Say how many questions have an empty layout because they are not English."""
     from vqa_prep.layouts.lay_out import count_foreign
 
     if count := count_foreign(text for _, text, result in rows if not result.has_content):

@@ -77,6 +77,7 @@ def _root(
 
 
 def build_app() -> typer.Typer:
+    """Return the Typer app with every command of `_COMMANDS`."""
     app = typer.Typer(
         name="vqa-prep",
         cls=Program,
@@ -100,8 +101,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command line. An error gives one message and exit status 1, or 2 for wrong usage."""
     quiet_libraries()
-    atexit.register(gc.freeze)  # or Python spends a third of a second on a last collection
+    atexit.register(gc.freeze)  # skips a last garbage collection, which takes a third of a second
     log.addHandler(handler := StderrHandler())
     log.setLevel("INFO")
     log.propagate = False  # Beam gives the root logger a handler of its own
@@ -125,13 +127,17 @@ def main() -> None:
 
 
 def _hide_secrets(argument: str) -> str:
-    """A URL may stand alone, or follow `-o`, `--option=` or `KEY=`."""
+    """Return an argument with any secrets of its URL hidden.
+
+    The URL may stand alone, or follow `-o`, `--option=` or `KEY=`.
+    """
     before = re.match(r"-o|([\w.-]+=)*", argument)
     start = before.end() if before else 0
     return argument[:start] + urls.hide(argument[start:])
 
 
 def _explain(error: BaseException) -> str:
+    """Return the message to print for an error."""
     if isinstance(error, VqaPrepError):
         return str(error)
     if isinstance(error, OSError):

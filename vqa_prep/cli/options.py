@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-PreparedFolder = Annotated[str, Argument(metavar="DIR", help="A folder that vqa-prep has prepared.")]
+PreparedFolder = Annotated[
+    str, Argument(metavar="DIR", help="A folder that vqa-prep has prepared.")
+]
 Output = Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder to write.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Set = Annotated[

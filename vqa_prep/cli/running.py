@@ -30,7 +30,7 @@ def _running(text: str, *names: str, metavar: str | None = None) -> Any:
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a file of questions or answers."""
+    """The options that say how to read a file of questions or answers."""
 
     split: Annotated[Text, _input("The split to read, or the name to give it.")] = None
     subset: Annotated[
@@ -106,7 +106,7 @@ class Running:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's `Reading` and `Running` parameters into their fields, for typer."""
+    """Wrap a command so that each field of its `Reading` and `Running` is an option for Typer."""
     own = inspect.signature(command).parameters.values()
     groups = {p.name: p.annotation for p in own if p.annotation in (Reading, Running)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -133,7 +133,7 @@ def run(
     reading: Reading | None = None,
     **options: Any,
 ) -> None:
-    """Call the API's `prepare` or `prepare_stage` with a command's options, and print."""
+    """Call the API's `prepare` or `prepare_stage` with a command's options, and print a summary."""
     started, options = time.monotonic(), options | vars(running) | vars(reading or Reading())
     settings = parse_assignments(options.pop("set") or [])
     more = list(takewhile(lambda word: not word.startswith("--"), running.beam or []))

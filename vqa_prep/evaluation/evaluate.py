@@ -32,7 +32,8 @@ from vqa_prep.evaluation.export_ids import from_export
 from vqa_prep.evaluation.predictions import Predictions, read_predictions
 from vqa_prep.evaluation.references import References, from_file, from_folder, is_prepared
 
-_NEVER_EXACT = ("anls", "relaxed", "choice", "given")  # the others are, with one answer a question
+# Any other metric is titled "exact match" if every question has a single answer.
+_NEVER_EXACT = ("anls", "relaxed", "choice", "given")
 
 
 @rarely_collecting()
@@ -47,7 +48,10 @@ def evaluate(
     by: Sequence[str] = (),
     subset: str | None = None,
 ) -> dict[str, Any]:
-    """`annotations` is an annotated file or a prepared folder. Scores are percentages."""
+    """Score predictions, and return what `evaluate --json` prints. Scores are percentages.
+
+    `annotations` is a file with answers, or a prepared folder.
+    """
     settings = settings or InputSettings()
     predicted = read_predictions(predictions, settings.encoding, prediction_column)
     is_one_file = files.absolute(predicted.source) == files.absolute(annotations)
@@ -82,7 +86,7 @@ def evaluate(
     hint = " To score one split, add --split." if "split" in table.column_names else ""
     if settings.val_fraction is not None:
         hint = " A prepared folder may have divided it otherwise; give that as ANNOTATIONS."
-    # Only the id of a question that was set aside is known, and sometimes not even that.
+    # A prediction may be for a set-aside question whose image or id is not known. Allow for those.
     unknown = sum(predicted.by == "image" or bad.id is None for bad in references.set_aside)
     spare, names = unknown + references.left_out, (predicted.source, annotations)
     missing = list(compress(keys, scored & ~is_predicted))
@@ -114,7 +118,7 @@ def _needed_ids(references: References, limit: int | None) -> set[str]:
 
 
 def _scored(references: References, is_predicted: np.ndarray, limit: int | None) -> np.ndarray:
-    """Return which questions count."""
+    """Return a mask of the questions that count towards the score."""
     table = references.table
 
     def filled(column: str) -> np.ndarray:
@@ -132,6 +136,7 @@ def _scored(references: References, is_predicted: np.ndarray, limit: int | None)
 
 
 def _scores(guesses: list[str], references: References, source: str) -> list[float]:
+    """Return each question's score, from 0 to 1."""
     table, metric, rule = references.table, references.metric, references.rule
     answers = (row or [] for chunk in table["answers"].chunks for row in chunk.to_pylist())
     if metric == "given":
@@ -165,7 +170,10 @@ def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:
 
 
 def _respelt(predicted: Predictions, known: set[str]) -> Predictions:
-    """pandas writes the id 1 as 1.0 in a column with a gap. Spell such ids as the questions do."""
+    """Rewrite ids such as `1.0` as the questions spell them.
+
+    pandas writes the id 1 as 1.0 if its column has a gap.
+    """
 
     def whole(key: str) -> str:
         return re.sub(r"^([0-9]+)\.0+$", r"\1", key)
@@ -189,6 +197,7 @@ def _check_coverage(
     names: tuple[str, str],
     hint: str,
 ) -> None:
+    """Refuse predictions that miss a question, or that have more than `spare` unknown ids."""
     problems = {"missing": missing, "extra": [key for key in predicted.answers if key not in known]}
     if len(problems["extra"]) <= spare:
         del problems["extra"]
@@ -205,7 +214,7 @@ def _check_coverage(
 
 
 def _by_value(table: pa.Table, column: str, scores: list[float]) -> dict[str, float]:
-    """A question with a list of values counts under each."""
+    """Return the score for each value of a column. A list counts under each of its items."""
     if column not in table.column_names:
         return {}
     groups: dict[str, list[float]] = defaultdict(list)

@@ -127,7 +127,10 @@ def _with_own_ids(predicted: Predictions, numbering: _Numbering, own: Set[str]) 
 
 
 def _with_own_answers(predicted: Predictions, folder: Folder, manifest: Manifest) -> Predictions:
-    """A file is a trainer's only if every answer in it is one that this trainer can give."""
+    """Undo an export's respelling of answers.
+
+    A file counts as a trainer's only if every answer in it is one that this trainer can give.
+    """
     given = set(predicted.answers.values())
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     if given <= set(vocabulary):

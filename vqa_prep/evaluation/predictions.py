@@ -18,14 +18,14 @@ from vqa_prep.datasets.rows import as_id, as_object, as_text
 from vqa_prep.datasets.settings import InputSettings
 
 SAMPLE_RECORDS = 100
-# All of these are folded names.
+# Column names are compared as `fold` writes them: in lower case, without punctuation.
 _ID_NAMES = ("questionid", "qid", "id")
 _IMAGE_NAMES = ("image", "imagename", "imageid")
 _PREDICTION = re.compile(
     r"(model)?pred(ict(ion|ed))?s?(ans(wer)?|label|text)?|answerpred(ict(ion|ed))?"
     r"|(model|generated)(ans(wer)?|output|response|text)|directanswer"
 )
-# Each of these may hold the prediction, or the truth. Beside `answer`, the first two do not.
+# Each of these may hold the prediction or the truth. `response` and `output` outrank `answer`.
 _UNSURE = ("response", "output", "answer", "text")
 _TRUTH = re.compile(r"(gt|gold|true|correct|reference|expected)(ans(wer)?s?)?|groundtruth|answers")
 # Columns that cannot be a prediction.
@@ -36,15 +36,17 @@ _HARMLESS = re.compile(
     + r"|.*(type|score|confidence|probability|logits?|time)|prob|prompt|modelname|metadata"
     + r"|(is)?correct|acc(uracy)?|index|unnamed0|category|multiplechoice|"
 )
-_AN_ID = re.compile(r".*([^A-Za-z](?i:id)|[a-z]I[dD])")  # as written: not "hybrid"
+_AN_ID = re.compile(r".*([^A-Za-z](?i:id)|[a-z]I[dD])")  # matches names unfolded, to spare "hybrid"
 _FORM = 'Give a JSON list of {"question_id": ..., "answer": ...}.'
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's answers, by question id or by image."""
+
     by: Literal["question id", "image"]  # VizWiz has no ids, and one question an image
     answers: dict[str, str]  # keys are text, so that 7 and "7" are one id
-    column: str  # that they were read from
+    column: str  # the column that held the answers
     source: str  # the file, for messages
     is_part: bool = False  # a known part of a split, such as LXMERT's minival; only that is scored
 
@@ -52,7 +54,7 @@ class Predictions:
 def read_predictions(
     given: str | Iterable[Any], encoding: str | None = None, column: str | None = None
 ) -> Predictions:
-    """`given` is a file, its records, or a mapping from question id to answer."""
+    """Read predictions from a file, a list of records, or a mapping from question id to answer."""
     location = given if isinstance(given, str) else "The list of predictions"
     if isinstance(given, Mapping):
         given = ({"question_id": key, "answer": value} for key, value in given.items())
@@ -68,7 +70,7 @@ def read_predictions(
 
     @lru_cache(maxsize=256)
     def keys_of(keys: tuple[str, ...]) -> tuple[Any, Any]:
-        """Return how a record with these keys spells its id's, and its answer's."""
+        """Return which of a record's keys holds its id, and which its answer."""
         spelt = {fold(key): key for key in keys}
         return _first(spelt, _IMAGE_NAMES if by_image else _ID_NAMES), spelt.get(chosen)
 
@@ -86,7 +88,10 @@ def read_predictions(
 
 
 def _choose_column(names: dict[str, str], given: str | None, location: str) -> str:
-    """Return the prediction's folded name. A file may hold the truth too, which would score 100."""
+    """Return the folded name of the column of predictions, or stop if that is not clear.
+
+    A file may hold the right answers too, and reading those would score 100.
+    """
 
     def stop(problem: str, columns: list[str]) -> VqaPrepError:
         listed = ", ".join(repr(names[name][:40]) for name in columns[:20])
@@ -117,7 +122,10 @@ def _choose_column(names: dict[str, str], given: str | None, location: str) -> s
 
 
 def _records(location: str, encoding: str | None, column: str | None) -> Iterator[Any]:
-    """`encoding` is for a spreadsheet's table. JSON is always Unicode."""
+    """Yield the records of a workbook, a JSON file or a CSV file.
+
+    `encoding` applies only to CSV and its like. JSON is always Unicode.
+    """
     source, table = Source(location), Source(location, encoding)
     settings = InputSettings(answer_column=column or "prediction")
     if source.magic().startswith(workbooks.MAGIC):
@@ -134,6 +142,7 @@ def _records(location: str, encoding: str | None, column: str | None) -> Iterato
 
 
 def _from_objects(source: Source) -> Iterator[Any]:
+    """Yield the records of a JSON file that starts with an object."""
     first = next(json_stream.records(source, Shape("objects")))
     lists = [value for value in first.values() if isinstance(value, list)]
     if not set(map(fold, first)).isdisjoint((*_ID_NAMES, *_IMAGE_NAMES, "answer")):  # JSON Lines
@@ -146,7 +155,7 @@ def _from_objects(source: Source) -> Iterator[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """An id may arrive as a numpy or torch scalar."""
+    """Return a numpy or torch scalar as a Python value, and anything else as it is."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 

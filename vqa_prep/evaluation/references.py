@@ -31,6 +31,8 @@ _SCORED = (  # those that a folder lacks are skipped
 
 @dataclass(frozen=True)
 class References:
+    """The questions to score, with their right answers, metric and rule for normalising."""
+
     table: pa.Table
     metric: str
     rule: str
@@ -39,12 +41,14 @@ class References:
 
 
 def is_prepared(location: str) -> bool:
+    """Tell whether `location` is a prepared folder, finished or not."""
     return files.is_dir(location) and any(map(Folder(location).exists, (MANIFEST, WORK)))
 
 
 def from_file(
     location: str, settings: InputSettings, split: str | None, subset: str | None, by: list[str]
 ) -> References:
+    """Read one split's questions and answers from a dataset's own files."""
     location = one_split(location, "train" if settings.val_fraction else split, subset)
     settings = replace(settings, keep=tuple(by))
     read = read_questions(None, location, settings, pictures=settings.val_fraction is not None)
@@ -68,6 +72,7 @@ def from_file(
 def from_folder(
     location: str, settings: InputSettings, split: str | None, metric: str | None, by: list[str]
 ) -> References:
+    """Read one split's questions and answers from a prepared folder."""
     folder = Folder(location)
     manifest = read_manifest(folder)
     if "answers" not in manifest.stages:
@@ -97,6 +102,7 @@ def from_folder(
 
 
 def _values(table: pa.Table, name: str, option: str, location: str) -> list[Any]:
+    """Return each row's value of the column or path that `--where` or `--by` names."""
     columns = [column for column in table.column_names if fold(column) in first_steps(name)]
     values = [value_at(row, name) for row in table.select(columns).to_pylist()]
     if all(value is ABSENT for value in values):

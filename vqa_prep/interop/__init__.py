@@ -1,1 +1,1 @@
-"""Other projects' feature and trainer files."""
+"""Import, compare and export the files of other projects."""

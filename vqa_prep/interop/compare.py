@@ -26,7 +26,11 @@ Place = tuple[str, int]  # a region file and a row of it
 
 @dataclass
 class Comparison:
-    """Agreements are shares from 0 to 1. Features and labels are compared on the same boxes."""
+    """How closely two sets of regions agree.
+
+    An agreement is a share from 0 to 1. Features and labels are compared only on boxes that are the
+    same on both sides.
+    """
 
     images: int  # on both sides
     images_not_in_reference: int
@@ -45,7 +49,7 @@ class Comparison:
 
 @dataclass
 class _Pair:
-    """One image on both sides."""
+    """The comparison of one image's regions in the folder with those in the reference."""
 
     name: str
     same_size: bool
@@ -58,23 +62,27 @@ class _Pair:
 
 
 def compare(directory: str, reference: str) -> Comparison:
-    """`reference` is a prepared folder, or a TSV in Anderson's or LXMERT's layout."""
+    """Compare the regions of the images that a folder and a reference have in common.
+
+    `reference` is a prepared folder, or a TSV in Anderson's or LXMERT's layout.
+    """
     places: dict[str, list[Place]] = defaultdict(list)
-    waiting: dict[Place, str] = {}  # with its image's name
-    for place, name, keys in _indexed(directory):
+    waiting: dict[Place, str] = {}  # the images not compared yet, with their names
+    for place, name, keys in _stored_images(directory):
         waiting[place] = name
         for key in dict.fromkeys(keys):
             places[key].append(place)
 
     def closest(keys: list[str]) -> tuple[int, list[Place]]:
+        """Return the rank of the first key that the folder knows, and its images with that key."""
         return next(((rank, places[k]) for rank, k in enumerate(keys) if k in places), (0, []))
 
     location = files.absolute(reference)
     if not files.exists(location):
         raise VqaPrepError(f"{reference}: no such file or folder. Give a feature TSV or a folder.")
-    # An image waits for its surest match, even if one that only shares its name comes first.
+    # Find each image's best match first, so that an earlier one that only shares its name loses.
     surest: dict[Place, int] = {}
-    for _, _, keys in _indexed(location) if files.is_dir(location) else ():
+    for _, _, keys in _stored_images(location) if files.is_dir(location) else ():
         rank, found = closest(keys)
         if len(found) == 1:
             surest[found[0]] = min(rank, surest.get(found[0], rank))
@@ -90,7 +98,7 @@ def compare(directory: str, reference: str) -> Comparison:
             width, height = arrays.pop("image_size").tolist()
             ours = Regions(width, height, **arrays)
             pairs.append(_pair(waiting.pop(found[0]), ours, theirs.regions))
-        if not waiting:  # a published file holds tens of gigabytes more
+        if not waiting:  # stop early: a published file holds tens of gigabytes
             break
     if unsettled := waiting.keys() & ambiguous.keys():
         raise VqaPrepError(
@@ -112,7 +120,8 @@ def _region_files(directory: str) -> list[str]:
     return [entry.path for entry in entries]
 
 
-def _indexed(directory: str) -> Iterator[tuple[Place, str, list[str]]]:
+def _stored_images(directory: str) -> Iterator[tuple[Place, str, list[str]]]:
+    """Yield the place, the name and the keys of each image in a folder."""
     for path in _region_files(directory):
         index = read_index(Folder(directory).location(path))
         images = zip(index.image_ids, index.image_names, index.image_sha256, strict=True)
@@ -130,13 +139,14 @@ def _reference_images(location: str) -> Iterator[StoredImage]:
 
 
 def _keys(image_id: Id, name: str, sha256: str) -> list[str]:
-    """Return the ways to know an image again, the surest first."""
+    """Return the keys by which an image can be found on the other side, the surest first."""
     bare = stem(name)
     ids = (image_id, id_from_name(f"{bare}.jpg"))  # the second finds a COCO id in a name
     return [f"file {name} {sha256}", f"name {name}", f"stem {bare}", *(f"id {i}" for i in ids)]
 
 
 def _pair(name: str, ours: Regions, theirs: Regions) -> _Pair:
+    """Match one image's boxes, and compare the features and labels of those that are the same."""
     here, there = match_boxes(ours.boxes, theirs.boxes, MIN_IOU)
     same = (abs(ours.boxes[here] - theirs.boxes[there]) <= SAME_PIXELS).all(axis=1)
     here, there = here[same], there[same]

@@ -29,10 +29,12 @@ _KEYS = ("question_id", "image_id", "question", "region_file", "region_row")
 
 @dataclass(eq=False, slots=True)
 class Image:
-    id: Id  # the dataset's
+    """One image of the folder: where its regions are stored, and what the export calls it."""
+
+    id: Id  # in the dataset
     name: str
     count: int = 0  # of regions
-    file: str = ""  # empty in a folder without regions
+    file: str = ""  # its region file; empty in a folder without regions
     row: int = 0
     number: int = 0  # the id in the export
     key: str = ""  # the name in the export, for trainers that go by names
@@ -40,21 +42,28 @@ class Image:
 
 @dataclass
 class ExportSplit:
+    """One split of the folder, with the name and the question ids that it gets in the export."""
+
     name: str  # in the export
     source: str | None  # in the folder; None if the folder has no questions
     images: list[Image] = field(default_factory=list)  # in the folder's order
     rows: int = 0
     answered: bool = False
-    text_ids: bool = False  # even "007" cannot be told from the integer that it becomes
+    text_ids: bool = False  # its ids are text, so even "007" changes in the export
     start: int | None = None  # the first question's new id; None keeps the dataset's ids
 
     @property
     def coco_name(self) -> str:
+        """The split's name in COCO's files, such as `val2014`, or else its own name."""
         return COCO_NAMES.get(self.name, self.name)
 
 
 class Contents:
-    """Ids are settled over all splits, so that exporting them one by one gives the same ids."""
+    """The splits, images and questions of a prepared folder, numbered for an export.
+
+    `chosen` holds the values of `--splits`. Ids are assigned over all the folder's splits, so that
+    exporting the splits one by one gives the same ids.
+    """
 
     def __init__(self, location: Location, chosen: Sequence[str], id_limit: int) -> None:
         self.folder = Folder(location)
@@ -72,7 +81,7 @@ class Contents:
         stored = {image: image.id for image in self._images.values()}
         splits = self._scan_splits(id_limit) or self._group_images()
         self.images = list(self._images.values())
-        # Where a dataset knows an image by its file name, that may still hold a COCO id.
+        # If the dataset's id for an image is no integer, try the region file's, often a COCO id.
         ids = [
             stored.get(image, image.id) if as_number(image.id, id_limit) is None else image.id
             for image in self.images
@@ -91,17 +100,18 @@ class Contents:
         return next((split for split in self.splits if split.name == name), None)
 
     def read(self, image: Image) -> Regions:
+        """Return an image's regions, and count the image as progress."""
         arrays = self.arrays(image)
         width, height = arrays.pop("image_size").tolist()
         self.on_read(1)
         return Regions(width, height, **arrays)
 
     def arrays(self, image: Image) -> dict[str, Any]:
-        """Unlike `read`, this does not count as progress."""
+        """Return an image's stored arrays by name, without counting it as progress."""
         return self._reader.read(image.file, image.row)
 
     def questions(self, split: ExportSplit, *columns: str) -> Iterator[dict[str, Any]]:
-        """Yield rows with `columns` where the folder has them, `image`, and `number`."""
+        """Yield the split's `rows`, each with its Image as `image` and its new id as `number`."""
         for position, (image, row) in enumerate(self.rows(split.source, *columns)):
             number = int(row["question_id"]) if split.start is None else split.start + position
             row.update(image=image, number=number)
@@ -124,15 +134,16 @@ class Contents:
                     yield image, row
 
     def answers(self) -> list[str] | None:
+        """Return the answer vocabulary, or None if the folder has none."""
         return self.folder.read_json(ANSWERS) if self.manifest.has(ANSWERS) else None
 
     def stem(self, image: Image) -> str:
-        """An image's name without folder and extension. LXMERT's own ids are that already."""
+        """Return an image's name without folder and extension. LXMERT's TSVs have neither."""
         imported = self.manifest.stages.get("regions", {}).get("identity", {}).get("imported")
         return image.name if imported == "lxmert-tsv" else stem(image.name)
 
     def name_images(self, safe: Callable[[str], str]) -> None:
-        """Give each image its own `key`, from its stem as `safe` rewrites it."""
+        """Give each image a unique `key`: its stem, as `safe` rewrites it."""
         images = list(self._images.values())
         stems = [safe(self.stem(image)) or "image" for image in images]
         for image, key in zip(
@@ -141,6 +152,7 @@ class Contents:
             image.key = key
 
     def _read_indexes(self) -> None:
+        """List the images of the region files, and note the features' width."""
         for entry in self.manifest.region_files():
             index = read_index(self.folder.location(entry.path))
             self.width = index.feature_size or self.width
@@ -155,16 +167,18 @@ class Contents:
         return pa.schema([])
 
     def _image_of(self, row: dict[str, Any], split: str) -> Image | None:
+        """Return a question's image, or None. Without regions, make one for each new image id."""
         if self.has_regions:
             return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
         if (image_id := row.get("image_id")) is not None and image_id not in self._images:
-            # The features come from elsewhere, and published ones go by COCO's names.
+            # The user has the features elsewhere, and published ones go by COCO's names.
             coco = COCO_NAMES.get(split.removesuffix("_dev")) if type(image_id) is int else None
             name = f"COCO_{coco}_{image_id:012d}" if coco else str(image_id)
             self._images[image_id] = Image(image_id, name)
         return None if image_id is None else self._images[image_id]
 
     def _scan_splits(self, id_limit: int) -> list[ExportSplit]:
+        """Read all questions, to find each split's images and whether it can keep its ids."""
         splits, identities = [], {}
         for name, about in self.manifest.splits.items():
             ids, hashes, used = array("q"), array("q"), set()
@@ -187,7 +201,7 @@ class Contents:
         return splits
 
     def _group_images(self) -> list[ExportSplit]:
-        """Without questions, only a COCO name tells an image's split."""
+        """Return splits for a folder without questions: by each image's COCO name, or train."""
         splits: dict[str, ExportSplit] = {}
         for image in self._images.values():
             match = re.match(r"COCO_(train|val|test)\d{4}_", stem(image.name))
@@ -197,6 +211,7 @@ class Contents:
 
 
 def _choose(splits: list[ExportSplit], chosen: Sequence[str], folder: Folder) -> list[ExportSplit]:
+    """Return the splits that `--splits` names, or all, under their names in the export."""
     known = {split.name: split for split in splits}
     names: dict[str, ExportSplit] = {}
     for choice in chosen or known:

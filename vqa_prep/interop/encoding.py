@@ -1,4 +1,7 @@
-"""Write JSON and pickles one record at a time, so that memory does not grow with a dataset."""
+"""Write JSON and pickles one record at a time, so that memory does not grow with a dataset.
+
+The JSON stays ASCII, because trainers open it in the locale's encoding.
+"""
 
 import json
 import pickle
@@ -8,21 +11,22 @@ from typing import Any
 
 from vqa_prep.interop.target import Output
 
-# Called only when the file is written. JSON stays ASCII: trainers open it in the locale's encoding.
+# A function that yields a file's records. It is called only when the file is written.
 Records = Callable[[], Iterable[Any]]
 
 
 def json_file(name: str, value: Any) -> Output:
+    """Return an Output that writes `value` as JSON."""
     return Output(name, lambda path: path.write_text(json.dumps(value)))
 
 
 def pickle_file(name: str, value: Any, protocol: int = 2) -> Output:
-    """Protocol 2 is the newest that Python 2 reads."""
+    """Return an Output that pickles `value`. Protocol 2 is the newest that Python 2 reads."""
     return Output(name, lambda path: path.write_bytes(pickle.dumps(value, protocol)))
 
 
 def lines_file(name: str, lines: Records, images: int = 0) -> Output:
-    """`lines` gives bytes, with the line ends."""
+    """Return an Output that writes the bytes that `lines` yields. It adds no line ends."""
 
     def write(path: Path) -> None:
         with path.open("wb") as stream:
@@ -32,13 +36,17 @@ def lines_file(name: str, lines: Records, images: int = 0) -> Output:
 
 
 def json_lines_file(name: str, records: Records) -> Output:
+    """Return an Output that writes one JSON record on each line."""
     return lines_file(name, lambda: (f"{json.dumps(record)}\n".encode() for record in records()))
 
 
 def json_list_file(
     name: str, records: Records, key: str | None = None, header: dict[str, Any] | None = None
 ) -> Output:
-    """A list, or with `key` an object that holds the list after the fields of `header`."""
+    """Return an Output that writes the records as a JSON list.
+
+    With `key`, it writes an object: the fields of `header`, and then the list under that key.
+    """
     before, _, after = json.dumps({**(header or {}), key: []} if key else []).rpartition("[]")
 
     def lines() -> Iterable[bytes]:
@@ -51,6 +59,8 @@ def json_list_file(
 
 
 def pickle_list_file(name: str, records: Records) -> Output:
+    """Return an Output that pickles the records as one list, without holding them all."""
+
     def opcodes() -> Iterable[bytes]:
         yield pickle.PROTO + b"\x02" + pickle.EMPTY_LIST
         for record in records():

@@ -1,4 +1,4 @@
-"""`vqa-prep export`: a prepared folder as the files that another trainer loads."""
+"""`vqa-prep export`: write a prepared folder as the files that another trainer loads."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -23,12 +23,14 @@ from vqa_prep.interop.trainers.spec import ExportSpec, all_specs, export_spec
 
 @dataclass(frozen=True)
 class Exported:
+    """What an export wrote, for the command to print."""
+
     root: Path
     names: list[str]
     bytes: int
     images: int
     questions: int
-    advice: Advice | None  # None for files that hold only features
+    advice: Advice | None  # None for a single TSV, or a format without `advise`
 
 
 def export_folder(
@@ -39,7 +41,10 @@ def export_folder(
     *,
     overwrite: bool = False,
 ) -> Exported:
-    """Write into the folder `target` or, for the TSV formats, into one file named *.tsv."""
+    """Export a prepared folder into the folder `target`.
+
+    A format whose spec has `one_file` writes a single file if `target` ends in `.tsv`.
+    """
     spec, options = export_spec(format), options or ExportOptions()
     _check_options(format, spec, options)
     root = _check_target(format, spec, folder, target)
@@ -63,7 +68,7 @@ def export_folder(
     inputs = [entry.sha256 for entry in contents.manifest.files]
     inputs += [files.sha256(options.minival)] if options.minival else []
     with one_at_a_time(root):
-        # A single TSV stands by itself, whatever else was exported beside it.
+        # A single TSV counts as a format of its own, so it replaces no other export beside it.
         kind = f"{format}-{files.fingerprint(outputs[0].name)}" if one_file else format
         origin = files.fingerprint(inputs, asdict(replace(options, splits=())))
         place = Target(root, kind, origin, files.fingerprint(__version__, inputs, asdict(options)))
@@ -111,6 +116,7 @@ def _check_target(
 
 
 def _check_questions(contents: Contents) -> None:
+    """Refuse a folder with nothing to export, and count the questions that lack an image."""
     if not contents.all_splits:
         raise VqaPrepError(
             f"{contents.folder} has neither regions nor questions with image ids, so a trainer "
@@ -124,6 +130,8 @@ def _check_questions(contents: Contents) -> None:
 
 
 def _image_ids(contents: Contents) -> Output:
+    """Return the file that maps each exported image back to the dataset's id and name."""
+
     def records() -> Iterator[dict[str, Any]]:
         for image in contents.images:
             key = {"exported_name": image.key} if image.key else {}
@@ -138,6 +146,7 @@ def _question_ids(contents: Contents, split: ExportSplit) -> Iterator[dict[str, 
 
 
 def _id_tables(contents: Contents, spec: ExportSpec) -> list[Output]:
+    """Return the files that map exported ids back, and say which ids were changed."""
     outputs = [_image_ids(contents)]
     changed = sum(str(image.id) != str(image.number) for image in contents.images)
     if changed and not spec.names_images:
@@ -156,6 +165,7 @@ def _id_tables(contents: Contents, spec: ExportSpec) -> list[Output]:
 
 
 def _report_odd_splits(contents: Contents, format: str) -> None:
+    """Warn of each split whose name the trainer does not know."""
     for split in contents.splits:
         if split.name not in COCO_NAMES:
             log.warning(

@@ -1,4 +1,4 @@
-"""Ids and names for trainers, which want one integer or plain name across all splits."""
+"""Give images and questions the ids that trainers need: integers or names, unique over splits."""
 
 import itertools
 import re
@@ -19,7 +19,11 @@ def as_number(value: Id | None, limit: int) -> int | None:
 
 
 def distinct_numbers(ids: Sequence[Id], limit: int) -> list[int]:
-    """Keep each id that is an integer and not taken by an earlier one. Count on for the rest."""
+    """Return a different integer for each id.
+
+    An id keeps its value if that is an integer below `limit` which no earlier id has. The others
+    are numbered upwards from the largest that was kept.
+    """
     wanted = [as_number(value, limit) for value in ids]
     owners: dict[int | None, int] = {}
     for position, number in enumerate(wanted):
@@ -33,7 +37,7 @@ def distinct_numbers(ids: Sequence[Id], limit: int) -> list[int]:
 
 
 def distinct_names(names: Sequence[str], numbers: Sequence[int]) -> list[str]:
-    """Append its number to a name that is taken, also on a disk that ignores case."""
+    """Make names unique, ignoring case, by appending its number to one that is taken."""
     reserved = {name.casefold() for name in names}
     taken: set[str] = set()
     result = []
@@ -50,13 +54,14 @@ def distinct_names(names: Sequence[str], numbers: Sequence[int]) -> list[str]:
 def question_starts(
     splits: dict[str, tuple[np.ndarray, np.ndarray]],
 ) -> dict[str, int | None]:
-    """Return None for a split that keeps its question ids, or else its first new number.
+    """Return each split's first new question id, or None if the split keeps its own ids.
 
-    Each split gives its ids (-1 where not an integer) and a hash of each question with its image.
-    Splits may share an id for the same question, as VQA's test and test-dev do.
+    `splits` holds two arrays for each: the ids, with -1 for one that cannot be kept, and a hash of
+    each question with its image. Splits may share an id for the same question, as VQA's test and
+    test-dev do.
     """
     kept: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-    # Training ids matter least: predictions on the others go back to the dataset's annotations.
+    # Train comes last and so loses a clash: predictions on the other splits need their own ids.
     for name in sorted(splits, key=lambda name: name == "train"):
         ids, hashes = splits[name]
         usable = ids.min(initial=0) >= 0 and len(np.unique(ids)) == len(ids)
@@ -71,5 +76,6 @@ def question_starts(
 
 
 def _clash(ids: np.ndarray, hashes: np.ndarray, others: np.ndarray, theirs: np.ndarray) -> bool:
+    """Tell whether two splits give one id to different questions."""
     _, here, there = np.intersect1d(ids, others, assume_unique=True, return_indices=True)
     return bool((hashes[here] != theirs[there]).any())

@@ -1,7 +1,7 @@
-"""`vqa-prep import`: published features into a folder, bit for bit.
+"""`vqa-prep import`: copy published features into a folder, bit for bit.
 
-A shard is named after its content. So a rerun keeps whatever a killed job finished, and can
-never mistake another source's shard for its own.
+A shard is named after its content. So a rerun keeps whatever a killed job finished, and can never
+mistake another source's shard for its own.
 """
 
 from collections.abc import Iterable, Iterator
@@ -38,6 +38,8 @@ LabelNames = dict[str, list[str] | None]  # object_names and attribute_names
 
 @dataclass(frozen=True)
 class Imported:
+    """What an import did, for the command to print."""
+
     added: int
     repeats: int  # rows that repeat an earlier one exactly
     set_aside: list[SetAside]  # of this source
@@ -89,6 +91,7 @@ def import_features(
 
 
 def _label_names(format: str, labels: str) -> LabelNames:
+    """Read the object and attribute names that `--labels` gives."""
     if format in ("anderson-tsv", "ban-hdf5"):
         raise UsageError(f"--labels names label ids, and {format} has none.")
     if format in ("mmf-npy", "vinvl-tsv"):  # other detectors, without attributes
@@ -102,6 +105,7 @@ def _label_names(format: str, labels: str) -> LabelNames:
 def _check_folder(
     folder: Folder, manifest: Manifest, receipts: dict[str, Receipt], identity: dict[str, str]
 ) -> None:
+    """Refuse a folder that holds anything but features imported with this format and labels."""
     held = manifest.stages.get("regions", {}).get("identity", identity)
     others = [r for r in receipts.values() if r.stage != "card" and not r.path.startswith(_PREFIX)]
     if manifest.splits or others or "imported" not in held:
@@ -132,10 +136,15 @@ class _Shards:
         self.listed = {entry.fingerprint: receipts[entry.path] for entry in manifest.region_files()}
 
     def damaged(self) -> list[Receipt]:
+        """Return the shards whose files are missing or have changed."""
         return [r for r in self.listed.values() if not is_intact(self._folder, r)]
 
     def screen(self) -> Screen:
-        """Leave a damaged shard's images out, so that they form the same shard again."""
+        """Return a Screen that knows the images which the folder already holds.
+
+        It does not know those of a damaged shard, so they are imported again and rebuild that
+        shard.
+        """
         screen, damaged = Screen({}, None), self.damaged()
         for fingerprint, receipt in self.listed.items():
             if receipt not in damaged:
@@ -146,6 +155,7 @@ class _Shards:
         return screen
 
     def add(self, batch: _Batch) -> None:
+        """Write a batch of images as a shard, unless an earlier run already wrote it."""
         fingerprint = files.fingerprint(self._identity, [digest for _, digest in batch])
         path = f"{_PREFIX}{len(self.listed):05d}-{fingerprint}.h5"
         path = self.listed[fingerprint].path if fingerprint in self.listed else path
@@ -163,6 +173,7 @@ class _Shards:
             writer.write(path, notes={"digests": [digest for _, digest in batch]}, **self._names)
 
     def finish(self) -> None:
+        """Stop if a shard is still damaged. Remove the shards of other, unfinished imports."""
         if damaged := self.damaged():
             raise VqaPrepError(
                 f"{self._folder.location(damaged[0].path)} is damaged, and this source does not "
@@ -177,6 +188,7 @@ class _Shards:
 
 
 def _batches(images: Iterable[tuple[StoredImage, str]], rows: int | None) -> Iterator[_Batch]:
+    """Group images into shards of about SHARD_BYTES, and of at most `rows` images."""
     batch: _Batch = []
     size = 0
     for image, digest in images:
@@ -190,6 +202,7 @@ def _batches(images: Iterable[tuple[StoredImage, str]], rows: int | None) -> Ite
 
 
 def _describe(source: FeatureSource, screen: Screen) -> dict[str, Any]:
+    """Return what the manifest records about one source."""
     return {
         "location": source.location,
         "stamp": source.stamp,

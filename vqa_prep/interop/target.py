@@ -1,6 +1,7 @@
-"""Put an export's files into a folder that may also hold other people's.
+"""Put an export's files into a folder that may also hold files which are not ours.
 
-Everything is written in a hidden folder first, where a rerun finds what a killed job finished.
+The files are first written to a hidden folder, where a rerun finds those that a killed job
+finished. They move to their names only when all are whole.
 """
 
 import json
@@ -17,32 +18,42 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.locks import lock
 from vqa_prep.core.logs import log
 
-RECORD = ".vqa-prep-export"  # the files that exports wrote here, as name -> format, origin, stamps
+RECORD = ".vqa-prep-export"  # lists each file that an export wrote: its format, origin and stamps
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """One file of an export: its path inside the target, and a function that writes it."""
+
     name: str
     write: Callable[[Path], object]
-    images: int = 0  # that `write` reads, for progress
+    images: int = 0  # how many `write` reads, for the progress bar
     is_link: bool = False
     filler: bool = False  # an empty stand-in, which never replaces a real file
 
 
 def link(name: str, original: str) -> Output:
-    """A second name for another file of the export. It is relative, so the export can move."""
+    """Return an Output that links to another file of the export.
+
+    The link is relative, so the export can be moved.
+    """
     relative = os.path.relpath(original, os.path.dirname(name) or ".")
     return Output(name, lambda path: path.symlink_to(relative), is_link=True)
 
 
 def one_at_a_time(root: Path) -> AbstractContextManager[None]:
-    """Exports into one folder share its record, so they take turns."""
+    """Return a lock that makes exports into one folder take turns, as they share its record."""
     return lock(root / f"{RECORD}-lock", f"Waiting for another export into {root}.")
 
 
 class Target:
-    """Exports of one `origin` add up, a split at a time. Any other replaces the earlier files."""
+    """The folder that an export writes to. Call `check`, `stage` and `publish`, in that order.
+
+    `origin` identifies the prepared folder and all options but `--splits`. Exports of one format
+    and origin add up, a split at a time. One of another origin replaces that format's earlier
+    files.
+    """
 
     def __init__(self, root: Path, format: str, origin: str, fingerprint: str) -> None:
         self._root, self._format, self._origin = root, format, origin
@@ -55,7 +66,11 @@ class Target:
             self._record = {}
 
     def check(self, outputs: Sequence[Output], overwrite: bool, whole: bool) -> list[Output]:
-        """Return the outputs to write, or refuse before any work if one would cover a file."""
+        """Return the outputs to write, or refuse if one would replace a file that is not ours.
+
+        `whole` says that the export has every split, and so replaces all earlier files of its
+        format.
+        """
         stale = {
             name
             for name, (format, *marks) in self._record.items()
@@ -86,9 +101,11 @@ class Target:
         return outputs
 
     def pending(self, outputs: Sequence[Output]) -> list[Output]:
+        """Return the outputs that no earlier, killed run has staged."""
         return [output for output in outputs if not os.path.lexists(self._staging / output.name)]
 
     def stage(self, outputs: Sequence[Output]) -> None:
+        """Write the outputs into the hidden folder, after clearing what other runs left."""
         for other in self._root.glob(f"{self._prefix}*"):
             if other != self._staging:
                 shutil.rmtree(other)
@@ -97,7 +114,7 @@ class Target:
         for output in outputs:
             if output.images != 1:
                 self._stage(output)
-        # Files of one image spend their time in zlib and fsync, which run beside each other.
+        # A file of one image spends its time in zlib and fsync, so threads speed these up.
         singles = [output for output in outputs if output.images == 1]
         with ThreadPoolExecutor(_THREADS) as pool:
             for start in range(0, len(singles), 256):
@@ -114,7 +131,7 @@ class Target:
             )
         names = dict.fromkeys(output.name for output in outputs)
         for name in names:
-            # Both stamps count as ours, so a kill between two moves leaves nothing foreign.
+            # Record the old file's stamp and the new one's: after a kill, either may be in place.
             ours = [] if self._is_foreign(name) else [self._stamp(self._root / name)]
             self._record[name] = [
                 self._format,
@@ -138,7 +155,7 @@ class Target:
             output.write(path)
 
     def _has_links(self) -> bool:
-        """exFAT drives and some network shares have none."""
+        """Tell whether the disk can hold links. exFAT and some network shares cannot."""
         probe = self._root / f"{RECORD}-link"
         try:
             probe.unlink(missing_ok=True)
@@ -149,11 +166,13 @@ class Target:
         return True
 
     def _is_foreign(self, name: str) -> bool:
+        """Tell whether a file exists that no export wrote, or that has changed since."""
         stamp = self._stamp(self._root / name)
         return stamp is not None and stamp not in self._record.get(name, ())
 
     @staticmethod
     def _move(staged: Path, final: Path) -> None:
+        """Rename a file, or copy it if `final` is on another disk."""
         if staged.lstat().st_dev == final.parent.stat().st_dev:
             staged.replace(final)
             return
@@ -162,6 +181,7 @@ class Target:
 
     @staticmethod
     def _stamp(path: Path) -> str | None:
+        """Return a file's size and time of change, or None if there is no file."""
         if not os.path.lexists(path):
             return None
         status = path.lstat()

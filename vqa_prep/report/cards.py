@@ -14,6 +14,8 @@ _TOKENS, _ANSWERS = 48, 10
 
 @dataclass(frozen=True)
 class Card:
+    """What the page shows of one example."""
+
     row: dict[str, Any]
     picture: Picture | None
     tokens: list[tuple[str, str]]  # each with its state: "", "unknown", "no-vector" or "cut"
@@ -23,12 +25,13 @@ class Card:
 
     @property
     def flags(self) -> list[str]:
-        """What the page's filter offers."""
+        """The problems of this example, by which the page's filter can select it."""
         flags = {state for _, state in self.tokens if state}
         return sorted(flags | ({"no-target"} if self.row.get("labels") == [] else set()))
 
 
 def make_card(row: dict[str, Any], vocabulary: list[str], without_vector: set[str]) -> Card:
+    """Return an example's card. `without_vector` holds the words that GloVe lacks."""
     ids = row.get("token_ids") or []
 
     def state(position: int, token: str) -> str:

@@ -9,10 +9,12 @@ _COLUMNS = 32
 
 @dataclass(frozen=True)
 class Column:
+    """One bar of a histogram."""
+
     label: str  # the value or range that it counts
     count: int
     height: float  # as a share of the tallest
-    beyond: bool  # past the cut
+    beyond: bool  # its values are above the histogram's `cut`
 
 
 def histogram(counts: Counter[int], cut: int | None = None) -> list[Column]:
@@ -38,7 +40,7 @@ def histogram(counts: Counter[int], cut: int | None = None) -> list[Column]:
 
 
 def percent(share: float) -> str:
-    """Never round to none or all, which would hide the few."""
+    """Format a share as a percentage. One near 0 or 1 is never rounded to 0% or 100%."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

@@ -13,7 +13,7 @@ from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import ANSWERS, Manifest
 
 _NOTE = f"{WORK}/findings.json"
-# The shares from which a figure is worth a look.
+# A share above its limit here becomes a finding.
 EMPTY_TARGETS = 0.2
 UNKNOWN_WORDS = 0.05
 WITHOUT_VECTOR = 0.1
@@ -25,6 +25,8 @@ _FOR_FINDINGS = ["question_id", "image_id", "labels", "scores", "region_file", "
 
 @dataclass(frozen=True)
 class Finding:
+    """One likely problem, and what to do about it."""
+
     title: str
     advice: str
     serious: bool = False
@@ -32,6 +34,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Inspection:
+    """What was read from a folder for its report, and the problems found in it."""
+
     survey: Survey
     pictures: list[Picture]
     vocabulary: list[str]
@@ -46,7 +50,7 @@ def inspect_folder(
     seed: int = 0,
     columns: Sequence[str] | None = None,
 ) -> Inspection:
-    """Look at a finished folder, for the report and for the summary of `prepare`."""
+    """Survey a finished folder and find its problems, for the report or `prepare`'s summary."""
     survey = survey_folder(folder, manifest, examples, seed, columns)
     pictures = add_pictures(folder, manifest, survey.examples, images)
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
@@ -60,7 +64,10 @@ def inspect_folder(
 
 
 def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
-    """Inspecting a large folder takes seconds, which a rerun with nothing to do should not."""
+    """Return a folder's findings, which are saved in it until its manifest changes.
+
+    Inspecting a large folder takes seconds, which would slow a rerun that has nothing to do.
+    """
     key, note = fingerprint(manifest.to_json()), folder.read_note(_NOTE) or {}
     if key not in note:
         findings = inspect_folder(folder, manifest, columns=_FOR_FINDINGS).findings
@@ -70,6 +77,7 @@ def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
 
 
 def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
+    """Yield a finding for each two splits that share images and should not."""
     partial = survey.rows < sum(split["rows"] for split in manifest.splits.values())
     names = sorted(survey.images, key=lambda name: not name.startswith("train"))
     for first, name in combinations(names, 2):
@@ -99,6 +107,7 @@ def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
 
 
 def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> Iterator[Finding]:
+    """Yield the findings that belong to no single split."""
     if manifest.set_aside:
         yield Finding(
             f"Records were set aside: {len(manifest.set_aside):,}",
@@ -126,6 +135,8 @@ def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> 
 
 
 def _split(name: str, split: dict[str, Any]) -> Iterator[Finding]:
+    """Yield the findings on one split's answers, tokens and layouts."""
+
     def share(stage: str, part: str, whole: str | None = None) -> float:
         figures = split.get(stage, {})
         return figures.get(part, 0) / max(figures.get(whole, 0) if whole else split["rows"], 1)
@@ -163,6 +174,7 @@ def _split(name: str, split: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _regions(pictures: list[Picture]) -> Iterator[Finding]:
+    """Yield the findings on the sampled images' features and boxes."""
     faults = {
         "blank": ("have features that are all zero", "Check the detector's weights."),
         "outside": (

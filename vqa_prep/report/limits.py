@@ -8,7 +8,7 @@ T = TypeVar("T")
 EXAMPLES = 120
 MAX_EXAMPLES = 300
 SCANNED_ROWS = 2_000_000  # over all splits; all of VQA v2 has 1.2 million
-SCANNED_FILES = 1000  # of examples, and of regions
+SCANNED_FILES = 1000  # this many files of examples, and as many of regions
 SPLITS = 24
 SET_ASIDE = 200
 BOXES = 100
@@ -25,5 +25,6 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 
 def clip(value: object, most: int = TEXT) -> str:
+    """Return a value as text of at most `most` characters, with an ellipsis if it was cut."""
     text = str(value)
     return text if len(text) <= most else f"{text[: most - 1]}…"

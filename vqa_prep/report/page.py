@@ -1,4 +1,4 @@
-"""`vqa-prep report`: one HTML file that needs nothing beside it."""
+"""`vqa-prep report`: write one HTML file that holds its own pictures, style and script."""
 
 import base64
 import hashlib
@@ -26,12 +26,14 @@ from vqa_prep.store.manifest import Manifest, read_manifest
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vqa-prep'
-# An id or a name in a reason. Without these, reasons of one kind read the same.
+# Matches the ids and file names in a set-aside reason. Blanking them lets like reasons be counted.
 _PARTICULAR = re.compile(r"(?<!\S)\S*?(?:[\d/]|\.\w)\S*")
 
 
 @dataclass(frozen=True)
 class Written:
+    """The report's file, and the findings for the command to print."""
+
     path: Path
     bytes: int
     findings: list[Finding]
@@ -46,7 +48,10 @@ def write_report(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Written:
-    """Write the page to `target`; by default into the folder, or here if that is a URL."""
+    """Write a folder's report to `target`.
+
+    By default it goes into the folder or, if that is a URL, into the working directory.
+    """
     prepared = folder if isinstance(folder, Folder) else Folder(folder)
     manifest = read_manifest(prepared)
     path = _choose_path(prepared, target, overwrite)
@@ -72,6 +77,7 @@ def _choose_path(folder: Folder, target: files.Location | None, overwrite: bool)
 def _gather(
     folder: Folder, manifest: Manifest, images: str | None, examples: int, seed: int
 ) -> dict[str, Any]:
+    """Return the values that the page's templates show."""
     seen = inspect_folder(folder, manifest, images, examples, seed)
     survey, pictures, vocabulary = seen.survey, seen.pictures, seen.vocabulary
     unreachable = add_photos(pictures, images)

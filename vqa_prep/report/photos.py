@@ -23,13 +23,15 @@ _ABSENT = (VqaPrepError, OSError, ValueError, IndexError)  # the last two from a
 
 @dataclass(frozen=True)
 class Photo:
+    """A shrunken photograph for the page, and any problem with it."""
+
     url: str = ""  # a data: URL, or empty
     size: tuple[int, int] = (4, 3)
     problem: str = ""
 
 
 class Photos:
-    """Safe to call from threads."""
+    """Loads `count` photographs within the page's limits of size and time. It is thread-safe."""
 
     def __init__(self, given: str | None, count: int) -> None:
         self._given = given
@@ -43,6 +45,7 @@ class Photos:
 
     @property
     def unreachable(self) -> list[str]:
+        """The folders and zips that could not be opened."""
         return [location for location, source in self._sources.items() if source is None]
 
     def close(self) -> None:
@@ -50,7 +53,7 @@ class Photos:
             source.close()
 
     def load(self, places: list[str], name: str | None, image_id: Id, sha256: str) -> Photo:
-        """Look in `places`, or with --images there alone."""
+        """Return an image's photograph, from `places` or, if that was given, from `--images`."""
         if time.monotonic() > self._deadline:
             return Photo(problem="Photograph left out: reading the others took too long.")
         places = [self._given] if self._given else places
@@ -69,6 +72,7 @@ class Photos:
         return Photo(_data_url(image, self._most_bytes), size, changed)
 
     def _read(self, place: str, name: str | None, image_id: Id, search: bool) -> bytes | None:
+        """Return an image's bytes from one place, or None. `search` also looks by id or stem."""
         if (source := self._open(place)) is None:
             return None
         with suppress(*_ABSENT):
@@ -96,6 +100,7 @@ class Photos:
 
 
 def _data_url(image: Image.Image, most_bytes: int) -> str:
+    """Return an image as a `data:` URL. A large one shrinks until its JPEG fits `most_bytes`."""
     if max(image.size) <= 96:  # SHAPES: JPEG would smear 30 pixels, and the page enlarges them
         kind, data = "png", _encode(image, "PNG")
     else:

@@ -26,6 +26,8 @@ _LETTER, _TAG_HEIGHT = 6.3, 16
 
 @dataclass
 class Box:
+    """One region, as the page draws it."""
+
     rect: tuple[float, ...]  # x, y, width, height
     label: str  # with its score
     score: float
@@ -35,6 +37,8 @@ class Box:
 
 @dataclass
 class Picture:
+    """One image of the examples, with its boxes and its photograph."""
+
     number: int
     name: str | None
     image_id: Id
@@ -48,6 +52,7 @@ class Picture:
 
     @property
     def rect(self) -> tuple[float, ...]:
+        """The image's x, y, width and height when it is fitted into the middle of FRAME."""
         width, height = self.size or self.photo.size
         scale = min(FRAME[0] / width, FRAME[1] / height)
         width, height = round(width * scale), round(height * scale)
@@ -94,6 +99,7 @@ def add_photos(found: list[Picture], images: str | None) -> list[str]:
 
 
 def _places(manifest: Manifest, split: str | None) -> list[str]:
+    """Return the folders, zips or tables in which a split's photographs may be."""
     sources = manifest.splits.get(split or "", {}).get("sources", {})
     own = sources.get("images")
     if own and own["location"] == sources.get("questions", {}).get("location"):
@@ -104,6 +110,7 @@ def _places(manifest: Manifest, split: str | None) -> list[str]:
 
 
 def _add_boxes(picture: Picture, arrays: dict[str, np.ndarray], names: LabelNames) -> None:
+    """Scale an image's boxes to the frame, label them, and note blank features or stray boxes."""
     corners, scores = arrays["boxes"].astype(float), arrays.get("object_scores")
     width, height = picture.size = tuple(arrays["image_size"].tolist())
     picture.regions = len(corners)
@@ -136,6 +143,8 @@ def _leading(boxes: list[Box], corners: np.ndarray) -> list[Box]:
 
 
 def _label(arrays: dict[str, np.ndarray], i: int, names: LabelNames) -> str:
+    """Return the name of region `i`: its object, after its attribute if that is likely enough."""
+
     def name(kind: str, known: list[str] | None) -> str:
         number = int(arrays[f"{kind}_ids"][i])
         return known[number] if known and 0 <= number < len(known) else f"{kind} {number}"

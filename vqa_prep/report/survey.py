@@ -20,13 +20,16 @@ from vqa_prep.store.region_files import open_region_file
 
 @dataclass
 class Survey:
-    rows: int = 0  # read, which is fewer than the folder has if it is very large
-    lengths: Counter[int] = field(default_factory=Counter)  # tokens -> questions
-    shapes: Counter[str] = field(default_factory=Counter)  # layout without names -> questions
-    scores: Counter[int] = field(default_factory=Counter)  # label -> its scores, summed
+    """The counts that the report plots, and the rows that it shows."""
+
+    rows: int = 0  # how many were read; a very large folder has more
+    lengths: Counter[int] = field(default_factory=Counter)  # how many questions have each length
+    # How many questions have each layout, ignoring the words in its brackets.
+    shapes: Counter[str] = field(default_factory=Counter)
+    scores: Counter[int] = field(default_factory=Counter)  # each label's scores, summed
     answered: int = 0
-    regions: Counter[int] = field(default_factory=Counter)  # regions -> images
-    images: dict[str, set[Hashable]] = field(default_factory=dict)  # by split
+    regions: Counter[int] = field(default_factory=Counter)  # how many images have N regions
+    images: dict[str, set[Hashable]] = field(default_factory=dict)  # each split's image keys
     examples: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -37,7 +40,10 @@ def survey_folder(
     seed: int,
     columns: Sequence[str] | None = None,
 ) -> Survey:
-    """Given `columns`, it reads only those, and counts only what they tell."""
+    """Count over a folder's questions and regions, and draw `examples` rows at random.
+
+    If `columns` is given, only those are read, and the counts that need others stay empty.
+    """
     survey, draw = Survey(), random.Random(seed)
     contents = _survey_regions(folder, manifest, survey)
     splits = [name for name, split in manifest.splits.items() if split["rows"]][: limits.SPLITS]
@@ -54,7 +60,7 @@ def survey_folder(
         images, start = survey.images.setdefault(split, set()), 0
         for batch in _batches(folder, replace(manifest, files=entries), split, rows, columns):
             _count(batch, survey)
-            images.update(_images(batch, contents))
+            images.update(_image_keys(batch, contents))
             here = picks[(picks >= start) & (picks < start + len(batch))] - start
             if len(here):
                 survey.examples += [row | {"split": split} for row in batch.take(here).to_pylist()]
@@ -64,7 +70,7 @@ def survey_folder(
         survey.examples += _pick_images(
             manifest.region_files(), examples // (1 + bool(splits)), draw
         )
-    # Neighbours in a file ask about the same image, and one split would fill the first screens.
+    # Unshuffled, the page would open with a single split, and several questions on one image.
     draw.shuffle(survey.examples)
     del survey.examples[examples:]
     return survey
@@ -92,6 +98,7 @@ def _survey_regions(folder: Folder, manifest: Manifest, survey: Survey) -> dict[
 def _batches(
     folder: Folder, manifest: Manifest, split: str, rows: int, columns: Sequence[str] | None
 ) -> Iterator[pa.RecordBatch]:
+    """Yield the first `rows` rows of a split."""
     for batch in read_batches(folder, manifest, split, columns):
         yield batch.slice(0, rows)
         if (rows := rows - len(batch)) <= 0:
@@ -99,6 +106,7 @@ def _batches(
 
 
 def _count(batch: pa.RecordBatch, survey: Survey) -> None:
+    """Add a batch's question lengths, layouts and answer scores to the survey."""
     columns = batch.schema.names
     if "tokens" in columns:
         survey.lengths.update(value_counts(pc.list_value_length(batch["tokens"])))
@@ -112,8 +120,11 @@ def _count(batch: pa.RecordBatch, survey: Survey) -> None:
         survey.answered += len(batch) - batch["labels"].null_count
 
 
-def _images(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[Hashable]:
-    """Know an image by its content where possible, so that a renamed copy counts as the same."""
+def _image_keys(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[Hashable]:
+    """Yield a key for each image of a batch.
+
+    The key is the photograph's hash where that is known, so a renamed copy has the same key.
+    """
     if "region_file" in batch.schema.names:
         files, rows = batch["region_file"].to_pylist(), batch["region_row"].to_pylist()
         for file, row in set(zip(files, rows, strict=True)):
@@ -124,6 +135,7 @@ def _images(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[H
 
 
 def _pick_images(entries: list[FileEntry], count: int, draw: random.Random) -> list[dict[str, Any]]:
+    """Draw images at random, as examples for a folder in which no question has regions."""
     ends = np.cumsum([0, *(entry.rows for entry in entries)])
     picks = draw.sample(range(ends[-1]), min(count, ends[-1]))
     places = np.searchsorted(ends, picks, side="right") - 1

@@ -1,4 +1,4 @@
-"""Place a layout's modules for drawing: the answer at the top, the image's attention below."""
+"""Lay a layout out as a tree for drawing, with its root module at the top."""
 
 from dataclasses import dataclass, field
 
@@ -11,6 +11,8 @@ _LEVEL, _GAP, _LETTER = 50, 10, 7.4
 
 @dataclass(frozen=True)
 class Node:
+    """One module's box in the drawing."""
+
     type: str
     name: str
     x: float  # of its centre
@@ -20,6 +22,8 @@ class Node:
 
 @dataclass
 class Tree:
+    """The drawing of a layout, in pixels."""
+
     width: float = 0
     height: float = 0
     nodes: list[Node] = field(default_factory=list)
@@ -27,7 +31,7 @@ class Tree:
 
 
 def draw_tree(text: str | None) -> Tree | None:
-    """Return None for a layout that is better shown as text."""
+    """Return a layout's drawing, or None if it cannot be parsed or has too many modules."""
     try:
         layout = parse_layout(text or "")
     except QueryError:
@@ -49,10 +53,12 @@ def _width(layout: Layout) -> float:
 
 
 def _span(layout: Layout) -> float:
+    """Return the width that a module and all below it need."""
     return max(_width(layout) + _GAP, sum(map(_span, layout.children)))
 
 
 def _place(layout: Layout, left: float, depth: int, tree: Tree) -> Node:
+    """Add a module and all below it to the tree, starting at the x of `left`."""
     span, spans = _span(layout), [_span(child) for child in layout.children]
     node = Node(layout.type, _name(layout), left + span / 2, depth * _LEVEL, _width(layout))
     tree.nodes.append(node)

@@ -17,6 +17,7 @@ _DATASETS = ("image_features", "image_bb", "spatial_features")
 
 
 def index_location(location: str) -> str:
+    """Return the location of the pickle that maps image ids to this file's rows."""
     return f"{location.rpartition('.')[0]}_imgid2idx.pkl"
 
 
@@ -43,6 +44,7 @@ def hdf5_rows(stream: IO[bytes], location: str) -> Iterator[Row]:
 
 
 def _dataset(file: h5py.File, name: str, location: str) -> h5py.Dataset:
+    """Return a numeric dataset that is stored in the file itself, or refuse the file."""
     dataset = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
     if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "fiu":
         raise VqaPrepError(f"{location}: has no {name}, so it is not a BAN feature file.")
@@ -54,6 +56,7 @@ def _dataset(file: h5py.File, name: str, location: str) -> h5py.Dataset:
 def _decode(
     features: h5py.Dataset, boxes: h5py.Dataset, spatial: h5py.Dataset, where: int | slice
 ) -> Regions:
+    """Return the regions at `where`: a row of the fixed layout, or a slice of the adaptive one."""
     count = features.shape[1]
     if isinstance(where, slice):
         if not 0 <= where.start < where.stop <= len(features):
@@ -69,7 +72,10 @@ def _decode(
 
 
 def _side(pixels: np.ndarray, fractions: np.ndarray) -> int:
-    """The file holds no image size, but each edge both in pixels and as a fraction of it."""
+    """Work out an image's width or height from its boxes' edges, in pixels and as fractions.
+
+    The file does not hold the image's size.
+    """
     far = int(np.argmax(fractions))
     side = float(pixels[far]) / float(fractions[far]) if fractions[far] > 0 else 0.0
     if not 0.5 < side < 2**31:
@@ -78,6 +84,7 @@ def _side(pixels: np.ndarray, fractions: np.ndarray) -> int:
 
 
 def _read_index(location: str, total: int) -> dict[Id, int]:
+    """Return each image id's row, checked against the file's `total` rows."""
     path = index_location(location)
     if not exists(path):
         raise VqaPrepError(f"{path}: not found. It gives the image id of each row of {location}.")

@@ -11,7 +11,11 @@ Listing = dict[str, dict[str, Any]]  # a file's location -> fsspec's details of 
 
 
 def list_files(location: str, ending: str) -> Listing:
-    """`location` is a file, a folder of them, or a TSV's name without its shard numbers."""
+    """Return the feature files at `location`. A folder's files must match the pattern `ending`.
+
+    `location` is a file, a folder, or a name such as `f.tsv` that stands for `f.tsv.0`, `f.tsv.1`
+    and so on.
+    """
     fs, path = files.filesystem(location)
     prefix = location.removesuffix(path)  # a URL's scheme
     if fs.isfile(path):
@@ -27,16 +31,20 @@ def list_files(location: str, ending: str) -> Listing:
 
 
 def is_feature_file(name: str, ending: str) -> bool:
+    """Tell whether a path matches the pattern `ending`, and is not hidden."""
     return bool(re.search(ending, name)) and "/." not in f"/{name}"  # macOS leaves ._ copies
 
 
 def natural_order(name: str) -> list[str]:
-    """Sort shard 2 before shard 10."""
+    """Return a sort key that puts shard 2 before shard 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _find(fs: Any, folder: str, followed: set[Path]) -> Listing:
-    """fsspec follows no links, and a trainer's feature folders are often links to another disk."""
+    """List the files under a folder, following links, which fsspec does not do.
+
+    A trainer's feature folders are often links to another disk.
+    """
     found: Listing = {}
     for name, info in fs.find(folder, detail=True).items():
         if not info.get("islink") or not os.path.exists(name):

@@ -16,6 +16,7 @@ _WITH_BACKGROUND = 1601  # classes, when the extractor was run with --background
 
 
 def read_mmf(location: str, info_location: str | None) -> Regions:
+    """Return one image's regions, from its features file and its info file, if it has one."""
     features = _load(location)
     info = _load(info_location) if info_location else {}
     if isinstance(features, dict):  # older files hold everything in one dict
@@ -39,7 +40,7 @@ def _load(location: str) -> Any:
 def _regions(features: np.ndarray, info: dict[str, Any]) -> Regions:
     width, height, count = int(info["image_width"]), int(info["image_height"]), len(features)
     boxes = np.asarray(info["bbox"], np.float32)
-    if boxes.shape[1:] == (6,):  # its VinVL extractor gives fractions, and appends them too
+    if boxes.shape[1:] == (6,):  # MMF's VinVL extractor: fractions, also appended to the features
         features, fractions = without_spatial(features)
         boxes = fractions * np.array([width, height] * 2, np.float32)
     if not boxes[count:].any():  # padded for ViLBERT
@@ -49,7 +50,7 @@ def _regions(features: np.ndarray, info: dict[str, Any]) -> Regions:
         scores = np.asarray(info["cls_prob"], np.float32)[:count]
         scores = scores[:, 1:] if scores.shape[1] == _WITH_BACKGROUND else scores
         regions.object_ids, regions.object_scores = scores.argmax(axis=1), scores.max(axis=1)
-    elif "labels" in info and "scores" in info:  # VinVL's count from 1
+    elif "labels" in info and "scores" in info:  # VinVL's labels count from 1
         regions.object_ids = np.asarray(info["labels"], np.int64) - 1
         regions.object_scores = np.asarray(info["scores"], np.float32)
     return checked(regions)

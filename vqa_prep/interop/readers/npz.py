@@ -47,7 +47,7 @@ def _regions(archive: zipfile.ZipFile, with_labels: bool) -> Regions:
         raise BadRecord(f"it has no {', '.join(missing)}")
     features, boxes = np.asarray(load("x")), np.atleast_2d(load(box_key)).astype(np.float32)
     width, height = (int(np.asarray(load(k) if k in keys else info[k]).item()) for k in _SIZE)
-    # openvqa's x is (D, N). The other project's is (N, D), and only its files have these keys.
+    # openvqa's x is (D, N). bottom-up-attention.pytorch's is (N, D), and only it has these keys.
     is_theirs = "info" in keys or box_key == "boxes"
     upright = features.shape[:1] == (len(boxes),) and (
         is_theirs or features.shape[-1] != len(boxes)

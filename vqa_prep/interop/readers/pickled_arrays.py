@@ -34,6 +34,8 @@ def load_npy(stream: IO[bytes], max_bytes: int) -> Any:
 
 
 class _Type:
+    """Stands in for `numpy.dtype` while a pickle is read."""
+
     def __init__(self, name: str, *_: object) -> None:
         self.dtype = np.dtype(str(name))
 
@@ -42,8 +44,10 @@ class _Type:
 
 
 class _Array:
+    """Stands in for `numpy.ndarray` while a pickle is read. `value` is the real array."""
+
     def __init__(self, shape: Any = None, dtype: str = "", data: bytes | None = None) -> None:
-        """An export writes all three here. NumPy calls `__setstate__` instead."""
+        """Build the array if given its data, as in our MMF export. NumPy uses `__setstate__`."""
         self.value: Any = None if data is None else _numbers(data, np.dtype(dtype)).reshape(shape)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -59,16 +63,21 @@ def _numbers(data: bytes | str, dtype: np.dtype) -> np.ndarray:
 
 
 def _bytes(data: bytes | str) -> bytes:
-    """Python 2 and the old protocols write bytes as Latin-1 text."""
+    """Return `data` as bytes. Python 2 and the old protocols pickle bytes as Latin-1 text."""
     return data if isinstance(data, bytes) else data.encode("latin1")
 
 
 def _built(value: Any) -> Any:
+    """Return the real array of a stand-in, and any other value as it is."""
     return value.value if isinstance(value, _Array) else value
 
 
 def _flat(value: Any) -> Any:
-    """Drop lists: a few nested ones that share their items can stand for billions of numbers."""
+    """Return an array, a number or a text as it is, and None for anything else.
+
+    Lists are dropped because a few nested ones that share their items can stand for billions of
+    numbers.
+    """
     return value if isinstance(value, np.ndarray | np.generic | int | float | str) else None
 
 
@@ -84,6 +93,8 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that calls only the stand-ins, and refuses every other function."""
+
     def find_class(self, module: str, name: str) -> Any:
         found = _STAND_INS.get(f"{module.replace('numpy.core.', 'numpy._core.')}.{name}")
         if found is None:

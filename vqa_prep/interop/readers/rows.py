@@ -15,7 +15,7 @@ MAX_IMAGE_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Row:
-    """One image of a feature file, not decoded yet, so that a finished one is cheap to skip."""
+    """One image of a feature file. Its values are read only when `decode` is called."""
 
     key: Id | None  # the id or name that the file gives; None if even that is unreadable
     source: str  # the file's location
@@ -44,9 +44,9 @@ def checked(regions: Regions) -> Regions:
 
 
 def without_spatial(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split Oscar's rows, which end in x1, y1, x2, y2, width and height as fractions of the image.
+    """Split Oscar's rows into the features, and the boxes as fractions of the image.
 
-    Return the features, and the boxes as fractions.
+    Each row ends in six such fractions: x1, y1, x2, y2, width and height.
     """
     features, corners, sides = values[:, :-6], values[:, -6:-2], values[:, -2:]
     fits = features.size and np.abs(corners[:, 2:] - corners[:, :2] - sides).max() < 0.1

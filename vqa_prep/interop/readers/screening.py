@@ -1,4 +1,4 @@
-"""Decide which rows of a feature file enter a folder: whole, of one kind, and each image once."""
+"""Decide which rows of a feature file are imported: whole ones, of one width, each image once."""
 
 import hashlib
 import itertools
@@ -15,7 +15,7 @@ from vqa_prep.images.sources import EXTENSIONS
 from vqa_prep.interop.readers.rows import Row
 from vqa_prep.store.region_files import StoredImage
 
-Kind = tuple[int, str]  # values a region, and their type
+Kind = tuple[int, str]  # the features' width, and their type
 _Decoded = tuple[Row, Regions | BadRecord]
 
 # A row torn at the wrong byte decodes to narrower features, so the first rows vote on the width.
@@ -24,12 +24,12 @@ _VOTERS = 8
 
 @dataclass
 class Screen:
-    """Holds what a folder has already, and counts what one source adds."""
+    """Filters the rows of one source, and counts those that it skips or sets aside."""
 
-    held: dict[str, str]  # image name -> digest of its values
+    held: dict[str, str]  # the folder's images: each name, with a digest of its values
     kind: Kind | None
-    seen: dict[str, str] = field(default_factory=dict)
-    classes: int = 0  # that --labels names
+    seen: dict[str, str] = field(default_factory=dict)  # the same, for this source's images
+    classes: int = 0  # how many object names --labels gives
     repeats: int = 0
     set_aside: list[SetAside] = field(default_factory=list)
 
@@ -39,7 +39,7 @@ class Screen:
         """Yield each image that the folder lacks, with the digest of its values."""
         decoded = map(_decode, rows)
         first = list(itertools.islice(decoded, _VOTERS))
-        self._settle_kind(first, source)
+        self._choose_kind(first, source)
         for row, regions in itertools.chain(first, decoded):
             advance(row.size)
             try:
@@ -49,7 +49,11 @@ class Screen:
                 name = row.source.rpartition("/")[2]
                 self.set_aside.append(SetAside("image", row.key, f"{row.place}: {error}", name))
 
-    def _settle_kind(self, first: list[_Decoded], source: str) -> None:
+    def _choose_kind(self, first: list[_Decoded], source: str) -> None:
+        """Set the features' width and type to the commonest among the first rows.
+
+        Refuse a source whose width or type is not the folder's.
+        """
         votes = Counter(_kind(regions) for _, regions in first if isinstance(regions, Regions))
         if not first:
             raise VqaPrepError(f"{source} holds no images.")
@@ -68,6 +72,7 @@ class Screen:
         self.kind = kind
 
     def _admit(self, row: Row, regions: Regions | BadRecord) -> tuple[StoredImage, str] | None:
+        """Return a new image with its digest, or None for a known one. Raise for a bad row."""
         if isinstance(regions, BadRecord):
             raise regions
         if _kind(regions) != self.kind:
@@ -94,6 +99,7 @@ class Screen:
 
 
 def _decode(row: Row) -> _Decoded:
+    """Return the row with its regions, or with the error that decoding it raised."""
     try:
         return row, row.decode()
     except BadRecord as error:
@@ -105,6 +111,7 @@ def _kind(regions: Regions) -> Kind:
 
 
 def _words(kind: Kind | None) -> str:
+    """Describe a kind of features for a message, as in "2048 float32 values"."""
     return " ".join([*map(str, kind or ()), "values"])
 
 
@@ -113,6 +120,7 @@ def _id_of(name: str) -> Id:
 
 
 def _digest(key: Id | None, regions: Regions) -> str:
+    """Return a short hash of an image's key, size and arrays."""
     digest = hashlib.sha256(repr((key, regions.width, regions.height)).encode())
     for value in vars(regions).values():
         if isinstance(value, np.ndarray):

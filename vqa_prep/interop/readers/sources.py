@@ -28,16 +28,18 @@ _ENDINGS = {
 
 @dataclass(frozen=True)
 class FeatureSource:
+    """The feature files of one `import`. Calling `rows` reads them."""
+
     location: str
     size: int | None  # None if the files are packed
-    stamp: str  # a cheap sign of change
+    stamp: str  # changes when a file's size or time does
     rows: Callable[[], Iterator[Row]]
 
 
 def find_source(
     format: str, location: files.Location, classes: Sequence[str] | None = None
 ) -> FeatureSource:
-    """`classes` are the object names of --labels."""
+    """Find the files of this format at `location`. `classes` are the object names of --labels."""
     location = files.absolute(location)
     parts = list_files(location, _ENDINGS[format])
     if not parts:
@@ -88,7 +90,7 @@ def _mmf_rows(parts: Listing) -> Iterator[Row]:
 
 
 def _image_names(locations: Collection[str]) -> dict[str, str]:
-    """Name each image after its file. train/0.npz and val/0.npz are two, and keep their folder."""
+    """Return each file's image name: the file's name, with its folder if another file shares it."""
     uses = Counter(location.rpartition("/")[2] for location in locations)
     names = {}
     for location in locations:

@@ -1,4 +1,4 @@
-"""Anderson's and LXMERT's feature TSVs: one image a line, with arrays in base64."""
+"""Read and write Anderson's and LXMERT's feature TSVs: one image a line, with arrays in base64."""
 
 import binascii
 import codecs
@@ -64,7 +64,10 @@ def tsv_file_rows(location: str, layout: str | None = None) -> Iterator[Row]:
 
 
 def _unpacked(stream: IO[bytes], location: str) -> Iterator[tuple[str, Any]]:
-    """The features are published zipped; reading them in place saves their size in disk."""
+    """Yield the name and stream of each TSV in a plain, gzipped or zipped file.
+
+    The features are published zipped, and reading them in place saves unpacking them to disk.
+    """
     if not location.endswith(".zip"):
         yield location, gzip.GzipFile(fileobj=stream) if location.endswith(".gz") else stream
         return
@@ -76,6 +79,7 @@ def _unpacked(stream: IO[bytes], location: str) -> Iterator[tuple[str, Any]]:
 
 
 def numbered_lines(stream: IO[bytes], source: str) -> Iterator[tuple[int, bytes]]:
+    """Yield each line with its number. Refuse an overlong line, or lines that end in CR alone."""
     for number, line in enumerate(iter(partial(stream.readline, MAX_IMAGE_BYTES + 1), b""), 1):
         if len(line) > MAX_IMAGE_BYTES:
             raise VqaPrepError(
@@ -88,7 +92,7 @@ def numbered_lines(stream: IO[bytes], source: str) -> Iterator[tuple[int, bytes]
 
 
 def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
-    """The first whole row decides the layout, or must fit `layout`."""
+    """Yield a TSV's rows. The first whole row decides the layout, or must fit `layout`."""
     columns, confirmed = LAYOUTS.get(layout or ""), False
     for number, line in numbered_lines(stream, source):
         fields = split_fields(line)
@@ -122,7 +126,7 @@ def to_base64(values: np.ndarray, dtype: str = "<f4") -> bytes:
 
 
 def split_fields(line: bytes) -> list[memoryview]:
-    """Cut at tabs without copying: bytes.split would walk and copy 400 kB a row."""
+    """Split a line at its tabs, into views. `bytes.split` would copy 400 kB for each row."""
     end = len(line)
     while end and line[end - 1] in b"\r\n\t ":
         end -= 1
@@ -135,7 +139,7 @@ def split_fields(line: bytes) -> list[memoryview]:
 
 
 def _bare(field: memoryview) -> memoryview:
-    """Drop spaces, csv's quotes, and the b'...' of the published writers run under Python 3."""
+    """Strip spaces, csv's quotes, and the b'...' that the published writers add under Python 3."""
     while field[:1] == b" ":
         field = field[1:]
     while field[-1:] == b" ":
@@ -147,11 +151,13 @@ def _bare(field: memoryview) -> memoryview:
 
 
 def whole_number(field: memoryview) -> int | None:
+    """Return a field's value if it is a whole number without leading zeros, or else None."""
     match = re.fullmatch(rb"(0|[1-9][0-9]{0,17})(\.0+)?", field)  # a data frame writes 640.0
     return int(match[1]) if match else None
 
 
 def _layout_of(fields: list[memoryview]) -> str | None:
+    """Return the name of the layout that a row fits, or None."""
     for name, columns in LAYOUTS.items():
         # An LXMERT row torn after six columns has no count in the fourth.
         if len(fields) == len(columns) and whole_number(fields[-3]) is not None:
@@ -160,6 +166,7 @@ def _layout_of(fields: list[memoryview]) -> str | None:
 
 
 def image_key(field: memoryview, columns: tuple[str, ...] | None) -> Id | None:
+    """Return the image id in a row's first field, or None if the field cannot be one."""
     text = bytes(field[:256]).decode(errors="replace")
     if not text or len(field) > 255 or "\ufffd" in text or not text.isprintable():
         return None

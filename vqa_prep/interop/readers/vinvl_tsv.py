@@ -37,7 +37,7 @@ _JSON_ROW = re.compile(rb'([^\t]*)\t *("?) *([\[{].*[\]}]) *\2\s*', re.DOTALL)
 
 
 def feature_files(parts: Listing) -> Listing:
-    """Among a folder's TSVs, leave out those that only describe the others."""
+    """Return the TSVs that hold features, without those that hold only sizes or labels."""
     for wanted in (_FEATURES, re.compile("predictions")):
         if found := {at: info for at, info in parts.items() if wanted.search(_name(at))}:
             return found
@@ -45,7 +45,10 @@ def feature_files(parts: Listing) -> Listing:
 
 
 def companions(location: str) -> list[str]:
-    """`train.feature.tsv` has `train.hw.tsv`, and `features.tsv` has `predictions.tsv`."""
+    """Return the TSVs beside a feature file that may give its sizes, boxes and classes.
+
+    `train.feature.tsv` has `train.hw.tsv`, for example, and `features.tsv` has `predictions.tsv`.
+    """
     folder, name = location.rpartition("/")[0], _name(location)
     stem = _FEATURES if _FEATURES.search(name) else re.compile("predictions")
     names = [stem.sub(kind, name) for kind in ("hw", "label", "predictions")]
@@ -65,11 +68,12 @@ def read_label_map(location: str) -> list[str]:
 
 
 def vinvl_rows(location: str, classes: Sequence[str] | None) -> Iterator[Row]:
+    """Yield the rows of a feature TSV. With `classes`, its regions get object labels."""
     numbers = None if classes is None else {name: i for i, name in enumerate(classes)}
     with ExitStack() as stack:
         others = [_Companion(stack, each) for each in companions(location)]
 
-        @cache  # says it once
+        @cache  # so that it warns only once
         def warn_of_fractions() -> None:
             log.warning(
                 f"Note: no hw.tsv beside {_name(location)} gives its images' sizes. Each counts as "
@@ -91,7 +95,10 @@ def vinvl_rows(location: str, classes: Sequence[str] | None) -> Iterator[Row]:
 
 
 class _Companion:
-    """Holds only where each row lies, since a predictions.tsv may be larger than memory."""
+    """A TSV of sizes, boxes or classes, whose rows are looked up by image id.
+
+    Only each row's position is kept, since a predictions.tsv may be larger than memory.
+    """
 
     def __init__(self, stack: ExitStack, location: str) -> None:
         self.name, self._stream = _name(location), _open(stack, location)
@@ -100,6 +107,7 @@ class _Companion:
             self._ends.setdefault(_key(line), (self._stream.tell(), len(line)))
 
     def about(self, key: Id | None) -> dict[str, Any]:
+        """Return an image's row as a dict, which is empty if the file has no such row."""
         if key not in self._ends:
             return {}
         end, length = self._ends[key]
@@ -161,6 +169,7 @@ def _decode(
 def _regions(
     own: dict[str, Any], about: dict[str, Any], numbers: Mapping[str, int] | None
 ) -> Regions:
+    """Build an image's regions from its `own` row, and from all that the TSVs say `about` it."""
     objects = about.get("objects", [])
     size: list[Any] = [
         about.get(f"image_{side[0]}", about.get(side)) for side in ("width", "height")
@@ -195,11 +204,14 @@ def _floats(text: Any) -> np.ndarray:
 def _in_pixels(
     fractions: np.ndarray, rects: np.ndarray, size: list[Any]
 ) -> tuple[list[Any], np.ndarray]:
-    """Return the size and the boxes. Tags may come from another detector, with other `rects`."""
+    """Return an image's size, and its boxes in pixels. Without a size, the image is 1 x 1.
+
+    `rects` are used only if they match `fractions`, since they may come from another detector.
+    """
     if rects.shape == fractions.shape and (fractions[:, 2:].max(axis=0) > 0).all():
         implied = np.rint(rects[:, 2:].max(axis=0) / fractions[:, 2:].max(axis=0)).tolist()
         guess = implied if None in size else size
-        if np.abs(fractions * np.tile(guess, 2) - rects).max() <= 2:  # some add a pixel to a side
+        if np.abs(fractions * np.tile(guess, 2) - rects).max() <= 2:  # some files add a pixel
             return guess, rects
     size = [1, 1] if None in size else size
     return size, fractions * np.tile(size, 2).astype(np.float32)

@@ -1,1 +1,1 @@
-"""One file a trainer: the files that it loads, under the names that it expects."""
+"""The export formats, one module for each, and the code that they share."""

@@ -15,7 +15,7 @@ _SPLITS_HINT = (
 
 @dataclass(frozen=True)
 class Advice:
-    """Commands are lines for a POSIX shell, in which every path is quoted."""
+    """The commands and notes that an export prints. A command is a line for a POSIX shell."""
 
     title: str  # says where the commands run
     train: list[str]
@@ -25,6 +25,7 @@ class Advice:
 
 
 def quoted(path: object) -> str:
+    """Return a path quoted for a shell."""
     return shlex.quote(str(path))
 
 
@@ -45,7 +46,7 @@ def enter_checkout(root: Path, data: str, script: str, parts: tuple[str, ...] = 
 
 
 def holds(path: Path) -> bool:
-    """Is there a folder, or a file that is more than a stand-in for openvqa or MMF?"""
+    """Tell whether `path` is a folder, or a file that is not a stand-in for openvqa or MMF."""
     if not path.is_file():
         return path.is_dir()
     with path.open("rb") as stream:
@@ -53,7 +54,11 @@ def holds(path: Path) -> bool:
 
 
 def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:
-    """`needed` maps a file that the trainer opens to what it holds. Earlier exports count too."""
+    """Return a note on what the trainer still lacks in `root`, or an empty list.
+
+    `needed` maps each file that the trainer opens to a description of it. Files of earlier exports
+    count as present.
+    """
     absent = dict.fromkeys(what for name, what in needed.items() if not holds(root / name))
     if not absent:
         return []
@@ -62,7 +67,7 @@ def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:
 
 
 def evaluate_command(contents: Contents, predictions: str) -> str:
-    """Return nothing unless the export has a val split that the folder alone can score."""
+    """Return the command that scores `predictions` on val, or "" if the folder cannot do that."""
     val = contents.split("val")
     if val is None or not val.answered or contents.answers() is None:
         return ""
@@ -72,6 +77,9 @@ def evaluate_command(contents: Contents, predictions: str) -> str:
 
 
 def batch_size(contents: Contents, usual: int) -> int:
-    """Allow two whole batches. A partial one is dropped, and openvqa fails on only one."""
+    """Return the `usual` batch size, or a smaller one with which train fills two batches.
+
+    The trainers drop a partial batch, and openvqa fails if it has only one.
+    """
     train = contents.split("train")
     return max(2, min(usual, train.rows // 2)) if train and train.rows else usual

@@ -1,4 +1,4 @@
-"""The TSV of peteanderson80/bottom-up-attention: features only, in the folder's order."""
+"""Export the TSV of peteanderson80/bottom-up-attention: features only, in the folder's order."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from vqa_prep.interop.trainers.spec import ExportSpec
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return one TSV for the images of the test splits, and one for the rest."""
     tested: set[Image] = set()
     trained: set[Image] = set()
     for split in contents.splits:
@@ -20,7 +21,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         "trainval": [i for i in contents.images if i in trained or i not in tested],
         "test2015": [i for i in contents.images if i in tested],
     }
-    # Converters of the _36 files copy each row into a fixed array, so the name is a promise.
+    # Readers of a file named _36 copy each row into an array of 36, so the name must be true.
     fixed = f"_{FIXED}" if all(image.count == FIXED for image in contents.images) else ""
     return [
         _tsv(contents, images, f"{group}_resnet101_faster_rcnn_genome{fixed}.tsv")
@@ -30,6 +31,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
+    """Return a single TSV of all images."""
     return _tsv(contents, contents.images, name)
 
 

@@ -1,4 +1,4 @@
-"""The `data` folder of jnhwkim/ban-vqa and hengyuan-hu/bottom-up-attention-vqa."""
+"""Export the `data` folder of jnhwkim/ban-vqa or hengyuan-hu/bottom-up-attention-vqa."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,6 +31,7 @@ _VAL_AS_TEST = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: features, questions, word vectors and answer targets."""
     outputs = _feature_files(contents, options)
     asked = asked_splits(contents)
     outputs += [vqa_questions(contents, split) for split in asked]
@@ -51,6 +52,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train BAN or, with `--fixed`, hengyuan-hu's model."""
     is_fixed = options.adaptive is False
     needed = {_ANSWERS[0]: "answers"}
     for split in ("train", "val"):
@@ -78,6 +80,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return each split's HDF5 file, and the pickle that maps image ids to its rows."""
     adaptive = options.adaptive is not False
     trainer, most = ("BAN", features.MOST) if adaptive else ("The fixed layout", features.FIXED)
     features.check_features(contents, options, trainer, most)
@@ -97,6 +100,7 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def _write_hdf5(contents: Contents, split: ExportSplit, adaptive: bool, path: Path) -> None:
+    """Write a split's regions: one after another if `adaptive`, or else 36 for each image."""
     offsets = np.cumsum([0, *(max(image.count, _FEWEST) for image in split.images)])
     rows = (offsets[-1],) if adaptive else (len(split.images), features.FIXED)
     widths = {"image_features": contents.width, "image_bb": 4, "spatial_features": 6}

@@ -23,7 +23,10 @@ _SPREAD = 0.4  # about that of GloVe's values
 
 
 def word_files(contents: Contents, glove: str | None) -> list[Output]:
-    """They cover all the folder's splits, so that exports of one split at a time add up."""
+    """Return the dictionary and the word vectors.
+
+    Both cover all the folder's splits, so that exports of one split at a time fit together.
+    """
     questions = (
         row["question"] for split in contents.all_splits for row in contents.questions(split)
     )
@@ -45,7 +48,7 @@ def word_files(contents: Contents, glove: str | None) -> list[Output]:
 
 
 def _words(question: str) -> Iterator[str]:
-    """These trainers cut questions themselves, and hengyuan's fails on a word that it lacks."""
+    """Yield a question's words as these trainers split it. hengyuan-hu's fails on one it lacks."""
     lowered = [question.lower()]
     if not question.isascii():  # Python 2 lowers letter by letter, and knows no final sigma
         lowered.append("".join(letter.lower()[0] for letter in question))
@@ -54,6 +57,7 @@ def _words(question: str) -> Iterator[str]:
 
 
 def _vectors(contents: Contents, words: list[str], glove: str | None) -> np.ndarray:
+    """Return a vector for each word: from `glove`, else from the folder, else a random one."""
     if glove and (given := embed(words, TokenSettings(glove=glove))):
         return given.matrix
     if glove or not contents.manifest.has(EMBEDDINGS):

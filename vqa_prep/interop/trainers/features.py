@@ -12,9 +12,9 @@ from vqa_prep.core.records import Regions
 from vqa_prep.interop.contents import Contents, Image
 from vqa_prep.interop.formats import ExportOptions
 
-WIDTH = 2048
-FIXED = 36
-MOST = 100
+WIDTH = 2048  # values in a bottom-up feature
+FIXED = 36  # boxes for each image, in the published fixed sets
+MOST = 100  # the most boxes for an image, in the published adaptive sets
 GET_FIXED = (
     "For 36, extract into a new folder with the default detector and --boxes 36, or with "
     "--detector grid --size 192."
@@ -22,6 +22,7 @@ GET_FIXED = (
 
 
 def require_regions(contents: Contents, trainer: str) -> None:
+    """Refuse a folder without regions, for an export that holds only features."""
     if not contents.has_regions:
         raise VqaPrepError(
             f"{contents.folder} has no regions, and {trainer} holds nothing else. "
@@ -49,18 +50,22 @@ def check_features(contents: Contents, options: ExportOptions, trainer: str, mos
 
 
 def width_note(contents: Contents, where: str) -> list[str]:
-    """For a trainer that has no option for the width."""
+    """Return a note on `where` to set the width in a trainer's code, unless it is the usual one."""
     is_usual = contents.width in (0, WIDTH)
     return [] if is_usual else [f"First set {where} to these features' width, {contents.width}."]
 
 
 def is_fixed(images: Sequence[Image]) -> bool:
-    """Is this a set of 36 boxes an image, where a few small images may have yielded fewer?"""
+    """Tell whether at least half the images have 36 boxes, and none has more.
+
+    A detector that is set to 36 may find fewer in a small image.
+    """
     counts = [image.count for image in images]
     return max(counts) == FIXED and 2 * counts.count(FIXED) >= len(counts)
 
 
 def report_padding(images: Sequence[Image], least: int = FIXED) -> None:
+    """Warn of the images that have fewer than `least` boxes."""
     if short := [image for image in images if image.count < least]:
         log.warning(
             f"Note: {len(short):,} images, such as {short[0].name}, have fewer than {least} "
@@ -69,6 +74,7 @@ def report_padding(images: Sequence[Image], least: int = FIXED) -> None:
 
 
 def padded(regions: Regions, least: int = FIXED) -> Regions:
+    """Return the regions, filled up to `least` with rows of zeros."""
     missing = max(least - len(regions.boxes), 0)
     arrays: dict[str, Any] = {
         name: np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))

@@ -1,4 +1,4 @@
-"""airsplay/lxmert's `data` folder."""
+"""Export the `data` folder of airsplay/lxmert."""
 
 import json
 import re
@@ -28,7 +28,8 @@ MINIVAL_ROWS = 5000  # for minival, the loader reads no further into val2014's f
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
-    _prepare(contents, options)
+    """Return the files to write: a feature TSV and questions for each split, and the answers."""
+    _check_and_name_images(contents, options)
     vocabulary, asked = contents.answers(), asked_splits(contents)
     outputs = []
     for split in contents.splits:
@@ -50,6 +51,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train LXMERT and predict on minival."""
     needed = {
         "vqa/train.json": "train's questions",
         "mscoco_imgfeat/train2014_obj36.tsv": "train's features",
@@ -84,12 +86,14 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
+    """Return a single TSV of all images."""
     features.require_regions(contents, "a TSV")
-    _prepare(contents, options)
+    _check_and_name_images(contents, options)
     return _tsv(contents, contents.images, name)
 
 
-def _prepare(contents: Contents, options: ExportOptions) -> None:
+def _check_and_name_images(contents: Contents, options: ExportOptions) -> None:
+    """Refuse features that LXMERT cannot use, and give each image a name for the TSV."""
     features.check_features(contents, options, "LXMERT", features.FIXED)
     if contents.has_regions:
         if not features.is_fixed(contents.images):
@@ -105,6 +109,7 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
 
 
 def _minival(split: ExportSplit, listing: str | None) -> set[Image]:
+    """Return the images that LXMERT validates on: those in `listing`, or val's first 5,000."""
     if listing is None:
         return set(split.images[:MINIVAL_ROWS])
     with open_binary(listing) as stream:
@@ -132,6 +137,7 @@ def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
 
 
 def _complete(regions: Regions) -> Regions:
+    """Make regions loadable: zeros for missing labels, boxes inside the image, and 36 rows."""
     for name in LABEL_TYPES:
         if getattr(regions, name) is None:
             setattr(regions, name, np.zeros(len(regions.boxes)))

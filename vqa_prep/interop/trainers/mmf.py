@@ -1,4 +1,4 @@
-"""facebookresearch/mmf: features, annotations and vocabularies for its vqa2 dataset."""
+"""Export features, annotations and vocabularies for facebookresearch/mmf's vqa2 dataset."""
 
 import pickle
 import re
@@ -23,6 +23,7 @@ _OBJECT_CLASSES = 1600  # of the bottom-up detector, whose published labels come
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: two for each image, the vocabularies, configs and annotations."""
     features.check_features(contents, options, "MMF", features.MOST)
     contents.name_images(_safe_stem)
     images = dict.fromkeys(image for split in contents.splits for image in split.images)
@@ -45,7 +46,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         outputs.append(json_lines_file(f"annotations/imdb_{split.coco_name}.jsonl", records))
     if asked:
         outputs.append(_text_file(mmf_config.WORDS, partial(_words, contents, contents.all_splits)))
-        # It fails unless all three splits have a question, whichever it runs on.
+        # MMF fails unless all three splits have a question, even those that it does not run on.
         stand_in = [{"stand_in": True, **next(_records(contents, asked[0], None))}]
         outputs += [
             replace(json_lines_file(name, lambda: stand_in), filler=True)
@@ -56,7 +57,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def _safe_stem(stem: str) -> str:
-    """MMF cuts names at a dot, and rewrites those that hold "genome"."""
+    """Return an image name that MMF leaves alone. It cuts names at a dot, and rewrites "genome"."""
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", stem)[:100].replace("genome", "Genome")
     return f"{stem}_" if stem.lower().endswith("_info") else stem
 
@@ -71,7 +72,10 @@ def _write_features(contents: Contents, image: Image, path: Path) -> None:
 
 
 class _PortablePickler(pickle.Pickler):
-    """NumPy 2's own pickles name `numpy._core`, which the NumPy that MMF pins does not have."""
+    """Pickles arrays so that the old NumPy which MMF pins can read them.
+
+    NumPy 2's own pickles name `numpy._core`, which that version does not have.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
@@ -82,6 +86,7 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_info(contents: Contents, image: Image, path: Path) -> None:
+    """Write NAME_info.npy: a pickled dict of the image's size, boxes and labels."""
     # MMF pads the features to max_features, but ViLBERT needs these arrays at that length too.
     regions = features.padded(contents.read(image), contents.most_boxes)
     info: dict[str, Any] = {"bbox": regions.boxes, "num_boxes": image.count}
@@ -101,6 +106,7 @@ def _write_info(contents: Contents, image: Image, path: Path) -> None:
 
 
 def _tokens(question: str) -> list[str]:
+    """Split a question as MMF does."""
     plain = re.sub(r"[,?]", "", question.lower().replace("'s", " 's"))
     return [token.strip() for token in re.split(r"(\W+)", plain) if token.strip()]
 

@@ -19,6 +19,8 @@ _BATCH, _EPOCHS = 32, 10  # MMF's own 480 and 60,000 updates need many GPUs and 
 
 
 def config_files(contents: Contents, labels: int) -> list[Output]:
+    """Return a YAML config for each of the two models. `labels` is the number of answers."""
+
     def output(model: str) -> Output:
         content = yaml.safe_dump(_config(contents, model, labels), sort_keys=False)
         return Output(f"{model}.yaml", lambda path: path.write_text(content))
@@ -60,6 +62,7 @@ def _config(contents: Contents, model: str, labels: int) -> dict[str, Any]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train VisualBERT and predict on val."""
     needed = {ANNOTATIONS["train"]: "train's questions", "features": "features", ANSWERS: "answers"}
     has_val = advice.holds(root / ANNOTATIONS["val"])
     shared = (

@@ -1,4 +1,4 @@
-"""MILVLG/openvqa's `data/vqa` folder."""
+"""Export the `data/vqa` folder of MILVLG/openvqa."""
 
 import zipfile
 from collections import Counter
@@ -33,10 +33,11 @@ _ALWAYS_OPENED = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write, with empty stand-ins for the others that openvqa opens."""
     features.check_features(contents, options, "openvqa", features.MOST)
     asked = text.asked_splits(contents)
     outputs = _feature_files(contents) if contents.has_regions else []
-    # Its scoring stops unless val's questions are exactly those of val's annotations.
+    # openvqa's scoring stops unless val's questions are exactly those of val's annotations.
     outputs += [
         text.vqa_questions(contents, s, "raw/", answered_only=s.name == "val" and s.answered)
         for s in asked
@@ -47,13 +48,14 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     for name, key in _ALWAYS_OPENED.items():
         if asked and f"raw/{name}" not in names:
             outputs.append(replace(json_file(f"raw/{name}", {key: []}), filler=True))
-    for folder in _FOLDERS if contents.has_regions else ():  # it exits if one is missing
+    for folder in _FOLDERS if contents.has_regions else ():  # openvqa exits if one is missing
         if not any(name.startswith(f"feats/{folder}/") for name in names):
             outputs.append(Output(f"feats/{folder}/.keep", Path.touch, filler=True))
     return outputs
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train MCAN, which also writes its predictions on val."""
     train, val = (f"raw/v2_mscoco_{split}2014_annotations.json" for split in ("train", "val"))
     needed = {train: "train's questions", "feats": "features", "answer_dict.json": "answers"}
     notes = advice.lacking(root, needed)
@@ -74,7 +76,10 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents) -> list[Output]:
-    """The loader pools its three folders by id, so an image of two splits is written once."""
+    """Return one npz file for each image.
+
+    An image of two splits is written once, since the loader searches all three folders by id.
+    """
     folders: dict[Image, str] = {}
     for split in contents.splits:
         folder = split.coco_name if split.name in ("train", "val") else "test2015"
@@ -107,11 +112,12 @@ def _write_npz(contents: Contents, image: Image, path: Path) -> None:
 
 
 def _answer_files(contents: Contents, vocabulary: list[str]) -> list[Output]:
+    """Return the answer dictionary, and the annotations of each split that has answers."""
     spelt = Spellings(vocabulary, text.answer_rule(contents.manifest), OPENVQA)
     spelt.report()
     labels = {key: label for label, key in enumerate(spelt.keys)}
-    # Its scoring normalises a prediction, but not the annotations. So those hold keys, while
-    # predictions keep the folder's spelling.
+    # openvqa normalises a prediction, but not the annotations. So those are written normalised,
+    # while predictions keep the folder's spelling.
     return [json_file("answer_dict.json", [labels, dict(enumerate(spelt.predictions))])] + [
         json_list_file(
             f"raw/v2_mscoco_{split.coco_name}_annotations.json",

@@ -1,4 +1,4 @@
-"""The data folder of microsoft/Oscar's run_vqa.py, with `--img_feat_format tsv`."""
+"""Export the data folder of microsoft/Oscar's run_vqa.py, for `--img_feat_format tsv`."""
 
 import itertools
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from vqa_prep.interop.trainers.text import asked_splits
 
 _NAMES = COCO_NAMES | {"train+val": "train+val2014"}
 _FEATURES = ("_img_frcnn_feats.tsv", "_img_frcnn_feats_offset_map.json")
-# It predicts only on a test split, and always opens val's features too.
+# Oscar predicts only on a test split, and always opens val's features too.
 _VAL_AS_TEST = {
     "test2015_qla_mrcnn.json": "val2014_qla_mrcnn.json",
     **{f"{split}{end}": f"val{end}" for split in ("val", "test2015") for end in _FEATURES},
@@ -29,6 +29,7 @@ _VAL_AS_TEST = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: features and questions for each split, and the answers."""
     features.check_features(contents, options, "Oscar", features.MOST)
     outputs = []
     groups = {split.name: [split] for split in contents.splits}
@@ -55,6 +56,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train Oscar and predict on val."""
     needed = {"trainval_ans2label.pkl": "answers"}
     for split in ("train", "val"):
         needed[f"{split}2014_qla_mrcnn.json"] = f"{split}'s questions"
@@ -88,6 +90,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[Output]:
+    """Return a feature TSV, and the two files that say where each of its rows starts."""
     base = f"{name}_img_frcnn_feats"
     # Base64 has a known length, so the offsets need no second pass over the file.
     sizes = [
@@ -104,6 +107,7 @@ def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[O
 
 
 def _head(image: Image) -> bytes:
+    """Return the start of an image's row: its id and its number of boxes."""
     return b"%d\t%d\t" % (image.number, image.count)
 
 

@@ -27,7 +27,12 @@ def score_notes(
     drops_unanswered: bool = False,
     drops_unknown: bool = False,
 ) -> list[str]:
-    """A trainer with a `ballot` counts votes by VQA's formula. The others add up our targets."""
+    """Return a note on why the trainer's score on val is not the true one, or an empty list.
+
+    A trainer with a `ballot` counts votes by VQA's formula, and the others add up the folder's
+    targets. `drops_unanswered` says that it skips questions without an answer. `drops_unknown` says
+    that it skips those too, and those with no answer in the vocabulary.
+    """
     val, vocabulary = contents.split("val"), contents.answers()
     if val is None or val.source is None or not val.answered or vocabulary is None:
         return []
@@ -41,12 +46,14 @@ def score_notes(
         ]
 
     def theirs(row: dict[str, Any]) -> list[float]:
+        """Return the score that the trainer gives to each of a question's labels."""
         if ballot is None:
             return row["scores"]
         votes = [index.get(normalize(answer, settings.rule)) for answer in ballot(row["answers"])]
         return [credit(votes.count(label), len(votes), "vqa") for label in row["labels"]]
 
     def count_differing(rows: list[dict[str, Any]]) -> int:
+        """Count the questions where the trainer and the metric score a label differently."""
         true = [score for row in rows for score in row["scores"]]
         if metric not in ("given", "choice"):  # there, the targets are the score
             texts = [vocabulary[label] for row in rows for label in row["labels"]]

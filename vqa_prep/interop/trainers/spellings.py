@@ -1,4 +1,4 @@
-"""Answers for trainers that rewrite them before they look them up, and so could merge two."""
+"""Respell answers for trainers that normalise them, so that no two answers become one."""
 
 import itertools
 import re
@@ -13,12 +13,12 @@ from vqa_prep.core.logs import log
 
 @dataclass(frozen=True)
 class Habits:
-    """What a trainer does to answers."""
+    """How a trainer rewrites answers."""
 
     name: str
     clean: Callable[[str], str]  # an answer -> its key in the trainer's vocabulary
-    says: Callable[[str], str]  # a text of ours -> the trainer's prediction of it
-    keeps: Callable[[str], bool]  # whether an entry can go without its label as a suffix
+    says: Callable[[str], str]  # an exported answer -> how the trainer spells it when predicting
+    keeps: Callable[[str], bool]  # whether an answer may be exported without a suffix
 
 
 def _vqa_rule(answer: str) -> str:
@@ -35,7 +35,11 @@ MMF = Habits("MMF", _mmf_rule, says=_mmf_rule, keeps=lambda entry: not re.search
 
 
 class Spellings:
-    """A text for each label: its entry where possible, or else one like `cd4- label1`."""
+    """The text under which each answer of the vocabulary is exported to one trainer.
+
+    An answer keeps its own text where it can. Otherwise it gets its label as a suffix, as in `cd4-
+    label1`. By label, `keys` holds what the trainer looks up, and `predictions` what it predicts.
+    """
 
     def __init__(self, vocabulary: list[str], settings: AnswerSettings, habits: Habits) -> None:
         self._vocabulary, self._rule, self._habits = vocabulary, settings.rule, habits
@@ -44,7 +48,7 @@ class Spellings:
         self._entries = [" ".join(entry.split()) for entry in vocabulary]
         self._texts = list(self._entries)
         known = set(self._entries)
-        # An entry that the trainer leaves as it is has the first claim to its key.
+        # Answers that the trainer does not rewrite go first, so that they need no suffix.
         order = sorted(enumerate(self._entries), key=lambda each: habits.clean(each[1]) != each[1])
         for label, entry in order:
             plain = [entry, f"{entry} label{label}"][not habits.keeps(entry) :]
@@ -58,7 +62,11 @@ class Spellings:
         self.predictions = [habits.says(text) for text in self._texts]
 
     def spell(self, answer: str) -> str:
-        """Return a text that the trainer maps to the label of a raw answer, or to none."""
+        """Return the text to export for an annotator's answer.
+
+        The trainer maps that text to the answer's label, or to none if the vocabulary lacks the
+        answer.
+        """
         label = self._index.get(normalize(answer, self._rule))
         if label is not None:
             return answer if self._habits.clean(answer) == self.keys[label] else self._texts[label]
@@ -69,11 +77,12 @@ class Spellings:
         return answer
 
     def way_back(self) -> dict[str, str]:
-        """Map each prediction that the folder's rule would not take for its entry to that entry."""
+        """Return the vocabulary's answer for each prediction that would not be scored as it."""
         pairs = zip(self.predictions, self._vocabulary, strict=True)
         return {a: b for a, b in pairs if normalize(a, self._rule) != normalize(b, self._rule)}
 
     def report(self) -> None:
+        """Warn of the answers that were respelt."""
         if renamed := [(a, b) for a, b in zip(self._entries, self._texts, strict=True) if a != b]:
             log.warning(
                 f"Note: {self._habits.name}'s own rule would confuse {len(renamed):,} answers, so "
@@ -82,6 +91,7 @@ class Spellings:
             )
 
     def _is_free(self, text: str) -> bool:
+        """Tell whether the trainer turns `text` into a key that no label has yet."""
         key = self._habits.clean(text)
         # openvqa's annotations hold keys, which its loader cleans once more.
         is_stable = self._habits is not OPENVQA or self._habits.clean(key) == key

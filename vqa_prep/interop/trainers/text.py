@@ -1,4 +1,4 @@
-"""The text side that several trainers share: VQA's question files, and its ten votes."""
+"""Write questions and answers in VQA's own forms, which several trainers load."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ def asked_splits(contents: Contents) -> list[ExportSplit]:
 
 
 def vqa_header(subtype: str) -> dict[str, Any]:
-    """The official evaluation code copies these fields, so they must be there."""
+    """Return the first fields of a VQA file. The official evaluation code needs them."""
     return {
         "info": {"description": "Exported by vqa-prep"},
         "license": {},
@@ -30,6 +30,8 @@ def vqa_header(subtype: str) -> dict[str, Any]:
 def vqa_questions(
     contents: Contents, split: ExportSplit, directory: str = "", *, answered_only: bool = False
 ) -> Output:
+    """Return a split's questions as a file with VQA v2's name and form."""
+
     def records() -> Iterator[dict[str, Any]]:
         for row in contents.questions(split, *["answers"] * answered_only):
             if not answered_only or row["answers"]:
@@ -44,13 +46,18 @@ def questions_file(coco_name: str) -> str:
 
 
 def vqa_ids(row: dict[str, Any]) -> dict[str, int]:
+    """Return the exported ids of a question and of its image."""
     return {"question_id": row["number"], "image_id": row["image"].number}
 
 
 def ten_answers(answers: Sequence[str]) -> list[str]:
-    """Trainers that count votes would score a lone answer 0 or 0.3, so it votes ten times."""
+    """Repeat a question's answers until there are at least ten.
+
+    A trainer that counts votes would otherwise score a lone answer 0 or 0.3.
+    """
     return list(itertools.islice(itertools.cycle(answers), max(10, len(answers))))
 
 
 def answer_rule(manifest: Manifest) -> AnswerSettings:
+    """Return settings that normalise answers as this folder does."""
     return AnswerSettings(normalize=manifest.stages["answers"]["settings"]["normalize"])

@@ -1,4 +1,4 @@
-"""WebDataset shards: one sample an image, with all its questions, so no feature is stored twice."""
+"""Export WebDataset shards. A sample is one image with all its questions."""
 
 import base64
 import io
@@ -24,11 +24,12 @@ _INTERNAL = ("region_file", "region_row")
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: each split's tar files, a dataset card and the vocabularies."""
     splits = {split.name: split for split in contents.splits}
 
     @lru_cache(1)  # shards are written split by split
     def questions(name: str) -> dict[Image, list[str]]:
-        """Questions lie in input order, so grouping them holds one split's text in memory."""
+        """Return a split's questions as JSON, by image. This holds its text in memory."""
         grouped: dict[Image, list[str]] = {}
         for image, row in contents.rows(splits[name].source, *contents.columns):
             record = {column: value for column, value in row.items() if column not in _INTERNAL}
@@ -40,7 +41,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             for row in rows:
                 image = split.images[row]
                 for ending, data in _sample(contents, image, questions(split.name).get(image, [])):
-                    # A key ends at its first dot, so it cannot be the image's name.
+                    # WebDataset cuts a key at its first dot, so the image's name cannot be the key.
                     member = tarfile.TarInfo(f"{split.name}_{row:09d}.{ending}")
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
@@ -61,13 +62,17 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return a command that opens the export with `datasets`."""
     code = "import datasets, sys; print(datasets.load_dataset(sys.argv[1]))"
     title = "Open it with the webdataset library, or with datasets"
     return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
 
 
 def _card(contents: Contents, whole: bool) -> str:
-    """Name the types. `datasets` would guess them from one split, which may have no answers."""
+    """Return a README.md that gives `datasets` the columns' types.
+
+    Without it, `datasets` would guess them from one split, which may have no answers.
+    """
     has_numbers = all(isinstance(image.id, int) for image in contents.images)
     about = [("image_id", pa.int64() if has_numbers else pa.string())]
     arrays = {}
@@ -105,6 +110,7 @@ def _as_text(value: object) -> str:
 
 
 def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the file ending and the bytes of each member of an image's sample."""
     about: dict[str, Any] = {"image_id": image.id}
     arrays = {}
     if contents.has_regions:
