@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, and how it prints its result."""
 
 import json
 import textwrap
@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 def doctor(
     device: options.Device = None,
     weights: Annotated[
-        str | None, typer.Option(metavar="FILE|HUB_ID", help="Try these weights for butd.")
+        str | None,
+        typer.Option(metavar="FILE|HUB_ID", help="Check these weights for the butd detector."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check what this machine will do. Paste the output into a bug report."""
+    """Check this machine's packages, GPUs and weights. Paste the output into a bug report."""
     from vqa_prep.regions.doctor import diagnose
     from vqa_prep.regions.settings import RegionSettings
 
@@ -58,6 +59,7 @@ def _print(found: "Diagnosis") -> None:
 
 
 def _describe(trial: dict[str, Any]) -> str:
+    """Return one line on a trial of a compute path: its error against float32, and its speed."""
     if trial.get("failure"):
         return f"{trial['path']}: failed"
     error = f"{trial['error']:.1e} from float32" if trial["error"] else "the reference"

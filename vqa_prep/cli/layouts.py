@@ -38,8 +38,8 @@ def layouts(
         Text,
         Argument(
             metavar="QUESTIONS",
-            help="A dataset's file, text with one question a line, CSV, JSON Lines, CoNLL-U, "
-            "or - for standard input.",
+            help="A file of questions: a dataset's own, CSV, JSON Lines, CoNLL-U, or text with "
+            "one on each line. Give - for standard input.",
         ),
     ] = None,
     *,
@@ -51,24 +51,41 @@ def layouts(
         Text, Option("-o", "--output", metavar="DIR", help="Write a folder instead of printing.")
     ] = None,
     parser: Annotated[
-        Text, Option(metavar="NAME", help="builtin (the default), spacy:MODEL, stanza or shapes.")
+        Text,
+        Option(
+            metavar="NAME", help="The parser: builtin (the default), spacy:MODEL, stanza or shapes."
+        ),
     ] = None,
     detail: Annotated[
-        Text, Option(metavar="paper|full", help="The nearest words (the default), or all of them.")
+        Text,
+        Option(
+            metavar="paper|full",
+            help="Which words a query keeps: those nearest the question word (paper, the default), "
+            "or every content word (full).",
+        ),
     ] = None,
     roots: Annotated[
         Text,
-        Option(metavar="typed|classify", help="classify: use it for yes/no and counting too."),
+        Option(
+            metavar="typed|classify",
+            help="The top module of yes/no and counting questions: measure (typed, the default), "
+            "or classify.",
+        ),
     ] = None,
     output_format: Annotated[
         Literal["jsonl", "table", "nmn2"] | None,
-        Option("--format", help="By default, jsonl to a pipe and table otherwise."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="Print as jsonl, table or nmn2. By default, a terminal gets a table, and a file "
+            "or pipe gets jsonl.",
+        ),
     ] = None,
     with_parse: Annotated[
-        bool, Option("--with-parse", help="Add words, heads and deps to each JSON line.")
+        bool, Option("--with-parse", help="Add the dependency parse to each JSON line.")
     ] = False,
     stats: Annotated[
-        bool, Option("--stats", help="Print the paper's statistics instead of the rows.")
+        bool, Option("--stats", help="Print only statistics of the layouts, as in the NMN paper.")
     ] = False,
     as_json: options.Json = False,
     reading: Reading,
@@ -121,6 +138,7 @@ def _write_folder(
     running: Running,
     stats: bool,
 ) -> None:
+    """Run the layouts stage into a folder, and print its statistics if asked."""
     from vqa_prep.datasets.detect import open_rows
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.manifest import read_manifest
@@ -157,6 +175,10 @@ def _lay_out(
     running: Running,
     with_parse: bool,
 ) -> tuple[Rows, list[SetAside], Copied]:
+    """Lay out a file's questions, or those of `-q`, for printing.
+
+    Return the rows, the questions that were set aside, and the columns of `--keep`.
+    """
     if running.beam and not running.beam[0].startswith("--"):
         raise UsageError(f"Unexpected argument {running.beam[0]}. Give one file, or use -q.")
     for name, value in vars(replace(running, set=None, workers=None, shard_size=None)).items():
@@ -205,7 +227,7 @@ def _lay_out(
 def _sections(
     settings: dict[str, Any], reading: Reading, running: Running
 ) -> tuple[Any, dict[str, Any]]:
-    """Return the InputSettings, and the layouts' settings that were given."""
+    """Return the settings for reading the input, and those of the layouts that were given."""
     from vqa_prep.datasets.settings import InputSettings
 
     typed, options = (
@@ -221,7 +243,10 @@ def _sections(
 
 
 def _default_parser(format: str, location: str) -> dict[str, Any]:
-    """SHAPES has its own grammar, and a CoNLL-U file its own trees."""
+    """Return the parser settings that an input format implies.
+
+    SHAPES has its own grammar, and a CoNLL-U file holds its own parses.
+    """
     own_trees = {"parser": "conllu", "parses": location}
     return own_trees if format == "conllu" else FORMATS[format].defaults("layouts")
 
@@ -277,6 +302,7 @@ def _print_statistics(layouts: list[str], has_content: list[bool], as_json: bool
 
 
 def _report_foreign(rows: Rows) -> None:
+    """Say how many questions have an empty layout because they are not English."""
     from vqa_prep.layouts.lay_out import count_foreign
 
     if count := count_foreign(text for _, text, result in rows if not result.has_content):

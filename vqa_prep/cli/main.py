@@ -21,6 +21,7 @@ from vqa_prep.cli import (
     models,
     stages,
 )
+from vqa_prep.cli.help import Command, Program
 from vqa_prep.cli.interruption import Interruption
 from vqa_prep.cli.running import with_option_groups
 from vqa_prep.cli.summary import printable
@@ -76,8 +77,10 @@ def _root(
 
 
 def build_app() -> typer.Typer:
+    """Return the Typer app with every command of `_COMMANDS`."""
     app = typer.Typer(
         name="vqa-prep",
+        cls=Program,
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -88,15 +91,19 @@ def build_app() -> typer.Typer:
         for command, example in commands.items():
             name = command.__name__.rstrip("_")
             add = app.command(
-                name, epilog=f"Example: vqa-prep {name} {example}", rich_help_panel=panel
+                name,
+                cls=Command,
+                epilog=f"Example: vqa-prep {name} {example}",
+                rich_help_panel=panel,
             )
             add(with_option_groups(command))
     return app
 
 
 def main() -> None:
+    """Run the command line. An error gives one message and exit status 1, or 2 for wrong usage."""
     quiet_libraries()
-    atexit.register(gc.freeze)  # or Python spends a third of a second on a last collection
+    atexit.register(gc.freeze)  # skips a last garbage collection, which takes a third of a second
     log.addHandler(handler := StderrHandler())
     log.setLevel("INFO")
     log.propagate = False  # Beam gives the root logger a handler of its own
@@ -120,13 +127,17 @@ def main() -> None:
 
 
 def _hide_secrets(argument: str) -> str:
-    """A URL may stand alone, or follow `-o`, `--option=` or `KEY=`."""
+    """Return an argument with any secrets of its URL hidden.
+
+    The URL may stand alone, or follow `-o`, `--option=` or `KEY=`.
+    """
     before = re.match(r"-o|([\w.-]+=)*", argument)
     start = before.end() if before else 0
     return argument[:start] + urls.hide(argument[start:])
 
 
 def _explain(error: BaseException) -> str:
+    """Return the message to print for an error."""
     if isinstance(error, VqaPrepError):
         return str(error)
     if isinstance(error, OSError):

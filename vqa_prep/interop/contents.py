@@ -29,32 +29,41 @@ _KEYS = ("question_id", "image_id", "question", "region_file", "region_row")
 
 @dataclass(eq=False, slots=True)
 class Image:
-    id: Id  # the dataset's
+    """One image of the folder: where its regions are stored, and what the export calls it."""
+
+    id: Id  # in the dataset
     name: str
     count: int = 0  # of regions
-    file: str = ""  # empty in a folder without regions
+    file: str = ""  # its region file; empty in a folder without regions
     row: int = 0
     number: int = 0  # the id in the export
     key: str = ""  # the name in the export, for trainers that go by names
 
 
 @dataclass
-class Split:
+class ExportSplit:
+    """One split of the folder, with the name and the question ids that it gets in the export."""
+
     name: str  # in the export
     source: str | None  # in the folder; None if the folder has no questions
     images: list[Image] = field(default_factory=list)  # in the folder's order
     rows: int = 0
     answered: bool = False
-    text_ids: bool = False  # even "007" cannot be told from the integer that it becomes
+    text_ids: bool = False  # its ids are text, so even "007" changes in the export
     start: int | None = None  # the first question's new id; None keeps the dataset's ids
 
     @property
     def coco_name(self) -> str:
+        """The split's name in COCO's files, such as `val2014`, or else its own name."""
         return COCO_NAMES.get(self.name, self.name)
 
 
 class Contents:
-    """Ids are settled over all splits, so that exporting them one by one gives the same ids."""
+    """The splits, images and questions of a prepared folder, numbered for an export.
+
+    `chosen` holds the values of `--splits`. Ids are assigned over all the folder's splits, so that
+    exporting the splits one by one gives the same ids.
+    """
 
     def __init__(self, location: Location, chosen: Sequence[str], id_limit: int) -> None:
         self.folder = Folder(location)
@@ -72,7 +81,7 @@ class Contents:
         stored = {image: image.id for image in self._images.values()}
         splits = self._scan_splits(id_limit) or self._group_images()
         self.images = list(self._images.values())
-        # Where a dataset knows an image by its file name, that may still hold a COCO id.
+        # If the dataset's id for an image is no integer, try the region file's, often a COCO id.
         ids = [
             stored.get(image, image.id) if as_number(image.id, id_limit) is None else image.id
             for image in self.images
@@ -86,41 +95,55 @@ class Contents:
             wanted = {image for split in self.splits for image in split.images}
             self.images = [image for image in self.images if image in wanted]
 
-    def split(self, name: str) -> Split | None:
+    def split(self, name: str) -> ExportSplit | None:
         """Return the split that this export writes under `name`."""
         return next((split for split in self.splits if split.name == name), None)
 
     def read(self, image: Image) -> Regions:
+        """Return an image's regions, and count the image as progress."""
         arrays = self.arrays(image)
         width, height = arrays.pop("image_size").tolist()
         self.on_read(1)
         return Regions(width, height, **arrays)
 
     def arrays(self, image: Image) -> dict[str, Any]:
-        """Unlike `read`, this does not count as progress."""
+        """Return an image's stored arrays by name, without counting it as progress."""
         return self._reader.read(image.file, image.row)
 
-    def questions(self, split: Split, *columns: str) -> Iterator[dict[str, Any]]:
-        """Yield rows with `columns` where the folder has them, `image`, and `number`."""
-        rows = self._rows(split.source, columns) if split.source else ()
-        for position, row in enumerate(row for row in rows if row["image"]):
-            row["number"] = (
-                int(row["question_id"]) if split.start is None else split.start + position
-            )
-            if row.get("scores"):  # float32's 0.30000001192 is 0.3
-                row["scores"] = [round(score, 7) for score in row["scores"]]
+    def questions(self, split: ExportSplit, *columns: str) -> Iterator[dict[str, Any]]:
+        """Yield the split's `rows`, each with its Image as `image` and its new id as `number`."""
+        for position, (image, row) in enumerate(self.rows(split.source, *columns)):
+            number = int(row["question_id"]) if split.start is None else split.start + position
+            row.update(image=image, number=number)
             yield row
 
+    def rows(self, source: str | None, *columns: str) -> Iterator[tuple[Image, dict[str, Any]]]:
+        """Yield the image and the row of each question that has an image.
+
+        `source` is the split's name in the folder. A row holds the question, its ids, and those
+        of `columns` that the folder has.
+        """
+        if source is None:
+            return
+        wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
+        for batch in read_batches(self.folder, self.manifest, source, wanted):
+            for row in batch.to_pylist():
+                if row.get("scores"):  # write 0.3, and not float32's 0.30000001192
+                    row["scores"] = [round(score, 7) for score in row["scores"]]
+                if image := self._image_of(row, source):
+                    yield image, row
+
     def answers(self) -> list[str] | None:
+        """Return the answer vocabulary, or None if the folder has none."""
         return self.folder.read_json(ANSWERS) if self.manifest.has(ANSWERS) else None
 
     def stem(self, image: Image) -> str:
-        """An image's name without folder and extension. LXMERT's own ids are that already."""
+        """Return an image's name without folder and extension. LXMERT's TSVs have neither."""
         imported = self.manifest.stages.get("regions", {}).get("identity", {}).get("imported")
         return image.name if imported == "lxmert-tsv" else stem(image.name)
 
     def name_images(self, safe: Callable[[str], str]) -> None:
-        """Give each image its own `key`, from its stem as `safe` rewrites it."""
+        """Give each image a unique `key`: its stem, as `safe` rewrites it."""
         images = list(self._images.values())
         stems = [safe(self.stem(image)) or "image" for image in images]
         for image, key in zip(
@@ -129,6 +152,7 @@ class Contents:
             image.key = key
 
     def _read_indexes(self) -> None:
+        """List the images of the region files, and note the features' width."""
         for entry in self.manifest.region_files():
             index = read_index(self.folder.location(entry.path))
             self.width = index.feature_size or self.width
@@ -142,59 +166,54 @@ class Contents:
                 return batch.schema
         return pa.schema([])
 
-    def _rows(self, split: str, columns: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
-        wanted = [name for name in self.columns if name in (*_KEYS, *columns)]
-        for batch in read_batches(self.folder, self.manifest, split, wanted):
-            for row in batch.to_pylist():
-                row["image"] = self._image_of(row, split)
-                yield row
-
     def _image_of(self, row: dict[str, Any], split: str) -> Image | None:
+        """Return a question's image, or None. Without regions, make one for each new image id."""
         if self.has_regions:
             return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
         if (image_id := row.get("image_id")) is not None and image_id not in self._images:
-            # The features come from elsewhere, and published ones go by COCO's names.
+            # The user has the features elsewhere, and published ones go by COCO's names.
             coco = COCO_NAMES.get(split.removesuffix("_dev")) if type(image_id) is int else None
             name = f"COCO_{coco}_{image_id:012d}" if coco else str(image_id)
             self._images[image_id] = Image(image_id, name)
         return None if image_id is None else self._images[image_id]
 
-    def _scan_splits(self, id_limit: int) -> list[Split]:
+    def _scan_splits(self, id_limit: int) -> list[ExportSplit]:
+        """Read all questions, to find each split's images and whether it can keep its ids."""
         splits, identities = [], {}
         for name, about in self.manifest.splits.items():
             ids, hashes, used = array("q"), array("q"), set()
             text_ids = False
-            for row in self._rows(name):
-                if image := row["image"]:
-                    number = as_number(row["question_id"], id_limit)
-                    text_ids = isinstance(row["question_id"], str)
-                    ids.append(-1 if number is None else number)
-                    hashes.append(hash((id(image), row.get("question"))))
-                    if image not in used and row.get("image_id") is not None:
-                        image.id = row["image_id"]
-                    used.add(image)
+            for image, row in self.rows(name):
+                number = as_number(row["question_id"], id_limit)
+                text_ids = isinstance(row["question_id"], str)
+                ids.append(-1 if number is None else number)
+                hashes.append(hash((id(image), row.get("question"))))
+                if image not in used and row.get("image_id") is not None:
+                    image.id = row["image_id"]
+                used.add(image)
             if ids:
                 identities[name] = np.array(ids), np.array(hashes)
                 images = [image for image in self._images.values() if image in used]
                 answered = bool(about.get("answers", {}).get("answered"))
-                splits.append(Split(name, name, images, len(ids), answered, text_ids))
+                splits.append(ExportSplit(name, name, images, len(ids), answered, text_ids))
         for split, start in zip(splits, question_starts(identities).values(), strict=True):
             split.start = start
         return splits
 
-    def _group_images(self) -> list[Split]:
-        """Without questions, only a COCO name tells an image's split."""
-        splits: dict[str, Split] = {}
+    def _group_images(self) -> list[ExportSplit]:
+        """Return splits for a folder without questions: by each image's COCO name, or train."""
+        splits: dict[str, ExportSplit] = {}
         for image in self._images.values():
             match = re.match(r"COCO_(train|val|test)\d{4}_", stem(image.name))
             name = match[1] if match else "train"
-            splits.setdefault(name, Split(name, None)).images.append(image)
+            splits.setdefault(name, ExportSplit(name, None)).images.append(image)
         return list(splits.values())
 
 
-def _choose(splits: list[Split], chosen: Sequence[str], folder: Folder) -> list[Split]:
+def _choose(splits: list[ExportSplit], chosen: Sequence[str], folder: Folder) -> list[ExportSplit]:
+    """Return the splits that `--splits` names, or all, under their names in the export."""
     known = {split.name: split for split in splits}
-    names: dict[str, Split] = {}
+    names: dict[str, ExportSplit] = {}
     for choice in chosen or known:
         source, _, name = choice.partition("=")
         if (source := find_split(source, known)) not in known:

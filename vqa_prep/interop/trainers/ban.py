@@ -1,4 +1,4 @@
-"""The `data` folder of jnhwkim/ban-vqa and hengyuan-hu/bottom-up-attention-vqa."""
+"""Export the `data` folder of jnhwkim/ban-vqa or hengyuan-hu/bottom-up-attention-vqa."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,13 +8,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Split
+from vqa_prep.interop.contents import Contents, ExportSplit
 from vqa_prep.interop.encoding import pickle_file, pickle_list_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.ids import INT32_ID
 from vqa_prep.interop.target import Output, link
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.ban_words import word_files
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits, questions_file, vqa_ids, vqa_questions
 
 _FEWEST = 10  # BAN's counting module picks this many boxes, and fails on a batch without them
@@ -29,6 +31,7 @@ _VAL_AS_TEST = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: features, questions, word vectors and answer targets."""
     outputs = _feature_files(contents, options)
     asked = asked_splits(contents)
     outputs += [vqa_questions(contents, split) for split in asked]
@@ -49,6 +52,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train BAN or, with `--fixed`, hengyuan-hu's model."""
     is_fixed = options.adaptive is False
     needed = {_ANSWERS[0]: "answers"}
     for split in ("train", "val"):
@@ -76,6 +80,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return each split's HDF5 file, and the pickle that maps image ids to its rows."""
     adaptive = options.adaptive is not False
     trainer, most = ("BAN", features.MOST) if adaptive else ("The fixed layout", features.FIXED)
     features.check_features(contents, options, trainer, most)
@@ -94,7 +99,8 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
     return outputs
 
 
-def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) -> None:
+def _write_hdf5(contents: Contents, split: ExportSplit, adaptive: bool, path: Path) -> None:
+    """Write a split's regions: one after another if `adaptive`, or else 36 for each image."""
     offsets = np.cumsum([0, *(max(image.count, _FEWEST) for image in split.images)])
     rows = (offsets[-1],) if adaptive else (len(split.images), features.FIXED)
     widths = {"image_features": contents.width, "image_bb": 4, "spatial_features": 6}
@@ -111,6 +117,10 @@ def _write_hdf5(contents: Contents, split: Split, adaptive: bool, path: Path) ->
                 dataset[where] = values.astype("<f4", copy=False)
 
 
-def _targets(contents: Contents, split: Split) -> Iterator[dict[str, Any]]:
+def _targets(contents: Contents, split: ExportSplit) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "labels", "scores"):
         yield {**vqa_ids(row), "labels": row["labels"] or [], "scores": row["scores"] or []}
+
+
+# BAN's test.py keeps question ids in int32.
+SPEC = ExportSpec(plan, advise, options=("adaptive", "glove"), id_limit=INT32_ID)

@@ -1,4 +1,4 @@
-"""airsplay/lxmert's `data` folder."""
+"""Export the `data` folder of airsplay/lxmert."""
 
 import json
 import re
@@ -13,13 +13,14 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import open_binary
 from vqa_prep.core.logs import log
 from vqa_prep.core.records import Regions
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.readers.tsv import LXMERT, tsv_line
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits
 from vqa_prep.store.region_files import LABEL_TYPES
 
@@ -27,7 +28,8 @@ MINIVAL_ROWS = 5000  # for minival, the loader reads no further into val2014's f
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
-    _prepare(contents, options)
+    """Return the files to write: a feature TSV and questions for each split, and the answers."""
+    _check_and_name_images(contents, options)
     vocabulary, asked = contents.answers(), asked_splits(contents)
     outputs = []
     for split in contents.splits:
@@ -49,6 +51,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train LXMERT and predict on minival."""
     needed = {
         "vqa/train.json": "train's questions",
         "mscoco_imgfeat/train2014_obj36.tsv": "train's features",
@@ -83,12 +86,14 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def one_file(contents: Contents, options: ExportOptions, name: str) -> Output:
+    """Return a single TSV of all images."""
     features.require_regions(contents, "a TSV")
-    _prepare(contents, options)
+    _check_and_name_images(contents, options)
     return _tsv(contents, contents.images, name)
 
 
-def _prepare(contents: Contents, options: ExportOptions) -> None:
+def _check_and_name_images(contents: Contents, options: ExportOptions) -> None:
+    """Refuse features that LXMERT cannot use, and give each image a name for the TSV."""
     features.check_features(contents, options, "LXMERT", features.FIXED)
     if contents.has_regions:
         if not features.is_fixed(contents.images):
@@ -103,7 +108,8 @@ def _prepare(contents: Contents, options: ExportOptions) -> None:
     contents.name_images(lambda stem: re.sub(r'["\x00-\x1f]', "_", stem))
 
 
-def _minival(split: Split, listing: str | None) -> set[Image]:
+def _minival(split: ExportSplit, listing: str | None) -> set[Image]:
+    """Return the images that LXMERT validates on: those in `listing`, or val's first 5,000."""
     if listing is None:
         return set(split.images[:MINIVAL_ROWS])
     with open_binary(listing) as stream:
@@ -131,6 +137,7 @@ def _tsv(contents: Contents, images: Sequence[Image], name: str) -> Output:
 
 
 def _complete(regions: Regions) -> Regions:
+    """Make regions loadable: zeros for missing labels, boxes inside the image, and 36 rows."""
     for name in LABEL_TYPES:
         if getattr(regions, name) is None:
             setattr(regions, name, np.zeros(len(regions.boxes)))
@@ -142,7 +149,7 @@ def _complete(regions: Regions) -> Regions:
 
 
 def _records(
-    contents: Contents, split: Split, images: set[Image], vocabulary: list[str] | None
+    contents: Contents, split: ExportSplit, images: set[Image], vocabulary: list[str] | None
 ) -> Iterator[dict[str, Any]]:
     types = ("answer_type", "question_type")
     for row in contents.questions(split, "labels", "scores", *types):
@@ -154,3 +161,6 @@ def _records(
             record["label"] = {vocabulary[label]: score for label, score in scored}
             record |= {name: row.get(name) or "other" for name in types}
         yield record
+
+
+SPEC = ExportSpec(plan, advise, one_file, options=("minival",), names_images=True)

@@ -1,4 +1,4 @@
-"""facebookresearch/mmf: features, annotations and vocabularies for its vqa2 dataset."""
+"""Export features, annotations and vocabularies for facebookresearch/mmf's vqa2 dataset."""
 
 import pickle
 import re
@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_lines_file, lines_file
 from vqa_prep.interop.formats import ExportOptions
+from vqa_prep.interop.ids import INT32_ID
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import features, mmf_config, text
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.spellings import MMF, Spellings
 
 _OBJECT_CLASSES = 1600  # of the bottom-up detector, whose published labels come without names
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: two for each image, the vocabularies, configs and annotations."""
     features.check_features(contents, options, "MMF", features.MOST)
     contents.name_images(_safe_stem)
     images = dict.fromkeys(image for split in contents.splits for image in split.images)
@@ -43,7 +46,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         outputs.append(json_lines_file(f"annotations/imdb_{split.coco_name}.jsonl", records))
     if asked:
         outputs.append(_text_file(mmf_config.WORDS, partial(_words, contents, contents.all_splits)))
-        # It fails unless all three splits have a question, whichever it runs on.
+        # MMF fails unless all three splits have a question, even those that it does not run on.
         stand_in = [{"stand_in": True, **next(_records(contents, asked[0], None))}]
         outputs += [
             replace(json_lines_file(name, lambda: stand_in), filler=True)
@@ -54,7 +57,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def _safe_stem(stem: str) -> str:
-    """MMF cuts names at a dot, and rewrites those that hold "genome"."""
+    """Return an image name that MMF leaves alone. It cuts names at a dot, and rewrites "genome"."""
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", stem)[:100].replace("genome", "Genome")
     return f"{stem}_" if stem.lower().endswith("_info") else stem
 
@@ -69,7 +72,10 @@ def _write_features(contents: Contents, image: Image, path: Path) -> None:
 
 
 class _PortablePickler(pickle.Pickler):
-    """NumPy 2's own pickles name `numpy._core`, which the NumPy that MMF pins does not have."""
+    """Pickles arrays so that the old NumPy which MMF pins can read them.
+
+    NumPy 2's own pickles name `numpy._core`, which that version does not have.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
@@ -80,6 +86,7 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_info(contents: Contents, image: Image, path: Path) -> None:
+    """Write NAME_info.npy: a pickled dict of the image's size, boxes and labels."""
     # MMF pads the features to max_features, but ViLBERT needs these arrays at that length too.
     regions = features.padded(contents.read(image), contents.most_boxes)
     info: dict[str, Any] = {"bbox": regions.boxes, "num_boxes": image.count}
@@ -99,18 +106,19 @@ def _write_info(contents: Contents, image: Image, path: Path) -> None:
 
 
 def _tokens(question: str) -> list[str]:
+    """Split a question as MMF does."""
     plain = re.sub(r"[,?]", "", question.lower().replace("'s", " 's"))
     return [token.strip() for token in re.split(r"(\W+)", plain) if token.strip()]
 
 
-def _words(contents: Contents, splits: list[Split]) -> list[str]:
+def _words(contents: Contents, splits: list[ExportSplit]) -> list[str]:
     questions = (row["question"] for split in splits for row in contents.questions(split))
     words = dict.fromkeys(token for question in questions for token in _tokens(question))
     return [word for word in words if len(word.splitlines()) == 1]
 
 
 def _records(
-    contents: Contents, split: Split, spell: Callable[[str], str] | None
+    contents: Contents, split: ExportSplit, spell: Callable[[str], str] | None
 ) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "answers"):
         record = {
@@ -124,3 +132,12 @@ def _records(
             answers = [spell(answer) for answer in row["answers"] or ()] or ["<unk>"]
             record["answers"] = text.ten_answers(answers)[:10]
         yield record
+
+
+SPEC = ExportSpec(
+    plan,
+    mmf_config.advise,
+    id_limit=INT32_ID,  # MMF keeps ids in int32
+    answer_habits=MMF,
+    progress_unit="files",  # an image has two
+)

@@ -1,4 +1,4 @@
-"""MILVLG/openvqa's `data/vqa` folder."""
+"""Export the `data/vqa` folder of MILVLG/openvqa."""
 
 import zipfile
 from collections import Counter
@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice, features, text
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.spellings import OPENVQA, Spellings
 
 _FOLDERS = ("train2014", "val2014", "test2015")
@@ -32,10 +33,11 @@ _ALWAYS_OPENED = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write, with empty stand-ins for the others that openvqa opens."""
     features.check_features(contents, options, "openvqa", features.MOST)
     asked = text.asked_splits(contents)
     outputs = _feature_files(contents) if contents.has_regions else []
-    # Its scoring stops unless val's questions are exactly those of val's annotations.
+    # openvqa's scoring stops unless val's questions are exactly those of val's annotations.
     outputs += [
         text.vqa_questions(contents, s, "raw/", answered_only=s.name == "val" and s.answered)
         for s in asked
@@ -46,13 +48,14 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     for name, key in _ALWAYS_OPENED.items():
         if asked and f"raw/{name}" not in names:
             outputs.append(replace(json_file(f"raw/{name}", {key: []}), filler=True))
-    for folder in _FOLDERS if contents.has_regions else ():  # it exits if one is missing
+    for folder in _FOLDERS if contents.has_regions else ():  # openvqa exits if one is missing
         if not any(name.startswith(f"feats/{folder}/") for name in names):
             outputs.append(Output(f"feats/{folder}/.keep", Path.touch, filler=True))
     return outputs
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train MCAN, which also writes its predictions on val."""
     train, val = (f"raw/v2_mscoco_{split}2014_annotations.json" for split in ("train", "val"))
     needed = {train: "train's questions", "feats": "features", "answer_dict.json": "answers"}
     notes = advice.lacking(root, needed)
@@ -73,7 +76,10 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents) -> list[Output]:
-    """The loader pools its three folders by id, so an image of two splits is written once."""
+    """Return one npz file for each image.
+
+    An image of two splits is written once, since the loader searches all three folders by id.
+    """
     folders: dict[Image, str] = {}
     for split in contents.splits:
         folder = split.coco_name if split.name in ("train", "val") else "test2015"
@@ -106,11 +112,12 @@ def _write_npz(contents: Contents, image: Image, path: Path) -> None:
 
 
 def _answer_files(contents: Contents, vocabulary: list[str]) -> list[Output]:
+    """Return the answer dictionary, and the annotations of each split that has answers."""
     spelt = Spellings(vocabulary, text.answer_rule(contents.manifest), OPENVQA)
     spelt.report()
     labels = {key: label for label, key in enumerate(spelt.keys)}
-    # Its scoring normalises a prediction, but not the annotations. So those hold keys, while
-    # predictions keep the folder's spelling.
+    # openvqa normalises a prediction, but not the annotations. So those are written normalised,
+    # while predictions keep the folder's spelling.
     return [json_file("answer_dict.json", [labels, dict(enumerate(spelt.predictions))])] + [
         json_list_file(
             f"raw/v2_mscoco_{split.coco_name}_annotations.json",
@@ -124,7 +131,7 @@ def _answer_files(contents: Contents, vocabulary: list[str]) -> list[Output]:
 
 
 def _annotations(
-    contents: Contents, split: Split, spell: Callable[[str], str]
+    contents: Contents, split: ExportSplit, spell: Callable[[str], str]
 ) -> Iterator[dict[str, Any]]:
     for row in contents.questions(split, "answers", "question_type", "answer_type"):
         if not row["answers"]:
@@ -137,3 +144,6 @@ def _annotations(
             "multiple_choice_answer": Counter(answers).most_common(1)[0][0],
             "answers": [{"answer": a, "answer_id": i} for i, a in enumerate(answers, 1)],
         }
+
+
+SPEC = ExportSpec(plan, advise, answer_habits=OPENVQA)

@@ -1,4 +1,4 @@
-"""The data folder of microsoft/Oscar's run_vqa.py, with `--img_feat_format tsv`."""
+"""Export the data folder of microsoft/Oscar's run_vqa.py, for `--img_feat_format tsv`."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from vqa_prep.core.logs import log
-from vqa_prep.interop.contents import COCO_NAMES, Contents, Image, Split
+from vqa_prep.interop.contents import COCO_NAMES, Contents, ExportSplit, Image
 from vqa_prep.interop.encoding import json_file, json_list_file, lines_file, pickle_file
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.readers.tsv import to_base64
 from vqa_prep.interop.target import Output, link
 from vqa_prep.interop.trainers import advice, features
 from vqa_prep.interop.trainers.scores import score_notes
+from vqa_prep.interop.trainers.spec import ExportSpec
 from vqa_prep.interop.trainers.text import asked_splits
 
 _NAMES = COCO_NAMES | {"train+val": "train+val2014"}
 _FEATURES = ("_img_frcnn_feats.tsv", "_img_frcnn_feats_offset_map.json")
-# It predicts only on a test split, and always opens val's features too.
+# Oscar predicts only on a test split, and always opens val's features too.
 _VAL_AS_TEST = {
     "test2015_qla_mrcnn.json": "val2014_qla_mrcnn.json",
     **{f"{split}{end}": f"val{end}" for split in ("val", "test2015") for end in _FEATURES},
@@ -28,6 +29,7 @@ _VAL_AS_TEST = {
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: features and questions for each split, and the answers."""
     features.check_features(contents, options, "Oscar", features.MOST)
     outputs = []
     groups = {split.name: [split] for split in contents.splits}
@@ -54,6 +56,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return the commands that train Oscar and predict on val."""
     needed = {"trainval_ans2label.pkl": "answers"}
     for split in ("train", "val"):
         needed[f"{split}2014_qla_mrcnn.json"] = f"{split}'s questions"
@@ -87,6 +90,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
 
 
 def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[Output]:
+    """Return a feature TSV, and the two files that say where each of its rows starts."""
     base = f"{name}_img_frcnn_feats"
     # Base64 has a known length, so the offsets need no second pass over the file.
     sizes = [
@@ -103,6 +107,7 @@ def _feature_files(contents: Contents, name: str, images: list[Image]) -> list[O
 
 
 def _head(image: Image) -> bytes:
+    """Return the start of an image's row: its id and its number of boxes."""
     return b"%d\t%d\t" % (image.number, image.count)
 
 
@@ -113,7 +118,7 @@ def _lines(contents: Contents, images: list[Image]) -> Iterator[bytes]:
         yield from (_head(image), to_base64(values), b"\n")  # joining them would copy 400 kB
 
 
-def _records(contents: Contents, splits: list[Split]) -> Iterator[dict[str, Any]]:
+def _records(contents: Contents, splits: list[ExportSplit]) -> Iterator[dict[str, Any]]:
     names = contents.object_names or []
     tags: dict[Image, str] = {}
     for row in (row for split in splits for row in contents.questions(split, "labels", "scores")):
@@ -129,3 +134,6 @@ def _records(contents: Contents, splits: list[Split]) -> Iterator[dict[str, Any]
             "img_id": image.number,
             "q_id": row["number"],
         }
+
+
+SPEC = ExportSpec(plan, advise)

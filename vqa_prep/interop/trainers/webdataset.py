@@ -1,5 +1,6 @@
-"""WebDataset shards: one sample an image, with all its questions, so no feature is stored twice."""
+"""Export WebDataset shards. A sample is one image with all its questions."""
 
+import base64
 import io
 import json
 import tarfile
@@ -12,33 +13,35 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from vqa_prep.interop.contents import Contents, Image, Split
+from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 from vqa_prep.interop.trainers import advice
+from vqa_prep.interop.trainers.spec import ExportSpec
 
 IMAGES_PER_SHARD = 2000  # about 300 MB of 36 float16 regions each
-_INTERNAL = ("image", "number", "region_file", "region_row")
+_INTERNAL = ("region_file", "region_row")
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
+    """Return the files to write: each split's tar files, a dataset card and the vocabularies."""
     splits = {split.name: split for split in contents.splits}
 
     @lru_cache(1)  # shards are written split by split
     def questions(name: str) -> dict[Image, list[str]]:
-        """Questions lie in input order, so grouping them holds one split's text in memory."""
+        """Return a split's questions as JSON, by image. This holds its text in memory."""
         grouped: dict[Image, list[str]] = {}
-        for row in contents.questions(splits[name], *contents.columns):
+        for image, row in contents.rows(splits[name].source, *contents.columns):
             record = {column: value for column, value in row.items() if column not in _INTERNAL}
-            grouped.setdefault(row["image"], []).append(json.dumps(record))
+            grouped.setdefault(image, []).append(json.dumps(record, default=_as_text))
         return grouped
 
-    def write(split: Split, rows: range, path: Path) -> None:
+    def write(split: ExportSplit, rows: range, path: Path) -> None:
         with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
             for row in rows:
                 image = split.images[row]
                 for ending, data in _sample(contents, image, questions(split.name).get(image, [])):
-                    # A key ends at its first dot, so it cannot be the image's name.
+                    # WebDataset cuts a key at its first dot, so the image's name cannot be the key.
                     member = tarfile.TarInfo(f"{split.name}_{row:09d}.{ending}")
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
@@ -59,13 +62,17 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
+    """Return a command that opens the export with `datasets`."""
     code = "import datasets, sys; print(datasets.load_dataset(sys.argv[1]))"
     title = "Open it with the webdataset library, or with datasets"
     return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
 
 
 def _card(contents: Contents, whole: bool) -> str:
-    """Name the types. `datasets` would guess them from one split, which may have no answers."""
+    """Return a README.md that gives `datasets` the columns' types.
+
+    Without it, `datasets` would guess them from one split, which may have no answers.
+    """
     has_numbers = all(isinstance(image.id, int) for image in contents.images)
     about = [("image_id", pa.int64() if has_numbers else pa.string())]
     arrays = {}
@@ -92,10 +99,18 @@ def _feature(kind: pa.DataType) -> dict[str, Any]:
     if pa.types.is_list(kind):
         inner = _feature(kind.value_type)
         return {"list": inner.get("struct") or inner.get("dtype") or inner}
+    if pa.types.is_temporal(kind) or pa.types.is_binary(kind):  # see _as_text
+        return {"dtype": "string"}
     return {"dtype": f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)}
 
 
+def _as_text(value: object) -> str:
+    """Return a value that JSON has no type for as text: a date or time, or bytes in base64."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
 def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the file ending and the bytes of each member of an image's sample."""
     about: dict[str, Any] = {"image_id": image.id}
     arrays = {}
     if contents.has_regions:
@@ -111,3 +126,6 @@ def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[
 
 def _copy(contents: Contents, name: str, path: Path) -> None:
     path.write_bytes(contents.folder.read_bytes(name))
+
+
+SPEC = ExportSpec(plan, advise, options=("shard_size",), keeps_ids=True)
