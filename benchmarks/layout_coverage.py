@@ -34,7 +34,7 @@ def check_types(results: list[QuestionLayout]) -> None:
 
 
 def nouns_kept(docs: list[Any]) -> tuple[float, Counter[str]]:
-    """A noun is kept if it, or the teacher's lemma of it, is a name or part of one: `left-of`."""
+    """Return the share of nouns that are in their query, by word or lemma, and those lost."""
     results = lay_out([doc.text for doc in docs], LayoutSettings(detail="full"))
     check_types(results)
     total, lost = 0, Counter[str]()

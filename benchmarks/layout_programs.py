@@ -27,13 +27,13 @@ FILLS = 50  # questions made from each wording
 
 
 def holds(query: Query, name: str) -> bool:
-    """Whether each word of an object's name, or its singular, is in the query."""
+    """Tell whether each word of an object's name, or its singular, is in the query."""
     found = {word for node in query.walk() for word in (node.name, *node.name.split("-"))}
     return all(not found.isdisjoint(singulars(word)) for word in re.split("[ -]", name.lower()))
 
 
 def singulars(word: str) -> set[str]:
-    """Kept apart from our lemmatiser, so that its faults count as misses."""
+    """Return a word's possible singulars, without our lemmatiser, whose faults must count."""
     irregular = {"men": "man", "women": "woman", "people": "person", "children": "child"}
     endings = [("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe")]
     forms = {word.removesuffix(old) + new for old, new in endings if word.endswith(old)}
@@ -41,7 +41,7 @@ def singulars(word: str) -> set[str]:
 
 
 def objects(record: dict[str, Any]) -> list[str]:
-    """The names that a GQA program selects, or reaches by a relation."""
+    """Return the names that a GQA program selects, or reaches by a relation."""
     names = []
     for step in record["semantic"]:
         if step["operation"] in ("select", "relate", "verify rel", "choose rel"):
@@ -50,17 +50,17 @@ def objects(record: dict[str, Any]) -> list[str]:
 
 
 def is_said(name: str, question: str) -> bool:
-    """A program may say "person" for "who", or "tv" for "television"."""
+    """Tell whether the question has this name. A program may say "tv" for "television"."""
     return f" {name.lower()} " in re.sub(r"[^\w-]+", " ", f" {question.lower()} ")
 
 
 def is_comparison(record: dict[str, Any]) -> bool:
-    """Whether it asks if two objects have the same attribute, or a different one."""
+    """Tell whether it asks if two objects have the same attribute, or a different one."""
     return record["semantic"][-1]["operation"].startswith(("same ", "different "))
 
 
 def compares(query: Query, record: dict[str, Any], names: list[str]) -> bool:
-    """Whether the query has the program's operator and attribute, and an object on each side."""
+    """Tell if the query has the program's operator and attribute, and an object on each side."""
     relation, attribute = record["semantic"][-1]["operation"].split()
     if query.name != {"same": "eq", "different": "ne"}[relation]:
         return False
@@ -135,7 +135,7 @@ def program_query(nodes: list[dict[str, Any]], position: int, words: dict[str, s
 
 
 def flat(query: Query) -> Query:
-    """`count(and(a, b))` and `count(a, b)` have one layout."""
+    """Drop each inner `and`, since `count(and(a, b))` and `count(a, b)` have one layout."""
     parts = map(flat, query.arguments)
     return Query(
         query.name, tuple(q for p in parts for q in (p.arguments if p.name == "and" else [p]))

@@ -31,7 +31,7 @@ RUNS = {
 
 
 def shuffled_images(manifest):
-    """While this holds, every image has another's regions, in training and on val."""
+    """Return a context in which every image has another's regions, in training and on val."""
     rows = [(file.path, row) for file in manifest.region_files() for row in range(file.rows)]
     other = dict(zip(rows, np.random.default_rng(0).permutation(len(rows)), strict=True))
     read_many = RegionReader.read_many

@@ -17,7 +17,7 @@ from vqa_prep.models.settings import load_settings
 
 
 def questions_per_second(model, settings, steps):
-    """Each step is a list of (batch, targets), whose gradients add up."""
+    """Time training. Each step is a list of (batch, targets), whose gradients add up."""
     optimizer, seconds = make_optimizer(model, settings.optimizer), []
     for parts in steps:
         started = time.process_time()

@@ -24,7 +24,7 @@ def teacher_tree(doc: Any) -> tuple[list[str], list[int]]:
 
 
 def whole_trees(docs: list[Any], parser: str) -> float:
-    """A question that is split into other words than the teacher's counts as a miss."""
+    """Return the share of questions that get the teacher's words and its whole tree."""
     results = lay_out([doc.text for doc in docs], LayoutSettings(parser), with_parse=True)
     trees = [result.parse and (result.parse.words, result.parse.heads) for result in results]
     return sum(tree == teacher_tree(doc) for tree, doc in zip(trees, docs, strict=True)) / len(docs)

@@ -98,7 +98,7 @@ def plan(root: Path, share: float) -> None:
 
 
 def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
-    """The images are extracted, and the questions read, by commands that are not measured."""
+    """Yield each planning step's name and cost. Extracting and reading are not measured."""
     inputs.apart(inputs.write_tiny_images, place, count)
     out = ["-o", place / "out"]
     job = ["regions", place / "tiny", *out, "--detector=pixels", "--size=3"]

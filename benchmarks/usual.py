@@ -14,7 +14,7 @@ from vqa_prep.answers.normalize import normalize  # the official rule, with a ca
 
 
 def text(questions_file: str, annotations_file: str, output: str) -> None:
-    """Tokens, their ids, the answer vocabulary and soft targets, in a pickle."""
+    """Write tokens, their ids, the answer vocabulary and soft targets, in a pickle."""
     with open(questions_file) as stream:
         questions = json.load(stream)["questions"]
     with open(annotations_file) as stream:
@@ -39,7 +39,7 @@ def text(questions_file: str, annotations_file: str, output: str) -> None:
 
 
 def table(path: str, output: str) -> None:
-    """The same for a CSV with one answer a question."""
+    """Do as `text` does, for a CSV with one answer a question."""
     with open(path, newline="") as stream:
         rows = list(csv.DictReader(stream))
     counts = Counter(normalize(row["answer"], "plain") for row in rows)
@@ -60,7 +60,7 @@ def token_ids(question: str, words: dict[str, int]) -> list[int]:
 
 
 def score(predictions_file: str, annotations_file: str) -> None:
-    """VQA accuracy, leaving each annotator out in turn."""
+    """Compute VQA accuracy, leaving each annotator out in turn."""
     with open(predictions_file) as stream:
         predicted = {each["question_id"]: each["answer"] for each in json.load(stream)}
     with open(annotations_file) as stream:

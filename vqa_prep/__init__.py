@@ -36,7 +36,7 @@ _LATE = {
 
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, since they need numpy or pyarrow."""
+    """Import a name of `_LATE` on its first use, since those need numpy or pyarrow."""
     if name not in _LATE:
         raise AttributeError(f"module 'vqa_prep' has no attribute {name!r}")
     return getattr(importlib.import_module(f"vqa_prep.{_LATE[name]}"), name)

@@ -42,7 +42,7 @@ def varied(real: list[str], count: int, distinct: float) -> Iterator[tuple[int, 
 
 
 def write_vqa(directory: Path, count: int, distinct: float = 0.4) -> None:
-    """q.json and a.json in VQA's layout, with this share of distinct questions."""
+    """Write q.json and a.json in VQA's layout, with this share of distinct questions."""
     questions = read("v2_OpenEnded_mscoco_train2014_questions.json.gz", "questions")
     annotations = read("v2_mscoco_train2014_annotations.json.gz", "annotations")
     by_id = {a.pop("question_id"): json.dumps(a)[1:] for a in annotations}
@@ -59,7 +59,7 @@ def write_vqa(directory: Path, count: int, distinct: float = 0.4) -> None:
 
 
 def write_tables(directory: Path) -> None:
-    """The questions of q.json with their main answers, as own.csv, own.jsonl and own.parquet."""
+    """Write q.json's questions and main answers as own.csv, own.jsonl and own.parquet."""
     import pandas as pd
 
     asked = pd.DataFrame(json.loads((directory / "q.json").read_text())["questions"])
@@ -82,7 +82,7 @@ def write_predictions(directory: Path, count: int) -> None:
 
 
 def write_pictured(directory: Path, images: int) -> None:
-    """The same questions twice: qa.csv with `photos`, and `hub` with the pictures inside."""
+    """Write questions twice: qa.csv with `photos`, and `hub` with the pictures inside."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -113,7 +113,7 @@ def write_pictured(directory: Path, images: int) -> None:
 
 
 def write_tiny_images(directory: Path, count: int) -> None:
-    """The folder `tiny`, and tiny.json, which asks about each image by its id."""
+    """Write the folder `tiny`, and tiny.json, which asks about each image by its id."""
     (directory / "tiny").mkdir(parents=True)
     for number in range(count):
         path = directory / f"tiny/COCO_train2014_{number:012d}.ppm"
@@ -126,7 +126,7 @@ def write_tiny_images(directory: Path, count: int) -> None:
 
 
 def write_features(directory: Path, images: int) -> None:
-    """f.tsv with real 36x2048 features, repeated, and features.csv with questions about them."""
+    """Write f.tsv with real 36x2048 features, and features.csv with questions about them."""
     published = DATA / "bottom_up/trainval_resnet101_faster_rcnn_genome_36.tsv"
     real = [line.partition(b"\t")[2] for line in published.read_bytes().splitlines(keepends=True)]
     with (directory / "f.tsv").open("wb") as stream:

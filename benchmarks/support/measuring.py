@@ -20,7 +20,7 @@ from benchmarks.support.data import REPOSITORY
 
 
 class Failed(SystemExit):
-    """Its message is the program's output."""
+    """A measured program failed. The message is its output."""
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def detectron2_parts():
 
 
 class Baseline(nn.Module, Detector):
-    """Loads a checkpoint in MILVLG's layout, and keeps 36 boxes."""
+    """The plain network. It loads a checkpoint in MILVLG's layout, and keeps 36 boxes."""
 
     def __init__(self, parts, checkpoint, device):
         super().__init__()
@@ -174,7 +174,7 @@ class Baseline(nn.Module, Detector):
 
 
 def select(boxes, scores, count=36):
-    """Per-class NMS. Low scores never suppress high ones, so they join only when needed."""
+    """Choose boxes by per-class NMS. Low scores join only when too few boxes are left."""
     inclusive = (boxes + boxes.new_tensor(PLUS_ONE)).double()
     for floor in (0.2, 0.05, 0.01, 0.001, 0.0):
         rows, classes = (scores >= floor).nonzero().T

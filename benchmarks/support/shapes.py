@@ -37,13 +37,13 @@ def cells_of(query: Query, scene: np.ndarray) -> np.ndarray:
 
 
 def holds(query: Query, scene: np.ndarray) -> bool:
-    """(is X Y) is true when the two sets meet."""
+    """Tell whether a query is true of a scene. (is X Y) is true when the two sets meet."""
     first, second = (cells_of(argument, scene) for argument in query.arguments)
     return bool((first & second).any())
 
 
 def random_scene(query: Query, random: np.random.Generator) -> np.ndarray:
-    """Scenes without the question's subject are drawn again."""
+    """Draw a random scene that has the question's subject."""
     while True:
         scene = random.integers(3, size=(2, GRID, GRID))
         scene[:, random.random((GRID, GRID)) < 0.2] = -1
