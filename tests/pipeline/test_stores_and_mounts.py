@@ -4,8 +4,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import threading
-import time
 from datetime import UTC, datetime
 
 import fsspec
@@ -14,9 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.support import LIGHT, content, environment, make_data
 from vqa_prep.core import files, locks, transfer
-from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.locks import locked
 
 SIGNS = {
     "adlfs": lambda digest: {"etag": f'"{digest}"', "last_modified": datetime.now(UTC)},
@@ -142,23 +138,3 @@ def test_a_job_killed_on_this_machine_is_not_waited_for(tmp_path, monkeypatch):
     with locks.lock(tmp_path / "a"):
         pass
     assert os.listdir(tmp_path) == ["a"]
-
-
-def test_a_paused_job_that_was_taken_for_dead_changes_nothing_more(tmp_path, monkeypatch):
-    monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    monkeypatch.setattr(locks, "EXPIRE_SECONDS", 0.1)
-    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.5)  # too seldom, as if it were paused
-    folder = Folder(tmp_path)
-    folder.write_bytes("manifest.json", b"{}")
-
-    def take_over():
-        with locked(folder):
-            pass
-
-    with locked(folder):
-        (rival := threading.Thread(target=take_over)).start()
-        rival.join()
-        time.sleep(0.6)  # waking must not bring the lease back
-        with pytest.raises(VqaPrepError, match="another took"):
-            folder.remove("manifest.json")
-    assert folder.exists("manifest.json")

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.held_locks import confirm_held
 
 Location = str | os.PathLike[str]
 _ALWAYS_HASHED_BYTES = 20_000_000
@@ -150,13 +151,17 @@ def sync(path: Location) -> None:
 
 @contextmanager
 def atomic_path(target: Location) -> Iterator[Path]:
-    """Yield a local path to write; it replaces the local `target` only if the block succeeds."""
+    """Yield a local path to write; it replaces the local `target` only if the block succeeds.
+
+    If this process has lost a lock that protects `target`, raise and leave `target` as it is.
+    """
     final = Path(target)
     final.parent.mkdir(parents=True, exist_ok=True)
     temporary = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield temporary
         sync(temporary)
+        confirm_held(final)
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)

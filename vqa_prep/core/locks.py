@@ -1,8 +1,8 @@
-"""A lock that every node sees, on any disk or store. None outlives its job for long.
+"""A lock between jobs, on a disk, a shared mount or object storage. A dead job's lock expires.
 
 NFS with `nolock`, Lustre with `localflock` and most FUSE mounts grant `flock` to every node at
 once, and one node cannot tell how the others mounted a disk. So a lease file always decides.
-`flock` comes first where it exists: it queues jobs cheaply, and holds for a paused one.
+`flock` is taken first where it exists: it queues jobs cheaply, and a paused job keeps it.
 """
 
 import errno
@@ -20,38 +20,45 @@ from pathlib import Path
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.held_locks import _held, confirm_held
 from vqa_prep.core.logs import log
+
+__all__ = ["confirm_held", "lock"]
 
 RENEW_SECONDS = 3.0
 EXPIRE_SECONDS = 45.0
+_RENEWAL = ".renewal"  # added to the name of a lease file
 _ENOTSUPP = 524  # the kernel's own code, which Cray's DVS lets through
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, _ENOTSUPP)
 
-_held: list["_Lease"] = []
-
 
 @contextmanager
-def lock(location: files.Location, waiting: str = "", *, shared: bool = False) -> Iterator[None]:
-    """Wait for the lock named `location`. If that takes time, log `waiting` once."""
+def lock(
+    location: files.Location,
+    waiting: str = "",
+    *,
+    shared: bool = False,
+    guards: files.Location | None = None,
+) -> Iterator[None]:
+    """Hold the lock named `location` while the block runs. If it must wait, log `waiting` once.
+
+    `guards` is the file or folder that the lock protects; by default, the folder that it lies in.
+    If another job takes the lock over, `confirm_held` raises for that place. So does the end of the
+    block, in place of any other error.
+    """
     location = os.fspath(location)
+    guarded = os.fspath(guards or os.path.dirname(location))
     with ExitStack() as stack:
-        if not files.is_url(location) and _waited_for_flock(stack, location, shared, waiting):
-            waiting = ""
-        stack.enter_context(_Lease(location, shared).held(waiting))
+        if not files.is_url(location):
+            guarded = os.path.abspath(guarded)
+            if _waited_for_flock(stack, location, shared, waiting):
+                waiting = ""
+        stack.enter_context(_Lease(location, guarded, shared).held(waiting))
         yield
 
 
-def confirm_held(root: str) -> None:
-    """Call before a change under `root`: a job that was paused may have been taken for dead."""
-    for lease in list(_held):
-        if lease.location.startswith(f"{root}/") and lease.is_lost():
-            raise VqaPrepError(
-                f"This job was silent for over {EXPIRE_SECONDS:.0f} s, and another took {root} "
-                "over. Run the same command again; what was finished is kept."
-            )
-
-
 def _waited_for_flock(stack: ExitStack, location: str, shared: bool, waiting: str) -> bool:
+    """Take `flock`, if the mount has it, until `stack` closes. Return whether that meant a wait."""
     Path(location).parent.mkdir(parents=True, exist_ok=True)
     handle = stack.enter_context(Path(location).open("a+"))  # noqa: SIM115
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -69,53 +76,72 @@ def _waited_for_flock(stack: ExitStack, location: str, shared: bool, waiting: st
 
 
 class _Lease:
-    """Announce ourselves in a file, then look for rivals: of two jobs, at least one sees the other.
+    """A lock made of files. The lease is held for as long as its file exists.
 
-    The holder keeps rewriting its file. One that a waiter sees unchanged for EXPIRE_SECONDS is a
-    dead job's, which needs no agreement between clocks.
+    A job writes its lease file and then lists the others, so of two jobs at least one sees the
+    other. The holder shows that it is alive by rewriting a second file, the renewal. A waiting job
+    that sees no change for EXPIRE_SECONDS deletes the lease file. The holder never writes that file
+    again, so neither a late renewal nor a wrong clock can bring a lost lease back.
     """
 
-    def __init__(self, location: str, shared: bool) -> None:
-        self.location, self._shared = location, shared
+    def __init__(self, location: str, guarded: str, shared: bool) -> None:
+        self.guarded, self._shared = guarded, shared
         self._fs, path = files.filesystem(location)
         self._directory, _, self._name = path.rpartition("/")
         kind = "shared" if shared else "alone"
         self._mine = f"{self._name}.{_machine()}.{os.getpid()}.{uuid.uuid4().hex}.{kind}"
-        self._renewed = 0.0  # by the wall clock, which also runs while a machine sleeps
 
     @contextmanager
     def held(self, waiting: str) -> Iterator[None]:
+        """Wait for the lease, renew it while the block runs, and then give it up."""
         released = threading.Event()
         renewer = threading.Thread(target=self._renew, args=[released], daemon=True)
         try:
             self._acquire(waiting)
             _held.append(self)
             renewer.start()
-            yield
+            try:
+                yield
+            except Exception:
+                self.confirm()  # the new holder may have caused the error, by deleting our files
+                raise
+            self.confirm()
         finally:
             released.set()
             if self in _held:
                 _held.remove(self)
             if renewer.is_alive():
                 renewer.join()
-            self._remove(self._mine)
+            self._end(self._mine)
 
     def is_lost(self) -> bool:
-        overdue = time.time() - self._renewed > EXPIRE_SECONDS / 2
-        return overdue and self._read(self._mine) is None
+        return self._read(self._mine) is None
+
+    def confirm(self) -> None:
+        """Raise if another job has taken the lease over."""
+        if self.is_lost():
+            raise VqaPrepError(
+                f"This job was silent for over {EXPIRE_SECONDS:.0f} s, and another took "
+                f"{self.guarded} over. Run the same command again; what was finished is kept."
+            )
 
     def _acquire(self, waiting: str) -> None:
-        seen: dict[tuple[str, bytes | None], float] = {}
+        """Wait until our lease file has no rival, ending the leases that have gone silent."""
+        contents: dict[str, tuple[bytes | None, ...]] = {}
+        changed_at: dict[str, float] = {}
         while True:
             if not self._rivals():
-                self._announce()
+                self._write(self._mine)
                 if not self._rivals():
                     return
                 self._remove(self._mine)
             for rival in self._rivals():
-                since = seen.setdefault((rival, self._read(rival)), time.monotonic())
-                if time.monotonic() - since > EXPIRE_SECONDS:
-                    self._remove(rival)
+                # The time is read first, so that a pause of ours is not counted as their silence.
+                now, content = time.monotonic(), (self._read(rival), self._read(rival + _RENEWAL))
+                if content != contents.get(rival):
+                    contents[rival], changed_at[rival] = content, time.monotonic()
+                elif now - changed_at[rival] > EXPIRE_SECONDS:
+                    self._end(rival)
             if waiting:
                 log.warning(waiting)
                 waiting = ""
@@ -123,10 +149,10 @@ class _Lease:
 
     def _renew(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS):
-            with suppress(Exception):  # the job's own writes report a lasting fault
+            with suppress(Exception):  # if the store stays down, the job's own writes report it
                 if self.is_lost():
                     return
-                self._announce()
+                self._write(self._mine + _RENEWAL)
 
     def _rivals(self) -> list[str]:
         """List the leases that exclude ours, and clear away those of ended processes."""
@@ -144,9 +170,8 @@ class _Lease:
                 rivals.append(name)
         return rivals
 
-    def _announce(self) -> None:
-        self._fs.pipe_file(f"{self._directory}/{self._mine}", uuid.uuid4().hex.encode())
-        self._renewed = time.time()
+    def _write(self, name: str) -> None:
+        self._fs.pipe_file(f"{self._directory}/{name}", uuid.uuid4().hex.encode())
 
     def _read(self, name: str) -> bytes | None:
         try:
@@ -156,6 +181,10 @@ class _Lease:
             if isinstance(error, FileNotFoundError) or error.errno == errno.ESTALE:
                 return None
             raise
+
+    def _end(self, lease: str) -> None:
+        self._remove(lease + _RENEWAL)
+        self._remove(lease)
 
     def _remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ from typing import Any
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.locks import lock
+from vqa_prep.core.locks import confirm_held, lock
 from vqa_prep.core.logs import log
 from vqa_prep.core.progress import progress
 
@@ -65,11 +65,13 @@ def _download(url: str, target: Path) -> None:
                 ) from None
             log.warning(f"{target.name}: the connection broke off; resuming.")
             time.sleep(PAUSE_SECONDS * failures)
+    files.sync(partial)
+    is_whole = zipfile.is_zipfile(partial)
+    confirm_held(target)
     version.unlink(missing_ok=True)
-    if not zipfile.is_zipfile(partial):
+    if not is_whole:
         partial.unlink()
         raise VqaPrepError(f"{url} did not send a zip. Check the address and any proxy.")
-    files.sync(partial)
     os.replace(partial, target)
 
 
@@ -83,6 +85,7 @@ def _fetch_rest(url: str, partial: Path, version: Path) -> None:
         if version.exists():  # if the file has changed since, the server sends all of it
             headers["If-Range"] = version.read_text()
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        confirm_held(partial)
         if response.status_code == 416 and done:  # nothing lies past our last byte
             if response.headers.get("Content-Range") != f"bytes */{done}":
                 partial.unlink()
@@ -93,10 +96,15 @@ def _fetch_rest(url: str, partial: Path, version: Path) -> None:
         length = response.headers.get("Content-Length", "")
         total = done + int(length) if length.isdigit() else None
         label = partial.name.removesuffix(".part")
+        # A job that lost the lock may still have the file open. So write at a position and never
+        # append, which makes its bytes repeat ours, and start again only in a new file.
+        if not done:
+            partial.unlink(missing_ok=True)
         with (
-            open(partial, "ab" if done else "wb") as output,
+            open(partial, "r+b" if done else "wb") as output,
             progress(label, total, "bytes", done) as advance,
         ):
+            output.seek(done)
             _remember_version(response.headers, version)
             for block in response.iter_content(_BLOCK):
                 output.write(block)

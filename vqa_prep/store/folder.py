@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vqa_prep.core import files
-from vqa_prep.core.locks import confirm_held
+from vqa_prep.core.held_locks import confirm_held
 
 WORK = ".work"
 _TEMPORARY = f"{WORK}/tmp"
@@ -121,16 +121,17 @@ class Folder:
 
     def publish(self, path: Path, name: str, *, replace: bool) -> None:
         """Make a whole local file appear at once. Without `replace`, the first writer wins."""
-        confirm_held(self.root)
         if not self.is_local:
             fs, remote = files.filesystem(self.location(name))
             if replace or not fs.exists(remote):
+                confirm_held(self.root)
                 with suppress(FileExistsError):
                     fs.put_file(str(path), remote, **({} if replace else _create_only(fs)))
             return
         target = Path(self.location(name))
         target.parent.mkdir(parents=True, exist_ok=True)
         files.sync(path)
+        confirm_held(self.root)  # after the sync, which can take long
         if replace:
             path.replace(target)
         else:

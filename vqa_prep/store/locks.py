@@ -11,4 +11,4 @@ def locked(
 ) -> AbstractContextManager[None]:
     """Wait for a lock. Jobs that only add shards share it; one that publishes has it alone."""
     waiting = f"Waiting for another job that is using {folder}." if name == "folder" else ""
-    return lock(folder.location(f"{WORK}/locks/{name}"), waiting, shared=shared)
+    return lock(folder.location(f"{WORK}/locks/{name}"), waiting, shared=shared, guards=folder.root)
