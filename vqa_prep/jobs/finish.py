@@ -10,19 +10,16 @@ from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.heartbeats import HEARTBEATS
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
-from vqa_prep.grounding.files import ground, grounding_key
 from vqa_prep.jobs.examples import ExamplePlan, plan_examples
 from vqa_prep.jobs.job import TABLES, describe_source, save_job
 from vqa_prep.jobs.plan import Plan
+from vqa_prep.jobs.regions import finish_regions, finishing_key, listing_paths, tidy_regions
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.placed import Placed
-from vqa_prep.regions.planning.shards import WORK_LISTS
-from vqa_prep.regions.planning.wanted import listing_path
 from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
 from vqa_prep.store.publishing import publish, withdraw
 from vqa_prep.store.receipts import Receipt, install
-from vqa_prep.store.region_summary import summarize_regions
 
 _WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists", "tables")
 
@@ -37,14 +34,14 @@ class Outputs:
 
 
 def plan_outputs(plan: Plan) -> Outputs:
-    placed = plan.place_regions()
+    placed = plan.regions.place(plan.abandon)
     examples = plan_examples(plan, placed)
     key = fingerprint(
         [(receipt.path, receipt.sha256) for receipt in placed.files],
         [(file.path, file.fingerprint) for file in examples.files],
         [asdict(record) for record in [*placed.set_aside, *examples.set_aside]],
         {name: (stage.identity, stage.vocabulary_steps) for name, stage in plan.job.stages.items()},
-        *grounding_key(plan.job.stages.get("regions")),
+        *finishing_key(plan.job),
     )
     return Outputs(placed, examples, key)
 
@@ -89,8 +86,6 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
         manifest.splits[split.name] = _split_entry(
             plan, split, by_split[split.name], outputs.placed
         )
-    if "regions" in plan.job.stages:
-        manifest.stages["regions"] = summarize_regions(outputs.placed.files)
     for stage in plan.text_stages:
         counted = [split for step in stage.record.vocabulary_steps for split in step]
         paths = [path for each in plan.vocabularies if each.stage is stage for path in each.paths]
@@ -101,10 +96,9 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
             paths.append(made.path)
         figures = {key: value for path in paths for key, value in results[path].details.items()}
         manifest.stages[stage.name] = {"vocabulary_splits": counted} | figures
-    if grounding_key(plan.job.stages.get("regions")):
-        grounded, counts = ground(work, plan.job.stages["regions"], results, outputs.placed.files)
-        results |= grounded
-        manifest.stages["regions"] |= counts
+    grounded, entry = finish_regions(work, plan.job, outputs.placed, results)
+    results |= grounded
+    manifest.stages = entry | manifest.stages
     _add_job(plan, manifest)
 
     save_job(work.folder, plan.job)
@@ -164,13 +158,10 @@ def _remove_unlisted(plan: Plan, manifest: Manifest) -> None:
 
 
 def _tidy(plan: Plan, manifest: Manifest) -> None:
-    """Delete the work files that no later run can use.
-
-    Deleting the regions' work lists forgets which images failed, so the next run retries them.
-    """
+    """Delete the work files that no later run can use."""
     work, job = plan.work, plan.job
     _remove_unlisted(plan, manifest)
-    useful = set(map(listing_path, job.image_locations()))
+    useful = listing_paths(job)
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
     useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
     useful.update(f"{TABLES}/{s.location.rpartition('/')[2]}" for s in job.sources.values())
@@ -178,7 +169,8 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     useful.update(path for each in plan.vocabularies for path in each.sums)
     for path in [path for path in work.receipts if path.startswith(WORK) and path not in useful]:
         work.forget(path)
-    for directory in (WORK_LISTS, HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
+    tidy_regions(work.folder)
+    for directory in (HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
         for path in set(work.folder.names(directory)) - useful:
             work.folder.remove(path)
     save_job(work.folder, job)

@@ -1,19 +1,25 @@
 """Plan: decide what a folder should hold, and which shards of that are still to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.engine.shards import Shard
-from vqa_prep.engine.splits import Split, SplitSource
+from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import ChunkStage, StageRecord, TextStage
 from vqa_prep.engine.vocabulary import Vocabulary, VocabularyStage, plan_vocabulary
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job, load_job, save_job
+from vqa_prep.jobs.regions import (
+    PlannedRegions,
+    input_callbacks,
+    plan_regions,
+    requested_record,
+    start_job,
+)
 from vqa_prep.jobs.request import FullRequest, Request, complete
 from vqa_prep.jobs.sources import choose_metrics, plan_sources
 from vqa_prep.jobs.stages import (
@@ -24,15 +30,7 @@ from vqa_prep.jobs.stages import (
     vocabulary_steps,
 )
 from vqa_prep.jobs.status import PLANNED
-from vqa_prep.regions.planning.borrow import borrow, is_borrowed
-from vqa_prep.regions.planning.checks import images_to_extract, record_to_borrow, refuse_mixing
-from vqa_prep.regions.planning.duplicate_images import twin_finder
-from vqa_prep.regions.planning.placed import Placed
-from vqa_prep.regions.planning.shards import RegionPlan
-from vqa_prep.regions.planning.wanted import ImageJob, real_location
-from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import Manifest, find_manifest
 
 
 @dataclass
@@ -44,30 +42,17 @@ class Plan:
     text_stages: list[TextStage[Any]]
     text_shards: list[Shard]  # all of them, done or not
     vocabularies: list[Vocabulary]
-    region_shards: list[Shard] = field(default_factory=list)  # still to do
-    extraction: RegionPlan | None = None
-    borrowed: Placed = field(default_factory=Placed)
+    regions: PlannedRegions
+
+    @property
+    def region_shards(self) -> list[Shard]:
+        return self.regions.shards
 
     def pending_text(self) -> list[Shard]:
         return [shard for shard in self.text_shards if not self.work.is_done(shard.path)]
 
     def pending(self) -> list[Shard]:
         return self.pending_text() + self.region_shards
-
-    def place_regions(self) -> Placed:
-        """Once extraction is done, find the file and row of each image."""
-        if self.extraction is None:
-            return self.borrowed
-        placed = self.extraction.place(extracted=bool(self.region_shards))
-        if placed.set_aside and not placed.files:
-            self.extraction.forget_failures()
-            self.abandon()
-            first = placed.set_aside[0]
-            raise VqaPrepError(
-                f"No image could be used. The first, {first.source}: {first.reason}. "
-                "Check that the files are whole images."
-            )
-        return placed
 
     def abandon(self) -> None:
         """Put the earlier job back, so that the next command does not get this one's settings."""
@@ -80,24 +65,17 @@ class Plan:
         planned: dict[str, dict[str, int]] = {}
         for shard in [*self.text_shards, *shards]:
             planned.setdefault(shard.step.name, {})[shard.path] = shard.rows
-        if self.extraction:
-            planned["regions"] = self.extraction.done_rows() | planned.get("regions", {})
+        for name, done in self.regions.done_rows().items():
+            planned[name] = done | planned.get(name, {})
         self.work.folder.write_json(PLANNED, planned)
 
 
 def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
     """Check the stages' files before the folder is touched. Return the regions stage, if any."""
     earlier = load_job(folder)
-    full, record = complete(request, earlier), None
-    if regions := full.stages.pop("regions", None):
-        if origin := regions.settings.from_:
-            is_given = "regions" not in full.unchanged
-            record = record_to_borrow(folder, origin, earlier.stages.get("regions"), is_given)
-            if regions.settings.names is not None:  # names are no part of what is borrowed
-                record.settings = record.settings | {"names": regions.settings.names}
-        elif full.image_locations():
-            record = regions.resolve().record
-    for name in full.stages.keys() - full.unchanged:
+    full = complete(request, earlier)
+    record = requested_record(folder, full, earlier)
+    for name in full.stages.keys() - full.unchanged - {"regions"}:
         full.stages[name].identity()
     return record
 
@@ -106,17 +84,10 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
     """The caller holds a lock that keeps other planners out."""
     work, earlier = Workspace(folder), load_job(folder)
     request, kept = complete(asked, earlier), Job() if asked.starts_afresh else earlier
-    if not request.overwrite:
-        refuse_mixing(work, earlier.stages.get("regions"), regions)
-    job = Job(dict(kept.sources), list(kept.galleries))
-    if request.gallery:
-        others = [] if request.overwrite else job.galleries
-        job.galleries = list(dict.fromkeys([*others, request.gallery]))
-    if record := regions or kept.stages.get("regions"):
-        job.stages["regions"] = record
+    job = start_job(work, request, earlier, kept, regions)
 
     parsed = "layouts" in {*kept.stages, *request.stages}
-    needs_image, twins = partial(_needs_image, record), partial(twin_finder, work, record)
+    needs_image, twins = input_callbacks(work, job)
     inputs = Inputs(work, kept, parsed, request.overwrite, needs_image, twins)
     splits = plan_sources(inputs, job, request)
     stages = _text_stages(kept, request, splits)
@@ -132,16 +103,9 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
         for stage in stages
         if isinstance(stage, VocabularyStage)
     ]
-    plan = Plan(
-        work, earlier, job, splits, stages, _text_shards(work, stages, splits), vocabularies
-    )
-    if record:
-        _plan_regions(plan, request, record, is_requested=regions is not None)
-    return plan
-
-
-def _needs_image(regions: StageRecord | None, source: SplitSource) -> bool:
-    return regions is not None and (bool(source.images) or is_borrowed(regions))
+    shards = _text_shards(work, stages, splits)
+    planned = plan_regions(work, request, earlier, job, splits, is_requested=regions is not None)
+    return Plan(work, earlier, job, splits, stages, shards, vocabularies, planned)
 
 
 def _tried_on(earlier: Job, job: Job, splits: list[Split]) -> list[str]:
@@ -192,29 +156,3 @@ def _text_shards(
         for shard in stage.plan(work, stage.usable(splits)):
             shards.setdefault(shard.path, replace(shard, index=len(shards)))
     return list(shards.values())
-
-
-def _plan_regions(plan: Plan, request: Request, record: StageRecord, is_requested: bool) -> None:
-    job, earlier, folder = plan.job, plan.earlier, plan.work.folder
-    images = ImageJob(
-        plan.splits,
-        job.galleries,
-        request.image_locations() if is_requested else set(),
-        earlier.image_locations(),
-        request.allow_missing or not is_requested,
-        request.overwrite,
-    )
-    if is_borrowed(record):
-        plan.borrowed = borrow(plan.work, record, images)
-        return
-    wanted = images_to_extract(plan.work, record, images)
-    # Only a command about regions retries failed images: a text command must need no detector.
-    failed = [] if is_requested else (find_manifest(folder) or Manifest()).set_aside
-    plan.extraction = RegionPlan(plan.work, RegionStage(record), wanted, failed)
-    # Skip the check for dropped images when resuming a run that began with --overwrite.
-    same_input = (job.sources, job.galleries) == (earlier.sources, earlier.galleries)
-    if not request.overwrite and not (same_input and folder.exists(PLANNED)):
-        plan.extraction.check_loss(set(map(real_location, images.earlier)))
-    if plan.extraction.has_work():
-        save_job(folder, job)  # first, since deleting a damaged file also deletes the manifest
-    plan.region_shards = plan.extraction.shards(request.shard_size)
