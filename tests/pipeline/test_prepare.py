@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -25,6 +26,8 @@ from tests.support import (
     write_vqa,
     written,
 )
+from vqa_prep.engine.stage import ChunkStage
+from vqa_prep.jobs.stages import STAGES
 
 
 @pytest.fixture
@@ -245,3 +248,12 @@ def test_a_slice_of_real_vqa(cli, shared, out, tmp_path):
     assert len(known) > 15
     for word in known:
         assert np.array_equal(matrix[words.index(word)], np.array(vectors[word].split(), "float32"))
+
+
+def test_a_stage_that_lacks_compute_is_refused_before_any_work(cli, job, out, monkeypatch):
+    class Forgetful(ChunkStage):
+        name, settings_type, columns = "lengths", make_dataclass("Settings", []), {}
+
+    monkeypatch.setitem(STAGES, "lengths", Forgetful)
+    assert "Forgetful must define compute" in cli(*job, "--stages=lengths", status=1)
+    assert not out.exists()

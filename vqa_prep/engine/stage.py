@@ -131,9 +131,9 @@ class TextStage(Stage[S]):
 class ChunkStage(TextStage[S]):
     """A text stage that works on each chunk of rows by itself. A subclass supplies `compute`."""
 
+    @abstractmethod
     def compute(self, rows: pa.Table) -> pa.Table:
         """Return the new columns, with a row for each of `rows`."""
-        raise NotImplementedError
 
     def result_path(self, chunk: str) -> str:
         return f"{WORK}/{self.name}/{fingerprint(self.name, chunk, self.record.identity)}.parquet"

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.splits import Split
@@ -25,6 +27,10 @@ S = TypeVar("S")
 
 class VocabularyStage(ChunkStage[S]):
     """Its shards' results are counted and summed, and the sums become a list in vocab/."""
+
+    def compute(self, rows: pa.Table) -> pa.Table:
+        """Return the new columns. A stage whose shards only count replaces `run_one` instead."""
+        raise NotImplementedError
 
     @abstractmethod
     def vocabulary_paths(self) -> list[str]:

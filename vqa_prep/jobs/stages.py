@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from vqa_prep.answers.stage import AnswerStage
-from vqa_prep.core.errors import UsageError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.plugins import load_plugin, plugins
 from vqa_prep.core.split_names import counted_splits, find_split, usual_name
@@ -21,7 +21,13 @@ STAGES: dict[str, type[Stage[Any]]] = {
 
 
 def stage_type(name: str) -> type[Stage[Any]]:
-    return STAGES.get(name) or load_plugin("stage", name, STAGES)
+    """Return the class of a stage: one of ours, or one that another package adds."""
+    kind = STAGES.get(name) or load_plugin("stage", name, STAGES)
+    if missing := ", ".join(sorted(kind.__abstractmethods__)):
+        raise VqaPrepError(
+            f"The package that adds the stage {name} fails: {kind.__name__} must define {missing}."
+        )
+    return kind
 
 
 def stage_names() -> list[str]:
