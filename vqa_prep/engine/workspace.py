@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.store.folder import WORK, Folder
-from vqa_prep.store.publishing import claim, withdraw
+from vqa_prep.store.publishing import claim, mark_unfinished
 from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, read_receipt, record
 
 
@@ -84,7 +84,7 @@ class Workspace:
     def discard(self, path: str) -> None:
         """Delete a file. If it is a public one, the folder becomes unfinished first."""
         if not path.startswith(WORK):
-            withdraw(self.folder)
+            mark_unfinished(self.folder)
         self.forget(path)
 
     def forget(self, path: str) -> None:

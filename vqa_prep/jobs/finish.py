@@ -18,7 +18,7 @@ from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.placed import Placed
 from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
-from vqa_prep.store.publishing import publish, withdraw
+from vqa_prep.store.publishing import mark_unfinished, publish
 from vqa_prep.store.receipts import Receipt, install
 
 _WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists", "tables")
@@ -102,7 +102,7 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
     _add_job(plan, manifest)
 
     save_job(work.folder, plan.job)
-    withdraw(work.folder)
+    mark_unfinished(work.folder)
     for path, receipt in results.items():
         if receipt.path != path:
             del work.receipts[receipt.path]

@@ -46,7 +46,7 @@ def claim(folder: Folder) -> dict[str, Receipt]:
     return receipts
 
 
-def withdraw(folder: Folder) -> None:
+def mark_unfinished(folder: Folder) -> None:
     """Make the folder unfinished, before a published file changes."""
     folder.remove(MANIFEST)
     _remove_card(folder)
