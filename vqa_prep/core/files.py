@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -125,6 +125,47 @@ def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
     if now != known.get(location, [""])[0] or int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES:
         known[location] = [now, sha256(location)]
     return known[location][1]
+
+
+class HashCache:
+    """The SHA-256 of files, kept in the JSON file `path` so that a large one is hashed only once.
+
+    A missing or damaged `path` counts as empty. Each file is checked once in the object's life.
+    """
+
+    def __init__(self, path: Location) -> None:
+        self._path = path
+        self._saved: dict[str, list[str]] = {}  # each location -> its stamp and hash
+        with suppress(OSError, ValueError), open_binary(path) as stream:
+            self._saved = json.load(stream)
+        self._known, self._checked = dict(self._saved), set[str]()
+
+    def sha256(self, location: str) -> str:
+        """Return a file's hash. The file is read only if it is small, new or changed."""
+        if location not in self._checked:
+            cached_sha256(location, self._known)
+            self._checked.add(location)
+        return self._known[location][1]
+
+    def save(self) -> None:
+        """Write the hashes if they have changed, leaving out local files that are gone."""
+        kept = {
+            location: entry
+            for location, entry in self._known.items()
+            # Stored by an earlier release: URLs with their secrets.
+            if urls.without_secrets(location) == location
+            and (is_url(location) or os.path.exists(location))
+        }
+        if kept == self._saved:
+            return
+        if is_url(self._path):
+            confirm_held(self._path)
+            with reaching(self._path) as (fs, path):
+                fs.pipe_file(path, json.dumps(kept).encode())
+        else:
+            with atomic_path(self._path) as temporary:
+                temporary.write_text(json.dumps(kept))
+        self._saved = kept
 
 
 def fingerprint(*parts: Any) -> str:

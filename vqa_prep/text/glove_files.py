@@ -1,6 +1,5 @@
 """Find the GloVe file that a setting means, downloading a named set once."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,13 +67,8 @@ def content_hash(source: Source) -> str:
     """Identify the content without reading gigabytes on every run."""
     if member := source.member():
         return f"crc32:{member.CRC:08x}:{member.file_size}"
-    note = cache_folder() / "hashes.json"
-    known: dict[str, list[str]] = {}
-    with suppress(OSError, ValueError):
-        known = json.loads(note.read_bytes())
-    before = dict(known)
-    digest = files.cached_sha256(files.absolute(source.location), known)
-    if known != before:  # a read-only home only costs the next run this hash again
-        with suppress(OSError), files.atomic_path(note) as temporary:
-            temporary.write_text(json.dumps(known))
+    hashes = files.HashCache(cache_folder() / "hashes.json")
+    digest = hashes.sha256(files.absolute(source.location))
+    with suppress(OSError):  # with a read-only home, the next run hashes the file again
+        hashes.save()
     return f"sha256:{digest}"
