@@ -257,3 +257,23 @@ def test_a_stage_that_lacks_compute_is_refused_before_any_work(cli, job, out, mo
     monkeypatch.setitem(STAGES, "lengths", Forgetful)
     assert "Forgetful must define compute" in cli(*job, "--stages=lengths", status=1)
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("café", "cp1252"), ("кот", "cp1251"), ("红色", "gbk")]
+)
+def test_vectors_in_another_encoding_are_refused_only_if_it_matters(cli, tmp_path, word, encoding):
+    (vectors := tmp_path / "v.vec").write_bytes(f"is 1 2\n{word} 3 4\n".encode(encoding))
+    (questions := tmp_path / "q.txt").write_text(f"Is it {word}?")
+    said = cli("tokens", questions, "-o", tmp_path / "a", "--glove", vectors, status=1)
+    assert "line 2: not UTF-8" in said and word in said
+    questions.write_text("Is it red?")
+    cli("tokens", questions, "-o", tmp_path / "b", "--glove", vectors)
+
+
+def test_a_stray_word_that_is_not_utf8_is_named_if_a_vector_is_missing(cli, tmp_path, out):
+    (vectors := tmp_path / "v.vec").write_bytes("thé 1 2\nnaïve 3 4\n".encode() + b"caf\xe9 5 6\n")
+    (questions := tmp_path / "q.txt").write_text("Is it thé or café?")
+    assert "line 3: not UTF-8" in cli("tokens", questions, "-o", out, "--glove", vectors)
+    words = (out / "vocab/words.txt").read_text().split()
+    assert np.load(out / "vocab/embeddings.npy")[words.index("thé")].tolist() == [1, 2]

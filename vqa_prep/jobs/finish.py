@@ -1,5 +1,6 @@
 """Finish: move the results to their public names, and write the manifest last."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -91,7 +92,7 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
         paths = [path for each in plan.vocabularies if each.stage is stage for path in each.paths]
         if final := stage.final_file(_totals([r for split in counted for r in by_split[split]])):
             made, rows = final
-            key = fingerprint(made.content.decode("latin-1"))
+            key = hashlib.sha256(made.content).hexdigest()[:16]
             results[made.path] = write_vocabulary_file(work, made, rows, key)
             paths.append(made.path)
         figures = {key: value for path in paths for key, value in results[path].details.items()}
