@@ -44,7 +44,8 @@ def learn(secrets: dict[str, list[str]]) -> None:
 
 
 def all_without_secrets(value: Any) -> Any:
-    """Clean each URL in JSON data. Folders of the first release may hold secrets."""
+    """Return JSON data with each URL in its safe form."""
+    # Stored by an earlier release: URLs with their secrets, in manifests and in job.json.
     if isinstance(value, dict):
         return {without_secrets(key): all_without_secrets(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -38,7 +38,8 @@ class ImageHashes:
         for location, (stamp, digest) in self._folder.read_large_dict(_NOTE):
             if without_secrets(location) == location:
                 yield _encoded(location), stamp, digest
-            else:  # the first release kept URLs' secrets here
+            else:
+                # Stored by an earlier release: a URL with its secret, which the next save drops.
                 self._is_saved = False
 
     def save(self) -> None:

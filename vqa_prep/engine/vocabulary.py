@@ -123,6 +123,7 @@ def _list_to_keep(
     if receipt is None or receipt.fingerprint == key:
         return None
     if not (rule := receipt.details.get("rule")):
+        # Stored by an earlier release, or remade from the manifest: a receipt without its rule.
         published = (find_manifest(work.folder) or Manifest()).stages.get(stage.name, vars(before))
         rule = fingerprint(published["identity"])
     return receipt.sha256 if rule == fingerprint(stage.record.identity) else None
