@@ -26,30 +26,34 @@ from vqa_prep.pipelines.batches import InBatches, Row
 
 @dataclass
 class _Tally:
-    """What the rules depend on, summed over some rows."""
+    """The counts from which `_Rules` are decided, summed over some rows."""
 
     # Rows by whether they are VQA's, how many answers they have, and whether an answer repeats.
     shapes: Counter[tuple[bool, int, bool]] = field(default_factory=Counter)
-    # By split and answer. A pointer's text is not known until all the pointers have been seen.
+    # Votes by split and answer. A Pointer is an answer that points at a choice, such as `B` or `1`;
+    # which choice it means is decided only when all of them have been seen.
     votes: Counter[tuple[str, str | Pointer]] = field(default_factory=Counter)
     pointers: Counter[Pointer] = field(default_factory=Counter)
 
 
 @dataclass
 class _Rules:
+    """How every row is scored: the vocabulary, the normaliser and the metric."""
+
     vocabulary: list[str]
     index: Mapping[str, int]
     settings: AnswerSettings
     metric: str
-    reading: str | None  # of the answers that point at choices
+    reading: str | None  # how to read the answers that point at choices
 
 
 class ScoreAnswers(beam.PTransform):
-    """`rows | ScoreAnswers(min_count=9)`: dicts with "answers" gain "labels" and "scores".
+    """A transform that adds "labels" and "scores" to dicts that have "answers".
 
-    The keywords are the settings of `vqa-prep answers`, and `choice_answer`; `vocab` may also be a
-    list. As in `prepare`, rows with VQA's "multiple_choice_answer" get VQA's rules, an answer that
-    points at a choice is that choice's text, and if rows have a "split", only train is counted.
+    Use it as `rows | ScoreAnswers(min_count=9)`. The keywords are the settings of `vqa-prep
+    answers`, and `choice_answer`; `vocab` may also be a list. As in `prepare`, rows with VQA's
+    "multiple_choice_answer" get VQA's rules, an answer that points at a choice is that choice's
+    text, and if rows have a "split", only train is counted.
     """
 
     def __init__(self, vocab: Any = None, choice_answer: str | None = None, **settings: Any):
@@ -76,6 +80,7 @@ class ScoreAnswers(beam.PTransform):
         return tallies | beam.CombineGlobally(_sum).without_defaults() | beam.Map(self._decide)
 
     def _decide(self, tally: Any) -> _Rules:
+        """Return the rules that `prepare` would choose for rows with these counts."""
         shapes, reading = tally.shapes, _choose_reading(tally.pointers, self.reading)
         format = "vqa" if shapes and all(is_vqa for is_vqa, _, _ in shapes) else "json"
         settings = self.settings.resolved(**FORMATS[format].defaults("answers"))
@@ -97,7 +102,10 @@ class ScoreAnswers(beam.PTransform):
 
 
 class AnswerVocabulary(ScoreAnswers):
-    """`rows | AnswerVocabulary(min_count=9)`: one element, the list that "labels" index."""
+    """A transform that gives one element: the list of answers that "labels" index.
+
+    Use it as `rows | AnswerVocabulary(min_count=9)`, with the keywords given to ScoreAnswers.
+    """
 
     def expand(self, rows: Any) -> Any:
         if _is_stream(rows):
@@ -106,6 +114,8 @@ class AnswerVocabulary(ScoreAnswers):
 
 
 class _Score(InBatches):
+    """A DoFn that scores rows by the rules in its side input."""
+
     def compute(self, rows: list[Row], side_input: list[_Rules]) -> Iterator[Row]:
         (rules,) = side_input
         texts = (each.scored(self.reading(each, rules), rules.metric) for each in map(_read, rows))
@@ -115,11 +125,15 @@ class _Score(InBatches):
             yield {**row, "labels": labels, "scores": scores}
 
     def reading(self, answers: RecordAnswers, rules: _Rules) -> str | None:
+        """Return how to read a row's answer that points at a choice, such as `B` or `1`."""
         return rules.reading
 
 
 class _ScoreStream(_Score):
-    """A stream cannot be seen whole, so each row's pointer must have one meaning by itself."""
+    """A DoFn that scores the rows of a stream.
+
+    A stream cannot be seen whole, so an answer that points at a choice must be clear by itself.
+    """
 
     def __init__(self, given: str | None) -> None:
         self._given = given
@@ -146,6 +160,7 @@ def _read(row: Row) -> RecordAnswers:
 
 
 def _tally(rows: list[Row], settings: Any) -> Any:
+    """Return the `_Tally` of one batch of rows."""
     tally = _Tally()
     votes: dict[str | None, list[Any]] = defaultdict(list)
     for row, answers in zip(rows, map(_read, rows), strict=True):

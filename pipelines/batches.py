@@ -11,7 +11,10 @@ Row = Any  # a dict; Beam would refuse a stricter hint than the one that it infe
 
 
 class InBatches(beam.DoFn):
-    """A subclass supplies `compute`. Beam's BatchElements would stamp rows with a window's end."""
+    """A DoFn that collects rows into batches for `compute`, which a subclass supplies.
+
+    Beam's own BatchElements would give each row the end of its window as its timestamp.
+    """
 
     size = 4096
 

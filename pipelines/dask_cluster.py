@@ -1,4 +1,4 @@
-"""Dask clusters for Beam's DaskRunner, watched so that a dead one is an error and not a hang."""
+"""Start or join a Dask cluster for Beam, and watch it so that its death is an error, not a hang."""
 
 import json
 import logging
@@ -25,6 +25,8 @@ _RESUME = "Run the same command again to go on; finished shards are kept."
 
 
 class _UrlSecrets(WorkerPlugin):
+    """A Dask plugin that gives each worker the secrets of the job's URLs."""
+
     def __init__(self, secrets: str) -> None:
         self._secrets = secrets
 
@@ -33,6 +35,8 @@ class _UrlSecrets(WorkerPlugin):
 
 
 class Cluster:
+    """A connection to a Dask cluster, on which Beam pipelines are run."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self.address = client.scheduler.address
@@ -41,21 +45,24 @@ class Cluster:
         self._patience = dask.utils.parse_timedelta(setting or "60s")
 
     def workers_per_host(self) -> int:
+        """Return the largest number of workers on one host."""
         self._await_workers()
         hosts = Counter(address.rpartition(":")[0] for address in self._client.nthreads())
         return max(hosts.values(), default=1)
 
     def share_url_secrets(self) -> None:
-        """Workers that we did not start lack our environment."""
+        """Send the URLs' secrets to workers that did not inherit our environment."""
         if secrets := os.environ.get(urls.VARIABLE):
             self._client.register_plugin(_UrlSecrets(secrets))
 
     def count_gpu_workers(self) -> int:
+        """Return how many workers are on a machine that has a GPU."""
         self._await_workers()
         answers = self._client.run(listed_gpus, on_error="ignore")  # a worker may just have died
         return sum(map(bool, answers.values()))
 
     def run(self, pipeline: Any) -> None:
+        """Run a pipeline to its end. Raise if the scheduler or all the workers are lost."""
         result = pipeline.run()
         try:
             while not self._is_over(result.futures):
@@ -81,6 +88,7 @@ class Cluster:
         return True
 
     def _await_workers(self) -> None:
+        """Wait until the cluster has a worker, or raise if none comes in time."""
         if self._client.nthreads():
             return
         log.warning(f"Waiting up to {self._patience:.0f} s for a Dask worker.")
@@ -93,6 +101,7 @@ class Cluster:
 
 @contextmanager
 def existing(address: str) -> Iterator[Cluster]:
+    """Yield a connection to the user's own cluster, whose scheduler is at `address`."""
     try:
         client = Client(address, timeout=dask.config.get("distributed.comm.timeouts.connect"))
     except (OSError, ValueError) as error:
@@ -108,7 +117,10 @@ def existing(address: str) -> Iterator[Cluster]:
 
 @contextmanager
 def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
-    """Start workers on loopback, each with one GPU, if any, and a share of the cores."""
+    """Start and yield a cluster on this machine, which listens on loopback only.
+
+    Each worker gets a share of the cores and, if there are `gpus`, one of them.
+    """
     threads = max(given_cores() // workers, 1)
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
     settings = {
@@ -123,7 +135,7 @@ def local(workers: int, gpus: Sequence[str]) -> Iterator[Cluster]:
         patch.dict(os.environ, limits),  # a worker loads numpy before it reads its own settings
         dask.config.set(settings),
         main_script_hidden(),
-        at_level("distributed", logging.ERROR),  # it tells of every connection
+        at_level("distributed", logging.ERROR),  # or Dask logs every connection
         tempfile.TemporaryDirectory() as scratch,
     ):
         nanny = {"nthreads": 1, "memory_limit": 0, "local_directory": scratch, **loopback}

@@ -1,4 +1,4 @@
-"""Loaded into each worker that we start ourselves."""
+"""Set up the logging and signals of each Dask worker that vqa-prep starts itself."""
 
 import signal
 from typing import Any

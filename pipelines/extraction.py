@@ -19,12 +19,12 @@ from vqa_prep.regions.settings import RegionSettings
 
 
 class ExtractRegions(beam.PTransform):
-    """`done, set_aside = images | ExtractRegions(detector="detr")`.
+    """A transform that adds regions to dicts that have an "image": a path, a URL or bytes.
 
-    It reads "image" (a path, a URL or bytes), and adds "features", "boxes", "image_size" and the
-    detector's labels. A row whose image cannot be used goes to `set_aside`, with a "reason". The
-    keywords are the options of `vqa-prep regions`. Relative paths start from the folder in which
-    the pipeline is built.
+    Use it as `done, set_aside = images | ExtractRegions(detector="detr")`. It adds "features",
+    "boxes", "image_size" and the detector's labels. A row whose image cannot be used goes to
+    `set_aside`, with a "reason". The keywords are the options of `vqa-prep regions`. Relative paths
+    start from the folder in which the pipeline is built.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -53,7 +53,7 @@ class _Model:
 
 
 class _Extract(InBatches):
-    """A row -> whether its image could be used, and the row with its regions or its reason."""
+    """A DoFn that gives `(True, row with its regions)` or `(False, row with a reason)`."""
 
     size = 128  # enough for the detector to decode ahead of its network
 

@@ -16,12 +16,12 @@ from vqa_prep.pipelines.options import RunOptions
 from vqa_prep.pipelines.shard_transforms import RunShards, SumCounts
 
 _STEP_NOTE = re.compile(r" \[while running '.*'\]$")
-# A GPU idles between two lists of shards, and at the end of a job while others finish theirs.
+# Shorter lists leave a GPU idle between lists; longer ones leave it idle while others finish.
 GPU_SHARDS_IN_A_ROW = 16
 
 
 class Runner:
-    """Starts its workers once, for all the pipelines of a job."""
+    """The means of running a job's Beam pipelines. It starts any workers once, for all of them."""
 
     def __init__(self, options: RunOptions, gpus: Sequence[str], stack: ExitStack) -> None:
         # In a notebook, Beam would refuse Dask, and load extras that need an old pandas.
@@ -45,7 +45,10 @@ class Runner:
                 self._cluster = stack.enter_context(dask_cluster.local(workers, gpus))
 
     def deal(self, shards: Sequence[Shard]) -> list[list[Shard]]:
-        """Divide one stage's shards into lists. Within a list, a stage uses all its cores."""
+        """Divide one stage's shards into lists, each of which one worker does in a row.
+
+        Within a list, the stage can use all the worker's cores.
+        """
         count = len(shards)
         if shards[0].step.name == "regions" and self._cluster:
             if workers := self._cluster.count_gpu_workers():
@@ -56,9 +59,11 @@ class Runner:
         return [list(shards[first::count]) for first in range(count)]
 
     def run_shards(self, shards: Sequence[Shard]) -> None:
+        """Do the shards of one step, and wait until they are published."""
         self._run(self.deal(shards), shards[0].step.name >> RunShards(self.workers_per_host))
 
     def sum_counts(self, root: str, parts: Sequence[tuple[Any, str, str]]) -> None:
+        """Sum the shards' counts for the vocabularies. `parts` are the elements of SumCounts."""
         self._run(parts, SumCounts(root))
 
     def _run(self, elements: Sequence[Any], transform: beam.PTransform) -> None:
@@ -84,7 +89,7 @@ class Runner:
 
 
 def _check_flags(flags: list[str]) -> str | None:
-    """Refuse what Beam would silently drop, and return the runner that the flags name."""
+    """Refuse Beam options that are unknown or unsafe, and return the runner that they name."""
     if not flags:
         return None
     import apache_beam.runners.dask.dask_runner  # noqa: F401 - declares the --dask_ options

@@ -1,4 +1,4 @@
-"""The transforms of `prepare`. An element describes shards; it is never an image or an array."""
+"""The Beam transforms of `prepare`. Their elements describe shards, and hold no image or array."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from vqa_prep.store.folder import Folder
 
 @dataclass
 class RunShards(beam.PTransform):
-    """A list of shards, for one worker to do in a row -> the path of each published file."""
+    """A transform that does each list of shards on one worker, and gives the files' paths."""
 
     workers_per_host: int | None = None
 
@@ -24,6 +24,7 @@ class RunShards(beam.PTransform):
 
 
 def add_counts(parts: Iterable[Any]) -> Any:
+    """Return the sum of several Counters."""
     total: Counter[Any] = Counter()
     for part in parts:
         total.update(part)
@@ -32,7 +33,10 @@ def add_counts(parts: Iterable[Any]) -> Any:
 
 @dataclass
 class SumCounts(beam.PTransform):
-    """(stage, path of a sum, path of one shard's result) -> the path of each written sum."""
+    """A transform that sums the counts of many shards into files, and gives the files' paths.
+
+    An element is a stage, the path of the sum to write, and the path of one shard's result.
+    """
 
     root: str
 

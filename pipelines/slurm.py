@@ -1,4 +1,4 @@
-"""`--slurm N`: plan and download here, then submit an array of tasks and a job that finishes."""
+"""Run `--slurm N`: plan and download here, then submit an array of tasks and a finishing job."""
 
 import os
 import re
@@ -38,6 +38,7 @@ _CHECK_OPTIONS = "Give your cluster's options with --sbatch, or use --device cpu
 
 
 def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
+    """Plan a request and submit its jobs. A dry run only returns their scripts."""
     logs = Path(folder.location(f"{WORK}/slurm")) if folder.is_local else Path.cwd()
     device = _task_device(complete(request, load_job(folder)))
     arguments = _without_slurm_options(options.command)
@@ -78,6 +79,7 @@ def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> Prepa
 
 
 def _task_device(request: FullRequest) -> str | None:
+    """Return the GPU device that the tasks must use, or None if they need no GPU."""
     regions = request.stages.get("regions") if request.image_locations() else None
     if regions is None or regions.settings.from_ or regions.settings.device == "cpu":
         return None
@@ -85,6 +87,7 @@ def _task_device(request: FullRequest) -> str | None:
 
 
 def _without_slurm_options(arguments: Sequence[str]) -> list[str]:
+    """Return the arguments that the jobs repeat: all before `--`, less those for submitting."""
     kept, words = [], takewhile("--".__ne__, arguments)
     for word in words:
         if word in _WITH_VALUE:
@@ -96,6 +99,8 @@ def _without_slurm_options(arguments: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class SlurmJobs:
+    """The scripts and `sbatch` commands of the array of tasks and of the finishing job."""
+
     arguments: Sequence[str]  # of the vqa-prep command, without its Slurm options
     beam: Sequence[str]
     tasks: int
@@ -104,11 +109,15 @@ class SlurmJobs:
     logs: Path
 
     def needs(self) -> list[list[str]]:
-        """Return the cores and the memory to ask for, each from most to least."""
+        """Return the options for cores and for memory to try, each from most to least.
+
+        A resource that the user's own options ask for is left out.
+        """
         wanted = _FOR_A_GPU if self.device else _FOR_A_CPU
         return [amounts for theirs, amounts in wanted.items() if not self._is_given(theirs)]
 
     def array_script(self, resources: Sequence[str]) -> str:
+        """Return the script of the array, in which each task runs `--task I/N`."""
         directives = [f"--array=0-{self.tasks - 1}", *resources, *self._gpu()]
         # A named device fails without a GPU, where `auto` would spend days on the CPU.
         device = f" --set regions.device={self.device}" if self.device else ""
@@ -116,7 +125,11 @@ class SlurmJobs:
         return self._script("vqa-prep", directives, share)
 
     def finish_script(self, resources: Sequence[str]) -> str:
-        """It asks for what a task does: GPU partitions refuse, or hold for ever, a job without."""
+        """Return the script of the job that finishes the folder.
+
+        It asks for a task's resources, because GPU partitions refuse or never start a job with no
+        GPU.
+        """
         return self._script("vqa-prep-finish", [*resources, *self._gpu()], "--finish")
 
     def array_command(self) -> list[str]:
@@ -127,6 +140,7 @@ class SlurmJobs:
         return self._sbatch("finish-%j.log") + after
 
     def _gpu(self) -> list[str]:
+        """Return the option that asks for a GPU, unless none is needed or the user has asked."""
         if not self.device or self._is_given(_ASKS_FOR_GPUS):
             return []
         if self._is_given(re.compile("--gres[= ]")):
@@ -172,7 +186,10 @@ class SlurmJobs:
 
 
 def _passing_secrets(option: list[str]) -> list[str]:
-    """Jobs get URLs' secrets through the environment, which the user's --export may cut down."""
+    """Return an sbatch option, with the variable of URL secrets added if it is --export.
+
+    Jobs get the secrets through the environment, which the user's --export may cut down.
+    """
     name, _, value = "=".join(option).partition("=")
     if name != "--export" or urls.VARIABLE not in os.environ:
         return option
@@ -181,7 +198,10 @@ def _passing_secrets(option: list[str]) -> list[str]:
 
 
 def affordable_resources(jobs: SlurmJobs) -> list[str]:
-    """Return the most that Slurm would give. It may queue for ever a job that fits no node."""
+    """Return the options for the most cores and memory that Slurm says it could give.
+
+    Slurm may accept a job that fits no node, and then keep it in the queue for ever.
+    """
 
     def could_run(asked: Sequence[str]) -> bool:
         trial, script = [*jobs.array_command(), "--test-only"], jobs.array_script(asked).encode()
@@ -203,7 +223,7 @@ def affordable_resources(jobs: SlurmJobs) -> list[str]:
 
 
 def submit(command: Sequence[str], script: str, advice: str) -> str:
-    """Return the new job's id."""
+    """Submit a script with sbatch, and return the job's id. `advice` ends a refusal's message."""
     done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
     if done.returncode:
         raise VqaPrepError(f"Slurm refused the job: {' '.join(done.stderr.split())}\n{advice}")

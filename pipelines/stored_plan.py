@@ -1,4 +1,4 @@
-"""The shards that a job still has to do, kept so that each `--task` need not plan again."""
+"""Store the shards that a job still has to do, so that each `--task` need not plan again."""
 
 import os
 import uuid
@@ -22,6 +22,7 @@ STORED_PLAN = f"{WORK}/shards.json"
 
 
 def store_plan(folder: Folder, request: Request, job: Job, shards: Sequence[Shard]) -> None:
+    """Write the unfinished shards to .work/, with a key that ties them to this request."""
     note = {
         "key": _key(request),
         "overwrote": request.overwrite,
@@ -32,9 +33,9 @@ def store_plan(folder: Folder, request: Request, job: Job, shards: Sequence[Shar
 
 
 def stored_share(folder: Folder, request: Request, task: int, tasks: int) -> list[Shard]:
-    """Return this task's unfinished shards, if the plan was made for the same request.
+    """Return this task's unfinished shards, if the stored plan was made for the same request.
 
-    With none, the caller plans afresh, so that a repeated task still finds new or damaged work.
+    If there are none, the caller plans afresh, so that a repeated task finds new or damaged work.
     """
     note = folder.read_note(STORED_PLAN) if folder.exists(PLANNED) else None
     if not note or note["key"] != _key(request) or (request.overwrite and not note["overwrote"]):
@@ -51,7 +52,7 @@ def stored_share(folder: Folder, request: Request, task: int, tasks: int) -> lis
 
 
 def _key(request: Request) -> str:
-    """Sum up the request, and when its files and folders last changed, without reading them."""
+    """Return a hash of the request and of its inputs' stamps, without reading the inputs."""
     given = {
         stage: {key: value for key, value in values.items() if key != "device"}
         for stage, values in request.given.items()

@@ -18,16 +18,17 @@ _REMEMBERED = 200_000  # layouts, which take about 100 MB
 
 
 class Tokenize(beam.PTransform):
-    """`rows | Tokenize()`: dicts with "question" gain "tokens"."""
+    """A transform that adds "tokens" to dicts that have a "question": `rows | Tokenize()`."""
 
     def expand(self, rows: Any) -> Any:
         return rows | beam.Map(_tokenize)
 
 
 class ParseLayouts(beam.PTransform):
-    """`rows | ParseLayouts(detail="full")`: "question" gives "query", "layout", "has_content".
+    """A transform that adds "query", "layout" and "has_content" to dicts with a "question".
 
-    The keywords are the settings of `vqa-prep layouts`.
+    Use it as `rows | ParseLayouts(detail="full")`. The keywords are the settings of `vqa-prep
+    layouts`.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -40,6 +41,8 @@ class ParseLayouts(beam.PTransform):
 
 
 class _Parse(InBatches):
+    """A DoFn that adds each row's query and layout."""
+
     def __init__(self, settings: LayoutSettings) -> None:
         self._settings = settings
         self._known: dict[str, QuestionLayout] = {}
@@ -56,7 +59,7 @@ class _Parse(InBatches):
             }
 
     def _lay_out(self, questions: list[str]) -> list[QuestionLayout]:
-        """Lay out the questions, and remember the latest, since most repeat in other batches."""
+        """Return the questions' layouts, and remember recent ones, since most questions repeat."""
         if self._settings.parser == "conllu":  # a treebank may give one text two trees
             return lay_out(questions, self._settings)
         known = self._known = self._known if len(self._known) < _REMEMBERED else {}

@@ -10,5 +10,5 @@ def out(tmp_path):
 
 @pytest.fixture
 def job(tmp_path, out):
-    """The arguments that prepare six images and twelve questions into `out`, in small shards."""
+    """Return the arguments that prepare 6 images and 12 questions into `out`, in small shards."""
     return [*make_data(tmp_path), "-o", out, "--shard-size", "4"]

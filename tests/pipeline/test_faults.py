@@ -21,7 +21,7 @@ KILLS = int(os.environ.get("VQA_PREP_KILLS", "3"))
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    """A job, its content, and how many receipts it writes."""
+    """Return a job, the content of its clean run, and how many receipts it writes."""
     directory = tmp_path_factory.mktemp("faults")
     job, out = [*make_data(directory, 40), "--shard-size", "10"], directory / "clean"
     assert run(*job, "-o", out).returncode == 0
@@ -84,7 +84,7 @@ def test_a_disk_that_takes_no_more(cli, clean, out):
 
 
 def test_death_between_any_two_steps_of_an_update(cli, tmp_path, out, monkeypatch):
-    """Updating a finished folder moves and deletes files, in windows too short for a timed kill."""
+    """Stop an update before each file operation, which a timed kill would be too coarse for."""
     job = [*make_data(tmp_path, 3), "--stages=regions,answers"]
     cli(*job, "-o", tmp_path / "before")
     make_data(tmp_path, 4)

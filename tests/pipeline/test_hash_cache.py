@@ -1,3 +1,5 @@
+"""A large input is hashed once, and again only when it changes."""
+
 import json
 
 import pytest

@@ -32,7 +32,7 @@ def short_leases(monkeypatch):
 
 @pytest.fixture
 def silent(monkeypatch):
-    """No lease is renewed, as if its job were paused."""
+    """Stop leases from being renewed, as if their jobs were paused."""
     monkeypatch.setattr(locks._Lease, "_renew", lambda *_: None)
 
 
@@ -107,7 +107,7 @@ def test_a_late_renewal_does_not_bring_a_lease_back(
 
 
 def test_a_lease_that_is_renewed_is_not_taken(tmp_path, monkeypatch):
-    """A renewal is empty while it is being written, so a waiting job may see one content twice."""
+    """Show a waiting job an empty renewal again and again, as it may see one being written."""
     (lease := tmp_path / "a.elsewhere.alone").touch()
     seconds, renewals = iter(range(1000)), cycle([b"", b"whole"])
     looks = iter(range(10, -1, -1))

@@ -1,4 +1,4 @@
-"""The main job, checked with pyarrow and h5py alone."""
+"""Test `prepare` from end to end, reading its output with pyarrow and h5py alone."""
 
 import gzip
 import hashlib

@@ -1,4 +1,4 @@
-"""Jobs on the file systems of clusters and clouds, as their docs and source describe them."""
+"""Test jobs on stand-ins for clusters' mounts and cloud stores, built from their documentation."""
 
 import hashlib
 import os

@@ -34,7 +34,7 @@ from vqa_prep.regions.stage import RegionStage
 
 @pytest.fixture(scope="module")
 def big(tmp_path_factory):
-    """A job of many shards, and what one process makes of it."""
+    """Return a job of many shards, and the content that one process makes of it."""
     directory = tmp_path_factory.mktemp("big")
     job = [*make_data(directory, 48), "--shard-size", "8"]
     assert run(*job, "-o", directory / "clean").returncode == 0

@@ -1,4 +1,4 @@
-"""Inputs and output in a real S3 server on loopback."""
+"""Test inputs and output in a real S3 server on loopback."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`--slurm` on a real one-node Slurm cluster."""
+"""Test `--slurm` on a real Slurm cluster of one node."""
 
 import os
 import subprocess
@@ -36,7 +36,7 @@ NodeName=localhost NodeAddr=127.0.0.1 CPUs=3 RealMemory=12288 Gres=gpu:1
 PartitionName=main Nodes=localhost Default=YES State=UP
 PartitionName=gpu Nodes=localhost State=UP
 """
-# Sites do this with such a script, or with a QOS, which needs an accounting database.
+# Sites refuse jobs without a GPU by such a script, or by a QOS, which needs an accounting database.
 DEMAND_A_GPU = """
 function slurm_job_submit(job, partitions, user)
   local asked = (job.tres_per_node or "") .. (job.tres_per_job or "")
@@ -52,7 +52,7 @@ function slurm_job_modify() return slurm.SUCCESS end
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory, serve, free_port):
-    """The environment that reaches the cluster. Its node claims a GPU, which is /dev/null."""
+    """Start a cluster, and return the environment that reaches it. Its one GPU is /dev/null."""
     home = tmp_path_factory.mktemp("slurm")
     (home / "slurm.conf").write_text(
         CONFIG.format(home=home, control=free_port(), node=free_port())

@@ -1,4 +1,4 @@
-"""How much one answer earns against a question's reference answers."""
+"""Name the metrics, and say how much one answer earns against a question's reference answers."""
 
 import operator
 from collections.abc import Collection, Iterable, Sequence
@@ -21,7 +21,7 @@ TITLES = {
     "choice": "multiple-choice accuracy",
     "given": "accuracy by the file's own scores",
 }
-ONE_IS_ENOUGH = ("exact", "any", "anls", "relaxed", "choice", "given")  # no votes are counted
+ONE_IS_ENOUGH = ("exact", "any", "anls", "relaxed", "choice", "given")  # these count no votes
 LITERAL = ("anls", "relaxed")  # VQA's normaliser would drop the marks that these compare
 _NEEDED = {"choice": ("choices", "choices"), "given": ("answer_scores", "scores for its answers")}
 NORMALIZING = ("vqa", "textvqa")  # the metrics whose official form has VQA's normaliser
@@ -30,19 +30,21 @@ NORMALIZING = ("vqa", "textvqa")  # the metrics whose official form has VQA's no
 def given_score(
     prediction: str, answers: Sequence[str], scores: Sequence[float], rule: str
 ) -> float:
+    """Return the best score that the file itself gives to an answer equal to the prediction."""
     guess = normalize(prediction, rule)
     pairs = zip(answers, scores, strict=True)
     return max((score for text, score in pairs if normalize(text, rule) == guess), default=0.0)
 
 
 def require_column_for(metric: str, columns: Collection[str], location: str) -> None:
+    """Raise UsageError if the metric needs a column that the file at `location` lacks."""
     column, what = _NEEDED.get(metric, (None, ""))
     if column and column not in columns:
         raise UsageError(f"The metric {metric} needs {what}, and {location} has none.")
 
 
 def default_rule(metric: str | None, otherwise: str) -> Any:
-    """Return the normaliser that goes with a metric."""
+    """Return the normaliser that goes with a metric, or `otherwise` if it has none of its own."""
     return "vqa" if metric in NORMALIZING else "plain" if metric in LITERAL else otherwise
 
 
@@ -56,16 +58,17 @@ def credit(votes: int, annotators: int, metric: str) -> float:
     """Return the score of an answer that `votes` of the annotators gave."""
     if metric not in TITLES:
         raise UsageError(f"{metric!r} is not a metric. Use: {', '.join(TITLES)}.")
-    if metric in ONE_IS_ENOUGH or annotators < 2:  # leaving out one of one leaves nothing
+    if metric in ONE_IS_ENOUGH or annotators < 2:  # a lone annotator cannot be left out
         return float(votes > 0)
     if metric == "aokvqa":
         return min(votes / 3, 1.0)
-    # Three others must agree. `consensus` asks for all of them where there are not three.
+    # A full score takes three other annotators; for `consensus`, all the others if they are fewer.
     needed = min(3, annotators - 1) if metric == "consensus" else 3
-    # Each annotator is left out in turn, by position: first those who gave the answer.
+    # Leave out each annotator in turn: first those who gave the answer, and then the rest.
     total = votes * min(votes - 1, needed) + (annotators - votes) * min(votes, needed)
     return total / (needed * annotators)
 
 
 def _total(values: Iterable[float]) -> float:
+    """Add floats from left to right, as the official script does."""
     return reduce(operator.add, values, 0.0)  # sum() rounds differently from Python 3.12 on

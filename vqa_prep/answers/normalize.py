@@ -1,7 +1,7 @@
-"""The answer normalisers that vocabulary, targets and metric share.
+"""Normalise answers, in the same way for the vocabulary, the targets and the metrics.
 
-`vqa` gives what the official evaluation script gives, quirks included. `plain` changes only
-letter case and spaces, and so keeps `None`, `Hepatitis A`, `CD4+` and `CD4-` apart.
+The rule `vqa` gives what the official evaluation script gives, quirks included. The rule `plain`
+changes only letter case and spaces, and so keeps `None`, `Hepatitis A`, `CD4+` and `CD4-` apart.
 """
 
 import re
@@ -43,6 +43,7 @@ _SPELLINGS = {
 
 @lru_cache(maxsize=1 << 16)  # a few thousand answers make up most votes
 def normalize(text: str, rule: str) -> str:
+    """Return an answer in the standard form of `rule`, which is "vqa" or "plain"."""
     if rule == "vqa":
         words = _strip_punctuation(tidy(text)).lower().split()
         return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
@@ -53,11 +54,15 @@ def normalize(text: str, rule: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """The one step that the official script applies even when the annotators all agree."""
+    """Turn line feeds and tabs into spaces, and strip both ends.
+
+    This is the only step that the official script applies when all the annotators agree.
+    """
     return text.replace("\n", " ").replace("\t", " ").strip()
 
 
 def _strip_punctuation(text: str) -> str:
+    """Delete punctuation or turn it into spaces, exactly as the official script does."""
     has_number_comma = _COMMA_IN_NUMBER.search(text) is not None
     result = text
     for mark in _MARKS.intersection(text):

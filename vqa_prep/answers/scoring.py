@@ -28,20 +28,21 @@ def accuracies(
 
 
 def credits(votes: np.ndarray, annotators: np.ndarray, metric: str) -> np.ndarray:
-    """`credit` for arrays."""
+    """Return `credit` for each pair of values in `votes` and `annotators`."""
     cases, case_of = np.unique(votes << 32 | annotators, return_inverse=True)
     each = [credit(case >> 32, case % (1 << 32), metric) for case in cases.tolist()]
     return np.array(each)[case_of]
 
 
 def _scores(guesses: Sequence[str], answers: pa.ChunkedArray, metric: str, rule: str) -> np.ndarray:
+    """Return the scores of one block of predictions, computed over all their answers at once."""
     counts = pc.list_value_length(answers).fill_null(0).to_numpy()
-    row_of = np.arange(len(counts)).repeat(counts)  # for each reference answer
+    row_of = np.arange(len(counts)).repeat(counts)  # the question of each reference answer
     texts = pa.concat_arrays([pa.array(guesses, pa.string()), *pc.list_flatten(answers).chunks])
     spellings = texts.dictionary_encode()
 
     def in_form(form: Callable[[str], str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return each reference answer, and the guess at it. Each distinct text is formed once."""
+        """Apply `form`, and return all reference answers and the guess beside each of them."""
         forms = np.array([*map(form, spellings.dictionary.to_pylist())], object)
         formed = forms[spellings.indices.to_numpy()]
         return formed[len(guesses) :], formed[row_of]
@@ -80,7 +81,7 @@ def _comparable(text: str, metric: str, rule: str) -> str:
 
 
 def _similarity(guess: str, reference: str) -> float:
-    """One minus the edit distance over the longer length, if that share is under a half."""
+    """Return ANLS's score: 1 minus the normalised edit distance, or 0 if that is 0.5 or more."""
     from rapidfuzz.distance import Levenshtein
 
     distance = Levenshtein.normalized_distance(guess, reference)
@@ -88,7 +89,7 @@ def _similarity(guess: str, reference: str) -> float:
 
 
 def _is_close(guess: str, reference: str) -> bool:
-    """A number may be 5% off. `12%` is 0.12."""
+    """Return whether a guess is the reference, or a number within 5% of it. `12%` is 0.12."""
     ours, theirs = (
         Decimal(found[1]) / (100 if found[2] else 1) if (found := _NUMBER.fullmatch(text)) else None
         for text in (guess, reference)

@@ -18,9 +18,9 @@ class AnswerSettings:
     top: int | None = None  # or this many of the commonest,
     vocab: str | None = field(default=None, metadata=PATH)  # or exactly those of a file
     normalize: Literal["vqa", "plain"] | None = None  # None: the input format's rule
-    # None: the input format's. It decides the targets. Only `choice` changes the vocabulary.
+    # The metric decides the targets, and `choice` also the vocabulary. None: the input format's.
     metric: Metric | None = None
-    splits: tuple[str, ...] = ()  # that build the vocabulary; empty: train, or else all
+    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default train, or else all
 
     def __post_init__(self) -> None:
         rules = [key for key in ("min_count", "top", "vocab") if getattr(self, key) is not None]
@@ -35,13 +35,13 @@ class AnswerSettings:
 
     @property
     def rule(self) -> str:
-        """The normaliser in force."""
+        """The name of the normaliser to use."""
         return self.normalize or "vqa"
 
     def resolved(self, normalize: Literal["vqa", "plain"], min_count: int) -> "AnswerSettings":
-        """Fill what was left open with an input format's defaults."""
+        """Return the settings with an input format's defaults where the user gave none."""
         chosen = self.min_count or self.top or self.vocab
-        min_count = 1 if self.metric == "choice" else min_count  # there are no votes
+        min_count = 1 if self.metric == "choice" else min_count  # each question counts only once
         return replace(
             self,
             normalize=self.normalize or default_rule(self.metric, normalize),

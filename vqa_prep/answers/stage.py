@@ -32,6 +32,8 @@ _AFTER_COUNTING = {*_VOCABULARY_RULES, "splits"}
 
 
 class AnswerStage(VocabularyStage[AnswerSettings]):
+    """The stage that counts answers, numbers them, and gives each question its targets."""
+
     name = reads = "answers"
     settings_type = AnswerSettings
     suits_threads = True
@@ -45,7 +47,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
 
     @classmethod
     def overlay(cls, base: Values, given: Values) -> Values:
-        """Only one rule can choose the vocabulary, so a new one replaces the old."""
+        """Return `base` updated with `given`. A new min_count, top or vocab replaces all three."""
         dropped = _VOCABULARY_RULES if _VOCABULARY_RULES & given.keys() else set()
         return {key: value for key, value in base.items() if key not in dropped} | given
 
@@ -70,6 +72,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         return f"{WORK}/answers/{fingerprint(self.name, chunk, decides)}.json"
 
     def run_one(self, shard: Shard) -> None:
+        """Count the answers of one chunk, and publish the counts as JSON."""
         rows = read_table(shard.folder, shard.input)
         is_voted = "main_answer" in rows.column_names
         main = rows["main_answer"].combine_chunks() if is_voted else None
@@ -95,6 +98,7 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
         yield VocabularyFile(ANSWERS, json.dumps(entries).encode(), figures)
 
     def check_vocabulary(self, folder: Folder, entries: list[str], splits: Sequence[Split]) -> None:
+        """Raise if the vocabulary has none of the training split's answers."""
         settings, index, example = self.settings, answer_index(entries, self.settings), None
         train = next((s for s in self.usable(splits) if usual_name(s.name) == "train"), None)
         for table in train.tables(folder, ["answers", "right_choice"]) if train else ():
@@ -142,7 +146,10 @@ class AnswerStage(VocabularyStage[AnswerSettings]):
 
 
 def _answers(rows: pa.Table, metric: str | None) -> pa.Array:
-    """A question that has direct answers beside its choices is scored by one or the other."""
+    """Return each question's answers to score against.
+
+    For the metric `choice` that is the right choice alone, even if the question has direct answers.
+    """
     if metric == "choice" and "right_choice" in rows.column_names:
         texts = rows["right_choice"].to_pylist()
         return pa.array([None if text is None else [text] for text in texts], rows["answers"].type)

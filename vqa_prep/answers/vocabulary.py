@@ -1,4 +1,4 @@
-"""The answer vocabulary: counted or given in a file, and the targets that it gives."""
+"""Build the answer vocabulary, from counts or from a file, and turn answers into targets."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +31,7 @@ def count_answers(
 
 
 def normalized_counts(raw: Iterable[tuple[str, int]], settings: AnswerSettings) -> Counter[str]:
+    """Return the counts of raw answers, added up under their normalised forms."""
     counts: Counter[str] = Counter()
     for answer, count in raw:
         counts[normalize(answer, settings.rule)] += count
@@ -66,6 +67,7 @@ def answer_index(vocabulary: Sequence[str], settings: AnswerSettings) -> Mapping
 
 
 def _report_unreachable(vocabulary: Sequence[str], settings: AnswerSettings) -> None:
+    """Warn if some entries can never be a target, because they normalise to another entry."""
     index = answer_index(vocabulary, settings)
     winners = [index[normalize(entry, settings.rule)] for entry in vocabulary]
     shadowed = [label for label, winner in enumerate(winners) if winner != label]
@@ -84,10 +86,10 @@ def soft_scores(
     metric: str,
     given: pa.Array | None = None,
 ) -> tuple[pa.Array, pa.Array]:
-    """Return each question's rising labels and their scores, from a column of its answers.
+    """Return each question's labels, in ascending order, and the score of each label.
 
-    Both are empty if no answer is in the vocabulary, and null if it has no answers. `given` are the
-    answers' scores, where the file has its own.
+    Both are empty if none of a question's answers is in the vocabulary, and null if it has no
+    answers. `given` holds the answers' scores, where the file has its own.
     """
     spellings = answers.flatten().dictionary_encode()
     known = [

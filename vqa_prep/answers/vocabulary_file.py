@@ -1,4 +1,4 @@
-"""Read an answer vocabulary in the forms that trainers ship."""
+"""Read an answer vocabulary from the kinds of file that trainers come with."""
 
 import csv
 import json
@@ -34,6 +34,7 @@ def read_vocabulary(location: str) -> list[str]:
 
 
 def _load_text(source: Source, name: str) -> Any:
+    """Return what a text file holds: its JSON value, or else its list of lines."""
     text = source.text(MAX_SIZE)
     if not name.endswith(".json") and not re.match(r'\s*[\[{]\s*[{"]', text):
         # An empty line before the last answer is the empty answer: dropping it would shift labels.
@@ -46,7 +47,11 @@ def _load_text(source: Source, name: str) -> Any:
 
 
 def _one_column(lines: list[str], name: str, location: str) -> list[str]:
-    """A header, a title or a second column would shift or spoil every label."""
+    """Return the answers of a file that has one on each line.
+
+    Raise if there may be a title, a second column or an unclear header, which would spoil the
+    labels.
+    """
 
     def stop(problem: str) -> VqaPrepError:
         return VqaPrepError(f"{location} {problem}. Give {_FORMS}.")
@@ -77,10 +82,11 @@ def _one_column(lines: list[str], name: str, location: str) -> list[str]:
 
 
 class _Number(str):
-    """A JSON integer: a label in an object, and an answer such as 2 in a list."""
+    """A JSON integer, kept as text: it is a label in an object, but an answer in a list."""
 
 
 def _in_label_order(mapping: dict[Any, Any], location: str) -> list[Any]:
+    """Return the answers of a mapping from answer to label, or from label to answer, in order."""
     pairs = list(mapping.items())
     if not all(isinstance(label, int | _Number) for _, label in pairs):
         pairs = [(answer, label) for label, answer in pairs]  # label to answer

@@ -1,1 +1,1 @@
-"""Records, settings, files, images and the query language: what every layer shares."""
+"""What every layer shares: records, settings, files, locks, errors and the query language."""

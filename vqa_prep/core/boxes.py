@@ -1,4 +1,4 @@
-"""Boxes as numpy arrays [K, 4] of x1, y1, x2, y2 in pixels."""
+"""Make, compare and match boxes. Boxes are arrays [K, 4] of x1, y1, x2, y2 in pixels."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ def grid_boxes(width: int, height: int, rows: int, columns: int) -> np.ndarray:
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return intersection over union [A, B]. Equal boxes score 1, even without an area."""
+    """Return the intersection over union of every pair of boxes, as [A, B].
+
+    Two equal boxes score 1, even if they have no area.
+    """
     a, b = first.astype(np.float64)[:, None], second.astype(np.float64)[None]
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     shared = sides.clip(0).prod(-1)
@@ -22,7 +25,7 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def match_boxes(
     first: np.ndarray, second: np.ndarray, min_iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pair boxes one to one, best overlap first. Return the paired rows of each side."""
+    """Pair boxes one to one, best overlap first, and return the paired rows of each side."""
     overlap = iou(first, second)
     rows, columns = np.nonzero(overlap >= min_iou)
     pairs: dict[int, int] = {}

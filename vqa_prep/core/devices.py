@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 
 def given_cores() -> int:
-    """Return the cores that a job may share out: OMP_NUM_THREADS, or else all usable ones."""
+    """Return how many cores a job may use: OMP_NUM_THREADS, or else all usable ones."""
     given = os.environ.get("OMP_NUM_THREADS", "")
     return max(int(given), 1) if given.isdecimal() else usable_cores()
 
 
 def usable_cores() -> int:
-    """The cores that a batch system or `taskset` left to this process."""
+    """Return how many cores a batch system or `taskset` has left to this process."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def listed_gpus() -> list[str]:
-    """Ask NVIDIA's driver for its GPUs, which it lists even when torch cannot use them."""
+    """Describe each GPU that NVIDIA's driver lists, including those that torch cannot use."""
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
@@ -42,12 +42,19 @@ def listed_gpus() -> list[str]:
 
 
 def count_usable_gpus() -> int:
-    """Raise if there are GPUs but torch cannot use them: a job would take days on the CPU."""
+    """Return how many GPUs torch can use.
+
+    Raise if the machine has GPUs but torch can use none, since a job would take days on the CPU.
+    """
     import torch
 
     if torch.cuda.is_available():
         return torch.cuda.device_count()
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")  # Slurm's word
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in (
+        "",
+        "-1",
+        "NoDevFiles",
+    )  # Slurm sets the last
     if hidden or not (present := torch.cuda.device_count() or len(listed_gpus())):
         return 0
     if torch.version.cuda is None:
@@ -64,12 +71,16 @@ def count_usable_gpus() -> int:
 
 
 def check_device_name(name: str, setting: str = "device") -> None:
+    """Raise UsageError unless `name` is auto, cpu, cuda or cuda:N."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
         raise UsageError(f"{setting} is {name!r}, but must be auto, cpu, cuda or cuda:N.")
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the device, and make it the current one. `auto` is the CPU only without any GPU."""
+    """Return the named torch device, and make a GPU the current one.
+
+    `auto` picks a GPU if there is one, and otherwise the CPU.
+    """
     import torch
 
     check_device_name(name)
@@ -89,6 +100,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def describe_device(device: torch.device) -> str:
+    """Return a device's name for a message, with the model of a GPU."""
     import torch
 
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"

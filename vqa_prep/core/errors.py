@@ -6,20 +6,23 @@ from contextlib import contextmanager
 
 
 class VqaPrepError(Exception):
-    """The job cannot go on. The message says where, why and what to do."""
+    """An error that stops the job. Its message says where, why and what to do."""
 
 
 class UsageError(VqaPrepError):
-    """An option or setting is wrong."""
+    """An error in an option or a setting. The command exits with status 2."""
 
 
 class BadRecord(VqaPrepError):
-    """One image or question is unusable; a pipeline sets it aside and goes on."""
+    """An error in one image or question. A pipeline sets that record aside and goes on."""
 
 
 @contextmanager
 def explained(where: str | None = None) -> Iterator[None]:
-    """Turn an OSError into a message. Workers do so too, since Beam would lose its number."""
+    """Turn an OSError in the block into a VqaPrepError. `where` names the place being used.
+
+    Workers use this too, because Beam would drop the error's number on the way to the driver.
+    """
     try:
         yield
     except OSError as error:
@@ -27,6 +30,7 @@ def explained(where: str | None = None) -> Iterator[None]:
 
 
 def explain_os_error(error: OSError, where: str | None = None) -> str:
+    """Return a message for an OSError, with advice if the disk is full."""
     place = error.filename or where
     reason = error.strerror or str(error) or type(error).__name__
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -1,4 +1,4 @@
-"""Files that may be local paths or fsspec URLs, called locations."""
+"""Open, hash and write files. A "location" is a local path or an fsspec URL."""
 
 import hashlib
 import json
@@ -23,7 +23,10 @@ def is_url(location: Location) -> bool:
 
 
 def absolute(location: Location, base: Location = ".") -> str:
-    """Return a form of `location` that means the same in every process, and holds no secret."""
+    """Return `location` as an absolute path, or as a URL with its secrets hidden.
+
+    A relative path starts at `base`. The result means the same in every process.
+    """
     text = urls.hide(os.path.expanduser(os.fspath(location).removeprefix("file://")))
     if is_url(text):
         return text.rstrip("/")
@@ -48,7 +51,7 @@ def filesystem(location: Location) -> tuple[Any, str]:
 
 @contextmanager
 def reaching(location: Location) -> Iterator[tuple[Any, str]]:
-    """Yield `filesystem(location)`, and explain a store that cannot be reached."""
+    """Yield `filesystem(location)`, and turn a remote store's error into a clear message."""
     fs, path = filesystem(location)
     try:
         yield fs, path
@@ -64,6 +67,7 @@ def reaching(location: Location) -> Iterator[tuple[Any, str]]:
 
 
 def exists(location: Location) -> bool:
+    """Return whether a location exists. A URL whose secret is no longer known does not."""
     if urls.is_forgotten(os.fspath(location)):
         return False
     with reaching(location) as (fs, path):
@@ -78,7 +82,10 @@ def is_dir(location: Location) -> bool:
 
 
 def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
-    """Open a file that can seek. For `scattered` reads, a store's 50 MB read-ahead is cut down."""
+    """Open a location as a binary stream that can seek.
+
+    Give `scattered` for small reads here and there: it cuts a store's read-ahead of 50 MB down.
+    """
     if not is_url(location):
         return open(location, "rb")
     fs, path = filesystem(location)
@@ -86,19 +93,27 @@ def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
 
 
 def stamp(location: Location) -> str:
-    """Return a cheap sign of change. It only decides whether to hash a file again."""
+    """Return a file's stamp: its size and its time or version, found without reading it.
+
+    A stamp only decides whether to hash the file again.
+    """
     fs, path = filesystem(location)
     return stamp_of(fs.info(path))
 
 
 def input_stamp(location: Location) -> str:
-    """The same for a user's file. `cp -p` and `rsync -t` keep size and mtime, but move ctime."""
+    """Return the stamp of a user's file, with the ctime of a local one.
+
+    `cp -p` and `rsync -t` can replace a file and keep its size and mtime, but not its ctime.
+    """
     ctime = "" if is_url(location) else f":{os.stat(location).st_ctime_ns}"
     return stamp(location) + ctime
 
 
 def stamp_of(info: dict[str, Any]) -> str:
-    # Each file system has its own key. A stored stamp stays valid only while this order holds.
+    """Return the stamp of a file, from what fsspec's `info` says of it."""
+    # Each file system names the time or version differently. Keep this order: another one would
+    # make the stored stamps differ.
     signs = (
         *("ETag", "mtime", "updated"),  # S3 and HTTP; disks and SFTP; Google's storage
         *("etag", "last_modified", "blob_id"),  # Azure's two; the Hugging Face hub
@@ -110,6 +125,7 @@ def stamp_of(info: dict[str, Any]) -> str:
 
 
 def sha256(location: Location) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     if os.fspath(location).startswith("hf://"):  # the hub knows a large file's hash
         with reaching(location) as (fs, path):
             if stored := fs.info(path).get("lfs"):
@@ -119,7 +135,10 @@ def sha256(location: Location) -> str:
 
 
 def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
-    """`known` maps a location to its stamp and hash, and is brought up to date."""
+    """Return a file's SHA-256, without reading a large file whose stamp is unchanged.
+
+    `known` maps each location to its stamp and hash, and is brought up to date.
+    """
     now = input_stamp(location)
     # Always rehash a small file: it is cheap, and size and time can miss an edit.
     if now != known.get(location, [""])[0] or int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES:
@@ -169,12 +188,15 @@ class HashCache:
 
 
 def fingerprint(*parts: Any) -> str:
-    """Hash JSON values."""
+    """Return a hash of JSON values, as 16 hex digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def refuse_foreign(path: Path, mark: bytes, what: str) -> None:
-    """An output may replace only an earlier one of its kind, which has `mark` near its start."""
+    """Raise UsageError if `path` is a file that our output must not replace.
+
+    An earlier output of the same kind has `mark` near its start. An empty file may be replaced too.
+    """
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as stream:
             if mark not in stream.read(1000):
@@ -209,4 +231,5 @@ def atomic_path(target: Location) -> Iterator[Path]:
 
 
 def hash_files(paths: Iterable[Path]) -> str:
+    """Return one hash of the contents of these files. Folders among them are skipped."""
     return fingerprint([sha256(path) for path in sorted(paths) if path.is_file()])

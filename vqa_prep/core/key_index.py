@@ -11,7 +11,11 @@ _NUMBERS = 1 << 32
 
 
 class KeyIndex:
-    """It holds 8 bytes a key: part of its hash, and its number. It is built at the first search."""
+    """An index from text keys to the numbers 0 to `count` - 1. `keys_of` gives a number's keys.
+
+    It holds 8 bytes for each key: half of the key's hash, and the number. It is built at the first
+    search.
+    """
 
     def __init__(self, count: int, keys_of: Callable[[int], Collection[str]]) -> None:
         self._count, self._keys_of = count, keys_of
@@ -36,4 +40,5 @@ class KeyIndex:
 
 
 def _first_entry(key: str) -> int:
+    """Return the entry that `key` would have with the number 0."""
     return hash(key) // _NUMBERS * _NUMBERS

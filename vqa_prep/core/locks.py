@@ -28,7 +28,7 @@ __all__ = ["confirm_held", "lock"]
 RENEW_SECONDS = 3.0
 EXPIRE_SECONDS = 45.0
 _RENEWAL = ".renewal"  # added to the name of a lease file
-_ENOTSUPP = 524  # the kernel's own code, which Cray's DVS lets through
+_ENOTSUPP = 524  # an error number internal to Linux, which Cray's DVS mounts return
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, _ENOTSUPP)
 
 
@@ -155,7 +155,7 @@ class _Lease:
                 self._write(self._mine + _RENEWAL)
 
     def _rivals(self) -> list[str]:
-        """List the leases that exclude ours, and clear away those of ended processes."""
+        """Return the leases that exclude ours, and delete those of processes that have ended."""
         try:
             paths = self._fs.ls(self._directory, detail=False)
         except FileNotFoundError:
@@ -174,6 +174,7 @@ class _Lease:
         self._fs.pipe_file(f"{self._directory}/{name}", uuid.uuid4().hex.encode())
 
     def _read(self, name: str) -> bytes | None:
+        """Return the content of a file beside the lease, or None if it is gone."""
         try:
             return self._fs.cat_file(f"{self._directory}/{name}")
         except OSError as error:
@@ -193,7 +194,10 @@ class _Lease:
 
 @cache
 def _machine() -> str:
-    """Processes that agree on this see the same process ids. A container has its own."""
+    """Return an id that processes share only if they see the same process ids.
+
+    Each container therefore counts as a machine of its own.
+    """
     parts = [socket.gethostname()]
     with suppress(OSError):  # only Linux has these
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
@@ -202,11 +206,11 @@ def _machine() -> str:
 
 
 def _has_ended(machine: str, process: str = "") -> bool:
-    """On our own machine, a killed job's lease need not be waited out."""
+    """Return whether a process is known to have ended, which only its own machine can tell."""
     if machine != _machine():
         return False
     try:
-        os.kill(int(process), 0)  # sends nothing
+        os.kill(int(process), 0)  # signal 0 only asks whether the process exists
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False

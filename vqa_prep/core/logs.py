@@ -1,4 +1,4 @@
-"""The package's logger. Only the command prints it, and keeps other libraries quiet."""
+"""The package's logger, which hides the secrets in URLs. Only the command line prints from it."""
 
 import logging
 import os
@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from vqa_prep.core.urls import redact
 
 log = logging.getLogger("vqa_prep")
-# `logging.disable` works through a logger's manager. With one of its own, ours still speaks
-# after `quiet_libraries`.
+# `quiet_libraries` calls `logging.disable`, which silences every logger of the default manager.
+# Our logger has a manager of its own, so that it goes on working.
 log.manager = logging.Manager(log)  # type: ignore[arg-type]
-IN_SUMMARY = {"in_summary": True}  # `extra` for a message that the command's summary has too
+IN_SUMMARY = {"in_summary": True}  # as `extra`: the command prints this in its summary instead
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
@@ -25,7 +25,10 @@ log.addFilter(_hide_secrets)
 
 
 class StderrHandler(logging.Handler):
-    """While this is on the logger, a terminal also gets progress bars."""
+    """The command's log handler, which writes to stderr without breaking a progress bar.
+
+    Progress bars are drawn only while the logger has this handler.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
@@ -35,6 +38,7 @@ class StderrHandler(logging.Handler):
 
 
 def debugging() -> bool:
+    """Return whether the user has set VQA_PREP_DEBUG."""
     return bool(os.environ.get("VQA_PREP_DEBUG"))
 
 
@@ -49,7 +53,7 @@ def quiet_libraries() -> None:
 
 @contextmanager
 def at_level(name: str, level: int) -> Iterator[None]:
-    """Change a logger's level for a while."""
+    """Set a logger's level while the block runs."""
     logger = logging.getLogger(name)
     before = logger.level
     logger.setLevel(level)

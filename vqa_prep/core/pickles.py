@@ -14,6 +14,8 @@ NUMPY_ARRAYS = {
 
 
 class RestrictedUnpickler(pickle.Unpickler):
+    """An unpickler that refuses every class and function whose full name is not in `allowed`."""
+
     def __init__(self, stream: IO[bytes], allowed: Container[str], encoding: str) -> None:
         super().__init__(stream, encoding=encoding)
         self._allowed = allowed
@@ -26,7 +28,7 @@ class RestrictedUnpickler(pickle.Unpickler):
 
 
 def load_plain(stream: IO[bytes], location: str) -> Any:
-    """Load lists, dicts, numbers and text."""
+    """Load a pickle that holds only plain values, such as lists, dicts, numbers and text."""
     try:
         return RestrictedUnpickler(stream, (), "utf-8").load()
     except Exception as error:  # damaged pickles raise errors of almost any type

@@ -1,4 +1,4 @@
-"""Stages and detectors that other packages add, through entry points."""
+"""Find the stages and detectors that other packages add through entry points."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -9,12 +9,14 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 
 @cache
 def plugins(kind: str) -> dict[str, Any]:
+    """Return the installed entry points of a kind, "stage" or "detector", by name."""
     from importlib.metadata import entry_points
 
     return {each.name: each for each in entry_points(group=f"vqa_prep.{kind}s")}
 
 
 def load_plugin(kind: str, name: str, built_in: Iterable[str]) -> Any:
+    """Import and return a plugin. If there is none, the message also lists the `built_in` names."""
     if name not in plugins(kind):
         known = ", ".join([*built_in, *plugins(kind)])
         raise UsageError(f"{name} is not a {kind}, or its package is not installed. Use: {known}.")

@@ -1,4 +1,4 @@
-"""Using several cores: threads for Arrow's work, and processes for plain Python."""
+"""Use several cores: threads for Arrow's work, and processes for plain Python."""
 
 import gc
 import multiprocessing
@@ -19,11 +19,14 @@ from vqa_prep.core.logs import quiet_libraries
 
 T = TypeVar("T")
 _MOST_THREADS, _ROWS_PER_THREAD = 8, 20_000
-_COLLECT_AFTER = 1_000_000  # new objects; at Python's 700, collecting takes a quarter of the time
+_COLLECT_AFTER = 1_000_000  # new objects; at the default 700, collecting takes 25% of the time
 
 
 def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> list[T]:
-    """Return `map(work, items)`, with as many threads as `rows`, the size of all items, repays."""
+    """Return `work(item)` for each item, using threads if there is enough to do.
+
+    `rows` is the size of all the items together, and decides the number of threads.
+    """
     threads = min(given_cores(), _MOST_THREADS, rows // _ROWS_PER_THREAD)
     if threads < 2:
         return list(map(work, items))
@@ -35,7 +38,7 @@ def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> lis
 
 
 class Background:
-    """Does work in other threads, such as writing finished shards, up to `at_once` pieces."""
+    """Threads that do up to `at_once` pieces of work, such as writing shards, beside the caller."""
 
     def __init__(self, at_once: int = 1) -> None:
         self._threads = ThreadPoolExecutor(at_once, thread_name_prefix="background")
@@ -43,25 +46,32 @@ class Background:
         self._started: deque[Future[None]] = deque()
 
     def start(self, work: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        """Start a piece. With all threads busy, first wait for the oldest, and raise its error."""
+        """Start a piece of work. If all threads are taken, first wait for the oldest piece.
+
+        An error of that oldest piece is raised here.
+        """
         if len(self._started) == self._at_once:
             self._started.popleft().result()
         self._started.append(self._threads.submit(work, *arguments, **keywords))
 
     def raise_if_failed(self) -> None:
+        """Raise the error of any piece that has failed, without waiting for the others."""
         for piece in [piece for piece in self._started if piece.done()]:
             self._started.remove(piece)
             piece.result()
 
     def close(self) -> None:
-        """Wait for all that was started, even if the caller has failed since."""
+        """Wait for every piece that was started, and raise if one has failed."""
         self._threads.shutdown()
         self.raise_if_failed()
 
 
 @contextmanager
 def main_script_hidden() -> Iterator[None]:
-    """A new process runs the user's script again, unless the script seems to be `__main__.py`."""
+    """Stop spawned workers from running the user's script again.
+
+    multiprocessing leaves a script alone if it has the spec of a `__main__.py`, so it is given one.
+    """
     main = sys.modules["__main__"]
     real, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
     try:
@@ -72,7 +82,10 @@ def main_script_hidden() -> Iterator[None]:
 
 @contextmanager
 def rarely_collecting() -> Iterator[None]:
-    """For work that makes many small objects, which the collector would visit again and again."""
+    """Run the garbage collector less often while the block runs.
+
+    This speeds up work that makes many small objects, which the collector would visit repeatedly.
+    """
     thresholds = gc.get_threshold()
     gc.set_threshold(_COLLECT_AFTER)
     try:
@@ -83,7 +96,7 @@ def rarely_collecting() -> Iterator[None]:
 
 @contextmanager
 def process_map(workers: int) -> Iterator[Any]:
-    """Yield `map`, or its like over worker processes."""
+    """Yield a `map` function that runs in `workers` processes; for one, the built-in `map`."""
     if workers == 1:
         yield map
         return
@@ -106,6 +119,7 @@ def _start_worker() -> None:
 
 
 def _leave_with_parent() -> None:
+    """End this worker when its parent ends, even if the parent was killed."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

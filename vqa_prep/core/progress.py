@@ -1,4 +1,4 @@
-"""Progress: a bar in the command's terminal, and otherwise an occasional line in the log."""
+"""Show progress: as a bar in the command's terminal, or else as an occasional line in the log."""
 
 import sys
 import time
@@ -12,6 +12,7 @@ LOG_SECONDS = 15
 
 
 def counted(count: int, plural: str) -> str:
+    """Return a count with its noun, such as "1 image" or "2,000 images"."""
     return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
 
 
@@ -25,7 +26,10 @@ def format_bytes(count: float) -> str:
 def progress(
     label: str, total: int | None, unit: str, done: int = 0
 ) -> Iterator[Callable[[int], Any]]:
-    """Yield `advance(n)`. `done` is earlier work, which does not count towards the rate."""
+    """Show progress while the block runs, and yield `advance(n)` to report n more units.
+
+    `done` is the work of an earlier run, which does not count towards the rate.
+    """
     from tqdm import tqdm
 
     style: dict[str, Any] = {"total": total, "initial": done, "unit_scale": unit == "bytes"}

@@ -24,7 +24,7 @@ class ImageInput:
     read: Callable[[], bytes]  # raises BadRecord
 
     def __post_init__(self) -> None:
-        if isinstance(content := self.read, bytes):  # the bytes themselves will do too
+        if isinstance(content := self.read, bytes):  # a caller may also give the bytes themselves
             object.__setattr__(self, "read", lambda: content)
 
 

@@ -1,4 +1,4 @@
-"""Settings that name files: make their paths absolute, and check that they exist."""
+"""Make the paths in a stage's settings absolute, and check that they exist."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ _LOOKS_LIKE_A_FILE = re.compile(r"[./~].*|.*\.(txt|gz|zip|pth?|pkl|bin|safetenso
 
 
 def _path_fields(cls: type, values: Mapping[str, Any]) -> list[tuple[str, bool]]:
-    """Return each given key that may be a path, and whether it must be one."""
+    """Return each given key that may hold a path, and whether its value must be one."""
     fields = [(key_of(f), f.metadata) for f in dataclasses.fields(cls) if "path" in f.metadata]
     return [
         (
@@ -27,6 +27,10 @@ def _path_fields(cls: type, values: Mapping[str, Any]) -> list[tuple[str, bool]]
 
 
 def locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, Any]:
+    """Return `values` with the paths of the settings class `cls` made absolute, from `root`.
+
+    A value that could also be a name, such as a model's, is a path only if that file exists.
+    """
     located = dict(values)
     for key, is_path in _path_fields(cls, values):
         location = files.absolute(values[key], root)
@@ -36,6 +40,7 @@ def locate(cls: type, values: Mapping[str, Any], root: str = ".") -> dict[str, A
 
 
 def check_files(cls: type, values: Mapping[str, Any], section: str) -> None:
+    """Raise UsageError if a setting names a file that does not exist."""
     for key, is_path in _path_fields(cls, values):
         if is_path and not input_exists(values[key]):
             raise UsageError(f"{section}.{key}: {values[key]} does not exist. Check the path.")

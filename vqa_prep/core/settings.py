@@ -13,8 +13,9 @@ from vqa_prep.core.errors import UsageError
 
 T = TypeVar("T")
 
-# Field metadata. A relative PATH starts at the data root, or at the working directory when it was
-# typed. A PATH_OR_NAME does so only if that file exists: otherwise it names a model.
+# Metadata for the fields that name files. A relative PATH starts at the data root if a config gave
+# it, and at the working directory if the user typed it. A PATH_OR_NAME may instead be the name of a
+# model or of a set of vectors.
 PATH = {"path": "always"}
 PATH_OR_NAME = {"path": "if it exists"}
 
@@ -44,7 +45,7 @@ def as_dict(settings: Any) -> dict[str, Any]:
 
 
 def key_of(field: dataclasses.Field[Any]) -> str:
-    """A field named after a keyword, such as `from_`, is written without its underscore."""
+    """Return the key that users write for a field: `from` for the field `from_`."""
     return field.name.rstrip("_")
 
 
@@ -60,18 +61,19 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep the values that were given. A Path becomes text, since settings are stored as JSON."""
+    """Return the values that are not None, with each Path as text so that JSON can store it."""
     given = {key: value for key, value in values.items() if value is not None}
     return {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items()}
 
 
 def as_names(names: str | Iterable[str] | None) -> list[str]:
-    """`train,val` or a list of names."""
+    """Return a list of names, given either as a list or as text such as `train,val`."""
     listed = names.split(",") if isinstance(names, str) else names or ()
     return [name.strip() for name in listed if name.strip()]
 
 
 def reject_unknown(keys: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
+    """Raise UsageError for a key that is not known, and suggest the nearest one that is."""
     known = list(known)
     for key in keys:
         if key not in known:
@@ -81,20 +83,22 @@ def reject_unknown(keys: Iterable[str], known: Iterable[str], prefix: str = "") 
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> str:
-    """Name each value that has changed. Empty if none has."""
+    """Return a text that names each changed value, or "" if none has changed."""
 
     def show(value: Any) -> str:
         text = "not set" if value is None else str(value)
-        return f"{text[:12]}..." if len(text) == 64 else text  # a hash
+        return f"{text[:12]}..." if len(text) == 64 else text  # shorten a SHA-256
 
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    # Another detector changes most other values too, so it is named alone.
     return "; ".join(
         f"{prefix}{key} was {show(old.get(key))} and is now {show(new.get(key))}"
-        for key in (["detector"] if "detector" in changed else changed)  # the rest follows from it
+        for key in (["detector"] if "detector" in changed else changed)
     )
 
 
 def _convert(value: Any, hint: Any) -> Any:
+    """Return `value` as the type `hint`, or raise ValueError."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):  # only `X | None` is supported
         return None if value is None else _convert(value, arguments[0])
@@ -113,6 +117,7 @@ def _convert(value: Any, hint: Any) -> Any:
 
 
 def _describe(hint: Any) -> str:
+    """Say in words which values the type `hint` allows."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))

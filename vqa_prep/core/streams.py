@@ -26,7 +26,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 @dataclass(frozen=True)
 class Source:
-    """A file, or `archive.zip/member`. It can be opened any number of times."""
+    """An input that can be read any number of times: a file, `archive.zip/member`, or `-`."""
 
     location: str
     encoding: str | None = None  # None: UTF-8, or what a byte-order mark says
@@ -39,7 +39,7 @@ class Source:
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """Yield the unpacked bytes."""
+        """Yield a stream of the bytes, taken out of any zip and gzip."""
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(_open(outer_file(self.location)))
@@ -56,7 +56,7 @@ class Source:
             ) from None
 
     def blocks(self) -> Iterator[str]:
-        """Yield the text in pieces. A byte-order mark outranks `encoding`."""
+        """Yield the decoded text in pieces. A byte-order mark overrides `encoding`."""
         import webencodings
 
         codec = codecs.lookup(self.encoding or "utf-8")
@@ -79,7 +79,7 @@ class Source:
                 ) from None
 
     def magic(self) -> bytes:
-        """Return the first bytes, which tell a binary format."""
+        """Return the first 8 bytes, by which a binary format is recognised."""
         with self.binary() as stream:
             return stream.read(8)
 
@@ -92,7 +92,7 @@ class Source:
         return io.StringIO(text, newline=None).read(characters)
 
     def text(self, limit: int) -> str:
-        """Return the whole of a file that should be small."""
+        """Return the whole text, or raise if it has more than `limit` characters."""
         if len(text := self.head(limit + 1)) > limit:
             raise VqaPrepError(f"{self.location} is over the limit of {limit:,} characters.")
         return text
@@ -145,16 +145,20 @@ class Source:
 
 
 class NotText(VqaPrepError):
-    """Bytes that do not decode. A caller with an encoding option adds it to the message."""
+    """The error for bytes that do not decode.
+
+    A caller that has an option for the encoding catches it, and names that option in the message.
+    """
 
 
 def outer_file(location: str) -> str:
-    """Return the file on disk: the archive, for `archive.zip/member`."""
+    """Return the archive of `archive.zip/member`, and any other location as it is."""
     inside = re.match(r"(.+?\.zip)/.", location, re.IGNORECASE)
     return inside[1] if inside and not files.is_dir(inside[1]) else location
 
 
 def input_exists(location: str) -> bool:
+    """Return whether every file of an input exists. Of a zip's member, only the zip is checked."""
     return all(files.exists(outer_file(path)) for path in globs.expand(location))
 
 
@@ -174,7 +178,10 @@ def _is_pipe(location: str) -> bool:
 
 @cache
 def _drain(location: str) -> bytes:
-    """A pipe can be read once, but recognising a format reads the start several times."""
+    """Return all the bytes of a pipe, and keep them.
+
+    A pipe can be read only once, but recognising a format reads the start several times.
+    """
     if location == "-":
         return sys.stdin.buffer.read()
     with open(location, "rb") as stream:
@@ -182,7 +189,7 @@ def _drain(location: str) -> bytes:
 
 
 def _is_document(stream: IO[bytes]) -> bool:
-    """A workbook is a zip too, but one to read whole."""
+    """Return whether a zip is a workbook or an office document, which is not to be unpacked."""
     with zipfile.ZipFile(stream) as archive:
         names = archive.namelist()
     stream.seek(0)

@@ -1,4 +1,4 @@
-"""Download a zip once, resuming whatever an earlier try left."""
+"""Download a zip once, and resume a download that broke off."""
 
 import os
 import re
@@ -14,13 +14,16 @@ from vqa_prep.core.logs import log
 from vqa_prep.core.progress import progress
 
 TIMEOUT_SECONDS = 30
-RETRIES = 3  # in a row that bring nothing new
+RETRIES = 3  # give up after this many tries in a row that bring no new bytes
 PAUSE_SECONDS = 1
 _BLOCK = 1 << 16
 
 
 def check_mirror(url: str, name: str) -> None:
-    """Refuse a password too, since the address appears in messages and in the manifest."""
+    """Raise UsageError unless the setting `name` is a plain http or https URL.
+
+    A password or query is refused, because the address appears in messages and in the manifest.
+    """
     if not re.fullmatch(r"https?://[^/@?]+(/[^?]*)?", url):
         raise UsageError(
             f"{name} must be an http or https URL with no query; keep any password in ~/.netrc."
@@ -44,10 +47,11 @@ def download_zip(url: str, target: Path) -> bool:
 
 
 def _download(url: str, target: Path) -> None:
+    """Fetch `url` into a partial file, retrying while that helps, and rename it to `target`."""
     import requests
 
     partial = target.with_name(f"{target.name}.part")
-    version = target.with_name(f".{target.name}.version")  # the ETag or date of those bytes
+    version = target.with_name(f".{target.name}.version")  # holds the ETag or date of `partial`
     failures, furthest = 0, _size(partial)
     while True:
         try:
@@ -76,6 +80,7 @@ def _download(url: str, target: Path) -> None:
 
 
 def _fetch_rest(url: str, partial: Path, version: Path) -> None:
+    """Add the missing bytes to `partial` with one request, or start it again if need be."""
     import requests
 
     done = _size(partial)
@@ -112,6 +117,7 @@ def _fetch_rest(url: str, partial: Path, version: Path) -> None:
 
 
 def _remember_version(headers: Any, version: Path) -> None:
+    """Store the ETag or date by which the server can later tell whether the file has changed."""
     etag = headers.get("ETag", "")
     # If-Range takes no weak ETag.
     if value := etag if etag.startswith('"') else headers.get("Last-Modified"):
@@ -125,7 +131,7 @@ def _size(path: Path) -> int:
 
 
 def _cause(error: BaseException) -> str:
-    """Return the innermost reason; requests wraps it in several lines of pool details."""
+    """Return an error's innermost cause, without the connection details that requests adds."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return str(error).partition(" for url")[0] or type(error).__name__

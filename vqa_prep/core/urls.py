@@ -17,7 +17,7 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 VARIABLE = "VQA_PREP_URL_SECRETS"
 _URL = re.compile(r"([a-z][a-z0-9+]+://)([^/?#]*@)?([^?#]*)([?#].*)?", re.DOTALL | re.IGNORECASE)
 _MARK = re.compile(r"hidden-[0-9a-f]{12}@")
-# In these, what stands before the @ is the name of a container or a bucket.
+# In these schemes, what stands before the @ is the name of a container or a bucket.
 _NAMED_CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://", "oci://")
 
 
@@ -27,7 +27,7 @@ def without_secrets(text: str) -> str:
 
 
 def hide(text: str) -> str:
-    """The same, and remember the secrets so that the URL can still be opened."""
+    """Return a URL's safe form, and remember its secrets so that it can still be opened."""
     if re.match(r"\w+://[^/?#]*:[^/?#]*@", text):
         raise UsageError(
             "A URL holds a password. Give credentials through the environment or fsspec's "
@@ -40,6 +40,7 @@ def hide(text: str) -> str:
 
 
 def learn(secrets: dict[str, list[str]]) -> None:
+    """Add secrets, keyed by their `hidden-HASH@` marks, to those that this process knows."""
     os.environ[VARIABLE] = json.dumps(_known() | secrets)
 
 
@@ -54,12 +55,13 @@ def all_without_secrets(value: Any) -> Any:
 
 
 def is_forgotten(location: str) -> bool:
-    """Was this URL's secret given only to an earlier command?"""
+    """Return whether a URL needs a secret that only an earlier command was given."""
     mark = _mark_of(location)
     return mark is not None and mark not in _known()
 
 
 def reveal(location: str) -> str:
+    """Return the real URL of a safe form, and any other location as it is."""
     mark = _mark_of(location)
     if mark is None:
         return location
@@ -73,7 +75,7 @@ def reveal(location: str) -> str:
 
 
 def redact(message: str) -> str:
-    """Clean a message that may quote another library's, which saw the real URL."""
+    """Return a message without URLs' secrets, which another library's error may quote."""
     message = re.sub(r"""\w+://[^\s'"<>]+""", lambda url: without_secrets(url[0]), message)
     for secret in (part for parts in _known().values() for part in parts if len(part) > 8):
         message = message.replace(secret.strip("?@"), "...")
@@ -81,6 +83,7 @@ def redact(message: str) -> str:
 
 
 def _split(text: str) -> tuple[str, dict[str, list[str]]]:
+    """Return a URL's safe form, and its credentials and query keyed by their mark."""
     if not (url := _URL.fullmatch(text)):
         return text, {}
     scheme, credentials, place, query = url.groups("")

@@ -1,1 +1,1 @@
-"""What a stage is written against: its base classes, its shards and the folder they go to."""
+"""What a stage is built on: its base classes, its shards, and the folder that they go to."""

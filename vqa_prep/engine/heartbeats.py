@@ -1,4 +1,7 @@
-"""Progress through small files, which works on every runner: Dask has no Beam metrics."""
+"""Report the workers' progress to the driver, through a small file for each shard.
+
+Files work on every runner, whereas Beam's metrics do not work on Dask.
+"""
 
 import threading
 import time
@@ -16,25 +19,31 @@ _BEAT_SECONDS = 1.0
 
 @dataclass
 class Beat:
+    """A worker's latest report on a shard: the rows done, and when it said so."""
+
     done: int
     time: float
 
 
 class Heartbeat:
-    """A worker's side: how many rows of the file at `path` are done."""
+    """A worker's reporter of how many rows of the file at `path` are done."""
 
     def __init__(self, folder: Folder, path: str) -> None:
         self._folder, self._name = folder, _name(path)
         self._last = -_BEAT_SECONDS
 
     def beat(self, done: int) -> None:
+        """Report that `done` rows are done, unless the last report was under a second ago."""
         if time.monotonic() - self._last >= _BEAT_SECONDS:
             self._last = time.monotonic()
             self._folder.write_json(self._name, {"done": done, "time": time.time()})
 
 
 def read_heartbeats(folder: Folder, paths: Container[str]) -> dict[str, Beat]:
-    """Read only those asked for: many tasks poll one shared disk."""
+    """Return the latest report on each of `paths` that has one.
+
+    No other report is read, because many tasks may poll one shared disk.
+    """
     present = (unquote(name.rpartition("/")[2]) for name in folder.names(HEARTBEATS))
     notes = {path: folder.read_note(_name(path)) for path in present if path in paths}
     return {path: Beat(**note) for path, note in notes.items() if note}
@@ -42,8 +51,8 @@ def read_heartbeats(folder: Folder, paths: Container[str]) -> dict[str, Beat]:
 
 @contextmanager
 def watching(folder: Folder, label: str, unit: str, rows: Mapping[str, int]) -> Iterator[None]:
-    """The driver's side: show the progress of the files in `rows` while the block runs."""
-    for path in read_heartbeats(folder, rows):  # a dead job's
+    """Show the workers' progress while the block runs. `rows` has each awaited file's size."""
+    for path in read_heartbeats(folder, rows):  # left by a job that died
         folder.remove(_name(path))
     done = dict.fromkeys(rows, 0)
     stopped = threading.Event()
@@ -53,7 +62,7 @@ def watching(folder: Folder, label: str, unit: str, rows: Mapping[str, int]) -> 
             for path, beat in read_heartbeats(folder, rows).items():
                 advance(max(beat.done - done[path], 0))
                 done[path] = max(beat.done, done[path])
-                if beat.done == rows[path]:  # keeps the listing as short as the work in flight
+                if beat.done == rows[path]:  # deleting finished ones keeps the listing short
                     folder.remove(_name(path))
 
         def watch() -> None:
@@ -61,7 +70,7 @@ def watching(folder: Folder, label: str, unit: str, rows: Mapping[str, int]) -> 
                 try:
                     poll()
                 except Exception:
-                    continue  # the workers report a lasting fault
+                    continue  # if the store stays down, the workers report it
 
         thread = threading.Thread(target=watch, daemon=True)
         thread.start()

@@ -1,4 +1,4 @@
-"""The hash of each image file that a folder has met, also after that file is gone."""
+"""Keep the SHA-256 of each image file that a folder has seen, even after that file is gone."""
 
 import hashlib
 import sqlite3
@@ -21,7 +21,10 @@ _REPLACE = _ADD + "UPDATE SET stamp = ?2, digest = ?3 WHERE stamp != ?2 OR diges
 
 
 class ImageHashes:
-    """While a job runs they lie in a temporary database, which moves to disk when it is large."""
+    """The image hashes of one folder, loaded from .work/ and written back by `save`.
+
+    In between they are in a temporary SQLite database, which moves to disk when it grows large.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._database = folder, sqlite3.connect("", check_same_thread=False)
@@ -31,7 +34,7 @@ class ImageHashes:
             "CREATE TABLE hashes (location BLOB PRIMARY KEY, stamp, digest) WITHOUT ROWID"
         )
         self._is_saved = True
-        with suppress(FileNotFoundError, ValueError):  # what is lost is hashed again
+        with suppress(FileNotFoundError, ValueError):  # images without a hash are read again
             self._database.executemany(_KEEP, self._stored())
 
     def _stored(self) -> Iterator[tuple[bytes, str, str]]:
@@ -43,6 +46,7 @@ class ImageHashes:
                 self._is_saved = False
 
     def save(self) -> None:
+        """Write the hashes to the folder, if they have changed."""
         if not self._is_saved:
             rows = self._database.execute("SELECT * FROM hashes")
             self._folder.write_large_dict(_NOTE, ((_decoded(row[0]), row[1:]) for row in rows))
@@ -52,16 +56,18 @@ class ImageHashes:
         return not self._database.execute("SELECT 1 FROM hashes LIMIT 1").fetchone()
 
     def digest_of(self, image: ImageFile) -> str | None:
-        """None unless the file was hashed since it last changed."""
+        """Return an image's known hash, or None if it is new or has changed since."""
         query = "SELECT digest FROM hashes WHERE location = ? AND stamp = ?"
         row = self._database.execute(query, (_encoded(image.location), image.stamp)).fetchone()
         return row and row[0]
 
     def add(self, hashed: Iterable[tuple[ImageFile, str]], replace: bool = True) -> None:
+        """Record these images' hashes. Without `replace`, an image keeps the entry that it has."""
         rows = ((_encoded(image.location), image.stamp, digest) for image, digest in hashed)
         self._change(_REPLACE if replace else _KEEP, rows)
 
     def forget(self, source: str, names: Iterable[str]) -> None:
+        """Drop the hashes of these images of `source`."""
         rows = ([_encoded(f"{source}/{name}")] for name in names)
         self._change("DELETE FROM hashes WHERE location = ?", rows)
 
@@ -70,7 +76,7 @@ class ImageHashes:
             self._is_saved = False
 
     def read_files(self, images: Iterable[ImageFile], count: int) -> None:
-        """Hash these `count` images. Those of one source should come together."""
+        """Read and hash `count` images. List them by source, so that each is opened once."""
         with progress("checking", count, "images") as advance:
             for source, own in groupby(images, attrgetter("source")):
                 with closing(open_images(source)) as files:
@@ -97,7 +103,10 @@ class ImageHashes:
 
 @contextmanager
 def explaining_no_room() -> Iterator[None]:
-    """The database may move to disk during any use of it, and that disk may be full."""
+    """Turn SQLite's error in the block into a message about a full disk.
+
+    The database of hashes may move to disk during any use of it, so this wraps a whole job.
+    """
     try:
         yield
     except sqlite3.OperationalError as error:
@@ -108,7 +117,7 @@ def explaining_no_room() -> Iterator[None]:
 
 
 def _encoded(location: str) -> bytes:
-    """A file's name need not be UTF-8, which the database's text must be."""
+    """Return a location as bytes: SQLite's text must be UTF-8, but a file's name need not be."""
     return location.encode(errors="surrogatepass")
 
 

@@ -32,11 +32,13 @@ class StageRecord:
     # gives every earlier entry the id that it had.
     vocabulary_steps: list[list[str]] = field(default_factory=list)
     vocabulary_key: str | None = None  # a fingerprint of the settings and the counted text
-    vocabulary_base: str | None = None  # the hash of the published list that it adds to
+    vocabulary_base: str | None = None  # the hash of the published list that the vocabulary extends
     answer_lists: str | None = None  # "votes" or "alternatives", once some input has shown it
 
 
 class VocabularyFile(NamedTuple):
+    """A file to write into vocab/."""
+
     path: str
     content: bytes
     figures: dict[str, Any]  # for the stage's entry in the manifest
@@ -56,15 +58,19 @@ class Stage(ABC, Generic[S]):
 
     @cached_property
     def settings(self) -> S:
+        """The record's settings, checked and built into a `settings_type`."""
         return build(self.settings_type, self.record.settings, self.name)
 
     @classmethod
     def overlay(cls, base: Values, given: Values) -> Values:
-        """Lay newly given settings over a folder's or a config's."""
+        """Return the settings `base`, of a folder or a config, updated with the `given` ones."""
         return base | given
 
     def identity(self) -> dict[str, Any]:
-        """Return all that decides the output. It may check files, and download missing ones."""
+        """Return everything that decides the stage's output, as JSON values.
+
+        It may check the files that the settings name, and download missing ones.
+        """
         return {"version": self.version, **as_dict(self.settings)}
 
     def downloads(self) -> list[tuple[str, int]]:
@@ -73,7 +79,7 @@ class Stage(ABC, Generic[S]):
 
     @abstractmethod
     def run(self, shards: Sequence[Shard]) -> None:
-        """On a worker: compute and publish each shard in turn."""
+        """Compute and publish each shard. This runs on a worker."""
 
     @classmethod
     def describe(cls, entry: dict[str, Any]) -> str:
@@ -81,7 +87,7 @@ class Stage(ABC, Generic[S]):
         return f"adds {', '.join(cls.columns)}"
 
     def resolve(self) -> Self:
-        """Fill in the record, with every setting and the identity."""
+        """Fill in the record with every setting and the identity, and return the stage."""
         self.record = StageRecord(as_dict(self.settings), self.identity())
         return self
 
@@ -97,14 +103,15 @@ class Stage(ABC, Generic[S]):
 class TextStage(Stage[S]):
     """A stage that works on the questions or their answers, and needs no image."""
 
-    reads: ClassVar[str] = "question"  # it skips a split without this column
-    suits_threads: ClassVar[bool] = False  # its methods may run in several threads at once
+    reads: ClassVar[str] = "question"  # the stage skips a split that lacks this column
+    suits_threads: ClassVar[bool] = False  # whether its methods may run in several threads at once
 
     def with_defaults(self, defaults: Values) -> Self:
-        """Use the dataset's own settings where the user gave none."""
+        """Return the stage with the dataset's `defaults` for settings that the user left out."""
         return type(self)(StageRecord(defaults | self.record.settings)) if defaults else self
 
     def usable(self, splits: Sequence[Split]) -> list[Split]:
+        """Return the splits that have the column which this stage reads."""
         return [split for split in splits if self.reads in split.columns]
 
     @abstractmethod
@@ -113,29 +120,42 @@ class TextStage(Stage[S]):
 
     @abstractmethod
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
-        """Once the shards are done: for each chunk, a Parquet file of columns to join to it."""
+        """Return, for each chunk, the path of a Parquet file of columns to join to it.
+
+        It is called once the stage's shards are done.
+        """
 
     def encode(self, rows: pa.Table, vocabulary: list[str], metric: str) -> tuple[Values, Figures]:
-        """Return more columns for one file of examples, and its figures for the manifest."""
+        """Return more columns for one file of examples, and counts for the manifest."""
         return {}, {}
 
     def split_figures(self, total: dict[str, float]) -> dict[str, float]:
-        """Return a split's entry in the manifest, from the sum of the figures under `name`."""
+        """Return the stage's entry for one split in the manifest.
+
+        `total` sums, over that split, the counts that `encode` returned under the stage's name.
+        """
         return total
 
     def final_file(self, totals: Mapping[str, Counter[str]]) -> tuple[VocabularyFile, int] | None:
-        """Return a file for vocab/ and its length, from the summed figures of the training rows."""
+        """Return a last file for vocab/ and its number of entries, or None if there is none.
+
+        `totals` sums the counts of `encode` over the splits that build the vocabulary.
+        """
         return None
 
 
 class ChunkStage(TextStage[S]):
-    """A text stage that works on each chunk of rows by itself. A subclass supplies `compute`."""
+    """A text stage that works on each chunk of rows by itself. A subclass supplies `compute`.
+
+    A chunk is a Parquet file in .work/ that holds consecutive questions of one split.
+    """
 
     @abstractmethod
     def compute(self, rows: pa.Table) -> pa.Table:
         """Return the new columns, with a row for each of `rows`."""
 
     def result_path(self, chunk: str) -> str:
+        """Return the path of a chunk's result, which is named after all that decides it."""
         return f"{WORK}/{self.name}/{fingerprint(self.name, chunk, self.record.identity)}.parquet"
 
     def plan(self, work: Workspace, splits: Sequence[Split]) -> Iterator[Shard]:
@@ -148,6 +168,7 @@ class ChunkStage(TextStage[S]):
         for_each(self.run_one, shards, self.suits_threads)
 
     def run_one(self, shard: Shard) -> None:
+        """Compute and publish the result of one chunk."""
         shard.deliver(partial(write_table, self.compute(read_table(shard.folder, shard.input))))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:

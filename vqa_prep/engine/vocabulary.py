@@ -1,4 +1,4 @@
-"""Stages that number what they count. Published ids never move: a vocabulary only grows."""
+"""Plan and build vocabularies. A vocabulary only grows, so published ids never move."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ S = TypeVar("S")
 
 
 class VocabularyStage(ChunkStage[S]):
-    """Its shards' results are counted and summed, and the sums become a list in vocab/."""
+    """A stage that builds a vocabulary: its shards' counts are summed into a list in vocab/."""
 
     def compute(self, rows: pa.Table) -> pa.Table:
         """Return the new columns. A stage whose shards only count replaces `run_one` instead."""
@@ -34,7 +34,7 @@ class VocabularyStage(ChunkStage[S]):
 
     @abstractmethod
     def vocabulary_paths(self) -> list[str]:
-        """Return its files in vocab/, the list of entries first."""
+        """Return the paths of the stage's files in vocab/, with the list of entries first."""
 
     @abstractmethod
     def read_counts(self, folder: Folder, path: str) -> Counter[str]:
@@ -42,11 +42,11 @@ class VocabularyStage(ChunkStage[S]):
 
     @abstractmethod
     def extend(self, entries: list[str], counts: Counter[str]) -> list[str]:
-        """Return `entries`, followed by the new ones that `counts` call for."""
+        """Return `entries`, followed by the new entries that `counts` qualify."""
 
     @abstractmethod
     def vocabulary(self, entries: list[str], counts: Counter[str]) -> Iterator[VocabularyFile]:
-        """Yield the files of `vocabulary_paths`."""
+        """Yield the content of each file that `vocabulary_paths` names."""
 
     def check_vocabulary(self, folder: Folder, entries: list[str], splits: Sequence[Split]) -> None:
         """Raise if nothing could be trained with this vocabulary."""
@@ -59,20 +59,21 @@ class Vocabulary:
     stage: VocabularyStage[Any]
     fingerprint: str
     paths: list[str]
-    sums: dict[str, list[str]]  # for each step, the file of summed counts and the shards in it
+    sums: dict[str, list[str]]  # for each group of splits: its file of sums -> the results to sum
 
     def is_built(self, work: Workspace) -> bool:
+        """Return whether all the vocabulary's files exist, whole and up to date."""
         # A list, not a generator: each call also clears its file away if that is damaged.
         return None not in [work.current(path, self.fingerprint) for path in self.paths]
 
     def list_path(self, work: Workspace) -> str:
-        """Return where the built list lies now: it is moved to vocab/ only at the end."""
+        """Return the present path of the built list, which moves to vocab/ only at the end."""
         receipt = work.current(self.paths[0], self.fingerprint)
         assert receipt is not None
         return receipt.path
 
     def build(self, work: Workspace) -> None:
-        """The sums must have been written."""
+        """Write the vocabulary's files into .work/. The files of `sums` must exist by now."""
         self.stage.check_unchanged()
         base, counts = self.stage.record.vocabulary_base, Counter[str]()
         entries = _published_entries(work, self.paths[0], base) if base else []
@@ -88,6 +89,7 @@ class Vocabulary:
 
 
 def write_vocabulary_file(work: Workspace, file: VocabularyFile, rows: int, key: str) -> Receipt:
+    """Write a file for vocab/ into .work/, unless the folder has it with fingerprint `key`."""
     write = partial(Path.write_bytes, data=file.content)
     return work.current(file.path, key) or work.write(
         staged_path(file.path, key), "vocab", key, rows, write, **file.figures
@@ -100,7 +102,10 @@ def plan_vocabulary(
     splits: Sequence[Split],
     before: StageRecord | None,
 ) -> Vocabulary:
-    """`before` is the stage as the folder has it, or None to number the entries anew."""
+    """Plan a stage's vocabulary, and note in the stage's record what it is built from.
+
+    `before` is the stage's record in the folder. Give None to number the entries anew.
+    """
     chunks, sums = {split.name: split.chunks for split in splits}, {}
     for step in stage.record.vocabulary_steps:
         parts = [stage.result_path(chunk) for split in step for chunk in chunks[split]]
@@ -116,7 +121,10 @@ def plan_vocabulary(
 def _list_to_keep(
     work: Workspace, stage: VocabularyStage[Any], before: StageRecord, key: str
 ) -> str | None:
-    """Return the hash of the published list, if it was made with the same settings."""
+    """Return the hash of the published list whose ids must stay, or None to start afresh.
+
+    The ids stay if that list was made with the same settings.
+    """
     if before.vocabulary_key == key:  # the same job, finished or not
         return before.vocabulary_base
     receipt = work.receipts.get(stage.vocabulary_paths()[0])
@@ -130,11 +138,15 @@ def _list_to_keep(
 
 
 def copy_path(sha256: str) -> str:
-    """Edited data would give a list in another order, so .work/ keeps a copy of each list."""
+    """Return the path in .work/ of the spare copy of a list with this hash.
+
+    A damaged list cannot be counted again: if the data was edited since, its ids would differ.
+    """
     return f"{WORK}/lists/{sha256[:16]}"
 
 
 def _published_entries(work: Workspace, path: str, base: str) -> list[str]:
+    """Return the entries of the published list, from its spare copy if it is damaged."""
     digest = work.receipts[path].sha256 if path in work.receipts else base
     for place in (path, copy_path(digest)):
         content = work.folder.read_bytes(place) if work.folder.exists(place) else b""
@@ -147,6 +159,7 @@ def _published_entries(work: Workspace, path: str, base: str) -> list[str]:
 
 
 def write_sum(root: str, path: str, counts: Counter[str]) -> str:
+    """Write summed counts to `path` in the folder `root`, and return the path."""
     folder = Folder(root)
     produce(folder, path, lambda scratch: scratch.write_text(json.dumps(counts, sort_keys=True)))
     return record(folder, path, "counts", path, len(counts)).path

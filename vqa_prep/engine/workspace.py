@@ -1,4 +1,4 @@
-"""A locked folder with its receipts, as one job sees it."""
+"""Track which files of a folder are finished, for the job that holds the folder's lock."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
@@ -16,6 +16,8 @@ from vqa_prep.store.receipts import Receipt, discard, is_intact, produce, read_r
 
 
 class Workspace:
+    """A locked folder and its receipts, as one job sees them."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.receipts = claim(folder)
@@ -23,7 +25,7 @@ class Workspace:
 
     @cached_property
     def image_hashes(self) -> ImageHashes:
-        """It has an entry for every image, so a job reads it once."""
+        """The folder's image hashes. They are large, so they are read once and when needed."""
         return ImageHashes(self.folder)
 
     def refresh(self, paths: Iterable[str]) -> None:
@@ -34,6 +36,7 @@ class Workspace:
                 self.receipts[path] = receipt
 
     def is_intact(self, path: str) -> bool:
+        """Return whether a file has a receipt and matches it. The answer is remembered."""
         if path not in self._intact:
             self._intact[path] = path in self.receipts and is_intact(
                 self.folder, self.receipts[path]
@@ -41,13 +44,17 @@ class Workspace:
         return self._intact[path]
 
     def is_done(self, path: str) -> bool:
-        """Is a work file whole? A damaged one is cleared away, so that it can be made again."""
+        """Return whether a file is finished and whole. Delete a damaged one, to be made again."""
         if path in self.receipts and not self.is_intact(path):
             self.discard(path)
         return path in self.receipts
 
     def current(self, path: str, key: str) -> Receipt | None:
-        """Find the file with fingerprint `key`: at its public `path`, or still in .work/."""
+        """Return the receipt of the public file `path` if it exists with fingerprint `key`.
+
+        The file may be at `path` already, or still in .work/. Return None if it is in neither
+        place.
+        """
         receipt = self.receipts.get(path)
         # A receipt remade from the manifest lacks the figures that a new manifest needs.
         fits = receipt and receipt.fingerprint == key and receipt.details
@@ -57,6 +64,7 @@ class Workspace:
         return self.receipts[staged] if self.is_done(staged) else None
 
     def add(self, receipt: Receipt) -> Receipt:
+        """Take note of a file that this job has just written, and return its receipt."""
         self.receipts[receipt.path] = receipt
         self._intact[receipt.path] = True
         return receipt
@@ -70,32 +78,36 @@ class Workspace:
         write: Callable[[Path], Any],
         **details: Any,
     ) -> Receipt:
+        """Make a file with `write` and record it, unless it is done. Return its receipt."""
         if self.is_done(path):
             return self.receipts[path]
         produce(self.folder, path, write)
         return self.add(record(self.folder, path, stage, key, rows, **details))
 
     def write_joined(self, table: pa.Table, *origin: Any) -> str:
-        """Store columns for a worker to join to a chunk. `origin` is all that decides them."""
+        """Store columns for a worker to join to a chunk, and return the file's path.
+
+        `origin` is everything that decides the columns, and names the file.
+        """
         key = fingerprint(*origin)
         path = f"{WORK}/joined/{key}.parquet"
         return self.write(path, "joined", key, len(table), partial(write_table, table)).path
 
     def discard(self, path: str) -> None:
-        """Delete a file. If it is a public one, the folder becomes unfinished first."""
+        """Delete a file and its receipt. For a public file, first mark the folder unfinished."""
         if not path.startswith(WORK):
             mark_unfinished(self.folder)
         self.forget(path)
 
     def forget(self, path: str) -> None:
-        """Delete a file of ours that no manifest lists."""
+        """Delete a file that no manifest lists, and its receipt."""
         discard(self.folder, path)
         self.receipts.pop(path, None)
         self._intact.pop(path, None)
 
 
 def staged_path(path: str, key: str) -> str:
-    """Where a worker writes a public file. The job that holds the lock moves it to `path`."""
+    """Return the path in .work/ where the public file `path` waits until the job finishes."""
     return f"{WORK}/staged/{key}.{path.rpartition('.')[2]}"
 
 

@@ -1,1 +1,1 @@
-"""What an open-vocab folder gains from its words: text vectors, and names for the regions."""
+"""Add text vectors and region names to a folder that the open-vocab detector made."""

@@ -1,4 +1,4 @@
-"""Write the text vectors and the regions' names. This reads features, and never an image."""
+"""Write the text vectors and the regions' names, from stored features and without any image."""
 
 import io
 import json
@@ -25,11 +25,14 @@ from vqa_prep.store.receipts import Receipt
 from vqa_prep.store.region_files import names_path, read_images
 
 VERSION = 2  # raise it when the same folder starts to get other vectors or names
-_TEXTS_A_FILE = 128  # of work, which is all that a dead job loses
+_TEXTS_A_FILE = 128  # texts encoded into each work file; a job that dies loses only one file
 
 
 def grounding_key(regions: StageRecord | None) -> list[Any]:
-    """Return what decides these files, beside the folder's other files. Empty if it gets none."""
+    """Return what decides the files of `ground`, apart from the folder's other files.
+
+    The list is empty if the folder gets no such files, because its detector is not open-vocab.
+    """
     if regions is None or regions.identity.get("detector") != OPEN_VOCAB:
         return []
     return [VERSION, _given_names(regions)]
@@ -38,9 +41,10 @@ def grounding_key(regions: StageRecord | None) -> list[Any]:
 def ground(
     work: Workspace, regions: StageRecord, results: Mapping[str, Receipt], files: Sequence[Receipt]
 ) -> tuple[dict[str, Receipt], dict[str, int]]:
-    """Return the new files by their public paths, and their figures for the manifest.
+    """Write the text vectors and the regions' names into .work/.
 
-    `results` are the folder's examples and vocabularies, and `files` its region files.
+    Return their receipts by public path, and their figures for the manifest. `results` are the
+    folder's examples and vocabularies, and `files` its region files.
     """
     modules = ModuleWords()
     for receipt in (r for r in results.values() if r.stage == "examples" and MODULES in results):
@@ -59,7 +63,7 @@ def ground(
     if names:
         key = fingerprint(encoder, names)
         made[NAMES] = _write(work, NAMES, json.dumps(names).encode(), len(names), key)
-        # The last part of a feature is the one that tells boxes apart best.
+        # Compare only the last model's part of each feature, which tells boxes apart best.
         width = regions.identity.get("owlvit_width") or regions.identity["siglip_width"]
         made |= _name_regions(work, files, np.stack([vectors[n][-width:] for n in names]), key)
     return made, {"texts": len(texts), "names": len(names)}
@@ -84,7 +88,10 @@ def _npy(rows: Any) -> bytes:
 def _vectors(
     work: Workspace, regions: StageRecord, encoder: str, texts: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """Encode only the texts that the folder lacks. Without any, no model is loaded."""
+    """Return the vectors by text, encoding only those that the folder lacks.
+
+    If it lacks none, no model is loaded.
+    """
 
     @cache
     def load() -> Any:
@@ -115,6 +122,7 @@ def _vectors(
 
 
 def _published_vectors(work: Workspace, encoder: str) -> dict[str, np.ndarray]:
+    """Return the folder's published vectors by text, if they are whole and `encoder` made them."""
     if not (work.is_intact(TEXTS) and work.is_intact(TEXT_VECTORS)):
         return {}
     texts = work.folder.read_json(TEXTS)
@@ -131,6 +139,7 @@ def _read_npy(work: Workspace, path: str) -> np.ndarray:
 def _name_regions(
     work: Workspace, files: Sequence[Receipt], vectors: np.ndarray, names_key: str
 ) -> dict[str, Receipt]:
+    """Write a file of names for each region file, and return their receipts by public path."""
     made = {}
     with progress("names", sum(file.rows for file in files), "images") as advance:
         for file in files:
@@ -144,7 +153,7 @@ def _name_regions(
 
 
 def _write_names(region_file: str, vectors: np.ndarray, target: Path) -> None:
-    """Give each region the likeliest name, with the model's own probability for it."""
+    """Write each region's likeliest name to `target`, with the model's probability for it."""
     ids, logits = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
     for image in read_images(region_file):
         each = image.regions.features[:, -vectors.shape[1] :].astype(np.float32) @ vectors.T

@@ -1,4 +1,4 @@
-"""A folder's words: those of its modules, and the nouns among them and among its answers."""
+"""Find the words of a folder's layouts, and the nouns among them and among its answers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from vqa_prep.layouts.lay_out import lay_out
 from vqa_prep.layouts.rules import lexicon
 from vqa_prep.layouts.settings import LayoutSettings
 
-_USES = 3  # a word is a noun if most of its first uses are
+_USES = 3  # a word counts as a noun if it is tagged as one in most of this many questions
 _NOT_THINGS = (
     lexicon.VAGUE_NOUNS
     | lexicon.PARTS
@@ -22,10 +22,14 @@ _NOT_THINGS = (
 
 @dataclass
 class ModuleWords:
+    """The words that modules have in their brackets, as `truck` in `attend[truck]`."""
+
     words: set[str] = field(default_factory=set)
-    uses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # of attend's
+    # For each word of an attend module, the first questions that use it.
+    uses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, questions_and_layouts: Iterable[tuple[str, str]]) -> None:
+        """Collect the words of more layouts."""
         for question, layout in questions_and_layouts:
             for node in parse_layout(layout).walk():
                 if node.type in MODULE_TYPES:
@@ -35,16 +39,16 @@ class ModuleWords:
 
 
 def nouns(modules: ModuleWords, answers: Sequence[str]) -> list[str]:
-    """Return the words that could name a region, in the singular. The parser's tags decide."""
+    """Return the words that could name a region, in the singular, going by the parser's tags."""
     found = set()
     tagged = _tag([question for uses in modules.uses.values() for question in uses])
     for word, questions in modules.uses.items():
-        head = word.rpartition("-")[2]  # of teddy-bear
+        head = word.rpartition("-")[2]  # `bear` of `teddy-bear`
         tags = (tag for each in questions for lemma, tag in tagged[each] if lemma == head)
         votes = Counter(tag.startswith("NN") for tag in tags)
         if votes[True] > votes[False]:
             found.add(word.replace("-", " "))
-    # An answer has no sentence, so it gets one that would suit a colour or a number just as well.
+    # The tagger needs a sentence. This one suits a colour or a number as well as it does a noun.
     sentences = {f"The answer is {a}": a.lower().split() for a in answers if a[:1].isalpha()}
     for sentence, words in _tag(list(sentences)).items():
         if words and words[-1][1].startswith("NN") and sentences[sentence][-1].isalpha():
@@ -53,7 +57,7 @@ def nouns(modules: ModuleWords, answers: Sequence[str]) -> list[str]:
 
 
 def _tag(sentences: list[str]) -> dict[str, list[tuple[str, str]]]:
-    """Return each sentence's lemmas and tags; none if it is not English, or is too long."""
+    """Return each sentence's pairs of lemma and tag; none if it is not English or is too long."""
     parses = (each.parse for each in lay_out(sentences, LayoutSettings(), with_parse=True))
     return {
         sentence: list(zip(map(str.lower, parse.lemmas), parse.tags, strict=True)) if parse else []

@@ -1,4 +1,4 @@
-"""What a run would do, found without writing or downloading anything."""
+"""Work out what a run would do, for --dry-run, without writing or downloading anything."""
 
 import shutil
 from collections.abc import Callable
@@ -25,11 +25,13 @@ from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.receipts import read_receipts
 
-BYTES_PER_QUESTION = 200  # its example, and its copies in .work/
+BYTES_PER_QUESTION = 200  # on disk: the example, and its copies in .work/
 
 
 @dataclass
 class SplitEstimate:
+    """A split's numbers of questions, of images found, and of images missing."""
+
     questions: int
     images: int = 0
     missing: int = 0
@@ -37,6 +39,8 @@ class SplitEstimate:
 
 @dataclass
 class Estimate:
+    """What a run would read, download and write. `extracted` counts the images done already."""
+
     splits: dict[str, SplitEstimate] = field(default_factory=dict)
     stages: list[str] = field(default_factory=list)
     images: int = 0
@@ -47,6 +51,7 @@ class Estimate:
 
 
 def estimate(asked: Request, folder: Folder) -> Estimate:
+    """Read the questions and list the images of a request, and return what it would take."""
     request = complete(asked, load_job(folder))
     result, listing = Estimate(), cache(list_images)
     regions = request.stages["regions"].settings if "regions" in request.stages else None
@@ -93,12 +98,16 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
 
 
 def _wanting(images: Images, listing: dict[str, str], location: str) -> Callable[[ImageKey], int]:
+    """Return a function that finds a question's image, adds it to `images`, and numbers it."""
     find, source = finder_for(listing, location), real_location(location)
     return lambda key: images.add(source, find(key), "")
 
 
 def _count_held(folder: Folder, images: Images) -> int:
-    """Count those that are named like a stored row. An embedded one's name ends in its hash."""
+    """Count the images that the folder has extracted already, going by their names alone.
+
+    An image inside a table is known by its hash, which ends its stored name.
+    """
     by_name, is_held = KeyIndex(len(images), lambda n: [images.names[n]]), bytearray(len(images))
     for receipt in read_receipts(folder).values():
         for name in receipt.details.get("names", ()):

@@ -1,4 +1,4 @@
-"""The files of examples: each is one chunk of questions, with every stage's columns."""
+"""Plan and write the files of examples: each is a chunk of questions with all stages' columns."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -38,9 +38,11 @@ _FROM_INPUT = {
 
 @dataclass
 class ExampleFile:
+    """The plan for one file in examples/."""
+
     split: Split
     chunk: str
-    images: np.ndarray | None  # each question's number in `stored`; negative if it is set aside
+    images: np.ndarray | None  # each question's image in `ExamplePlan.stored`; negative if none
     rows: int
     fingerprint: str
     path: str = ""
@@ -48,6 +50,8 @@ class ExampleFile:
 
 @dataclass
 class ExamplePlan:
+    """The plan for all of examples/, and the questions that are left out of it."""
+
     columns: dict[str, pa.DataType | None]  # the same in every split, as `datasets` requires
     stored: StoredRows
     files: list[ExampleFile] = field(default_factory=list)
@@ -55,6 +59,7 @@ class ExamplePlan:
 
 
 def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
+    """Decide the examples' columns, and the name, size and fingerprint of each file."""
     present = {column for split in plan.splits for column in split.columns}
     result = ExamplePlan({n: kind for n, kind in _FROM_INPUT.items() if n in present}, placed.rows)
     stages: list[Any] = [*plan.text_stages, *([RegionStage] if placed.splits else [])]
@@ -89,11 +94,11 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
 
 
 def _kept_columns(plan: Plan, ours: Collection[str]) -> dict[str, pa.DataType]:
-    """Return the columns of --keep, each with a type that fits all splits."""
+    """Return the user's columns that --keep names, each with a type that fits all splits."""
     kinds: dict[str, set[pa.DataType]] = defaultdict(set)
     for split in plan.splits:
         for name in kept.kept_names(split.columns) if split.chunks else ():
-            if name not in ours:  # else it is there already
+            if name not in ours:  # a column that we write anyway is not kept twice
                 kinds[name].add(
                     next(split.tables(plan.work.folder, [kept.PREFIX + name])).schema.types[0]
                 )
@@ -101,6 +106,7 @@ def _kept_columns(plan: Plan, ours: Collection[str]) -> dict[str, pa.DataType]:
 
 
 def _without_image(folder: Folder, split: Split, chunk: int, lookup: Lookup) -> list[SetAside]:
+    """Return the questions of one chunk that are set aside because they have no usable image."""
     images, file_name = lookup.chunks[chunk], split.source.location.rpartition("/")[2]
     if (images >= 0).all():
         return []
@@ -168,6 +174,7 @@ class ExampleWriter:
 
 
 def _typed(values: Any, kind: pa.DataType | None, rows: int) -> pa.Array:
+    """Return a column as the type `kind`, or nulls if this split does not have it."""
     if values is None:
         return pa.nulls(rows, kind or pa.int64())
     return pa.array(values, kind) if isinstance(values, list) else values.cast(kind or values.type)

@@ -1,4 +1,4 @@
-"""Finish: move the results to their public names, and write the manifest last."""
+"""Finish a job: move the results to their public names, and write the manifest last."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -35,6 +35,7 @@ class Outputs:
 
 
 def plan_outputs(plan: Plan) -> Outputs:
+    """Work out what the finished folder will hold. The region shards must be done."""
     placed = plan.regions.place(plan.abandon)
     examples = plan_examples(plan, placed)
     key = fingerprint(
@@ -48,7 +49,10 @@ def plan_outputs(plan: Plan) -> Outputs:
 
 
 def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
-    """If the folder already holds these outputs, undamaged, tidy it and return its manifest."""
+    """Return the manifest if the folder already holds these outputs whole, or else None.
+
+    If it does, the manifest's sources and settings are brought up to date and .work/ is tidied.
+    """
     work, manifest = plan.work, find_manifest(plan.work.folder)
     if manifest is None or manifest.fingerprint != outputs.fingerprint:
         return None
@@ -65,6 +69,7 @@ def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
 
 
 def finish(plan: Plan, outputs: Outputs) -> Manifest:
+    """Publish the outputs, delete the files that they replace, and return the new manifest."""
     work = plan.work
     keys = {path: each.fingerprint for each in plan.vocabularies for path in each.paths}
     keys |= {file.path: file.fingerprint for file in outputs.examples.files}
@@ -109,13 +114,14 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
             del work.receipts[receipt.path]
             results[path] = work.add(install(work.folder, receipt, path))
     manifest.files = [FileEntry.of(r) for r in [*results.values(), *outputs.placed.files]]
-    _remove_unlisted(plan, manifest)  # first, so that a finished folder has no stray shard
+    _remove_unlisted(plan, manifest)  # before publishing, so a finished folder has no stray shard
     manifest = publish(work.folder, manifest)
     _tidy(plan, manifest)
     return manifest
 
 
 def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
+    """Sum the counts in the receipts of files of examples, group by group."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for receipt in examples:
         for group, figures in receipt.details.items():
@@ -126,6 +132,7 @@ def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
 def _split_entry(
     plan: Plan, split: Split, examples: list[Receipt], placed: Placed
 ) -> dict[str, Any]:
+    """Return a split's counts for the manifest."""
     entry: dict[str, Any] = {
         "rows": sum(receipt.rows for receipt in examples),
         "rows_in": split.rows + len(split.set_aside),
@@ -140,7 +147,7 @@ def _split_entry(
 
 
 def _add_job(plan: Plan, manifest: Manifest) -> None:
-    """Copy the files' places and the settings into the manifest."""
+    """Copy the job's sources and settings into the manifest."""
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
         manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
@@ -152,6 +159,7 @@ def _add_job(plan: Plan, manifest: Manifest) -> None:
 
 
 def _remove_unlisted(plan: Plan, manifest: Manifest) -> None:
+    """Delete the public files that we wrote earlier and that `manifest` no longer lists."""
     listed = {CARD, *(entry.path for entry in manifest.files)}
     for path in list(plan.work.receipts):
         if not path.startswith(WORK) and path not in listed:

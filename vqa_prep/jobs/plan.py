@@ -1,4 +1,4 @@
-"""Plan: decide what a folder should hold, and which shards of that are still to do."""
+"""Plan a job: decide what a folder should hold, and which shards of that are still to do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +35,8 @@ from vqa_prep.store.folder import Folder
 
 @dataclass
 class Plan:
+    """What one command will do to a folder: take it from the `earlier` job to `job`."""
+
     work: Workspace
     earlier: Job
     job: Job
@@ -46,12 +48,15 @@ class Plan:
 
     @property
     def region_shards(self) -> list[Shard]:
+        """The shards of images that are still to extract."""
         return self.regions.shards
 
     def pending_text(self) -> list[Shard]:
+        """Return the text shards that are still to do."""
         return [shard for shard in self.text_shards if not self.work.is_done(shard.path)]
 
     def pending(self) -> list[Shard]:
+        """Return all the shards that are still to do, text first."""
         return self.pending_text() + self.region_shards
 
     def abandon(self) -> None:
@@ -60,7 +65,7 @@ class Plan:
         self.work.folder.remove(PLANNED)
 
     def save(self, shards: list[Shard]) -> None:
-        """Record an unfinished job, for `status` and for the next run."""
+        """Record the unfinished job and its shards, for `status` and for the next run."""
         save_job(self.work.folder, self.job)
         planned: dict[str, dict[str, int]] = {}
         for shard in [*self.text_shards, *shards]:
@@ -71,7 +76,10 @@ class Plan:
 
 
 def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
-    """Check the stages' files before the folder is touched. Return the regions stage, if any."""
+    """Check or download the files that the stages need, before the folder is touched.
+
+    Return the record of the regions stage, or None if the request asks for no regions.
+    """
     earlier = load_job(folder)
     full = complete(request, earlier)
     record = requested_record(folder, full, earlier)
@@ -81,7 +89,11 @@ def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
 
 
 def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Plan:
-    """The caller holds a lock that keeps other planners out."""
+    """Read the inputs, and return the plan that adds a request to what the folder holds.
+
+    `regions` comes from `check_and_download`. The caller holds a lock that keeps other planners
+    out.
+    """
     work, earlier = Workspace(folder), load_job(folder)
     request, kept = complete(asked, earlier), Job() if asked.starts_afresh else earlier
     job = start_job(work, request, earlier, kept, regions)
@@ -109,7 +121,7 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
 
 
 def _tried_on(earlier: Job, job: Job, splits: list[Split]) -> list[str]:
-    """Name the stages whose vocabulary was counted under a --limit that no longer holds."""
+    """Name the stages whose vocabulary was counted under a --limit that has since changed."""
     limits = {origin: source.input.get("limit") for origin, source in earlier.sources.items()}
     grown = {
         s.name for s in splits if limits.get(s.origin) not in (None, s.source.input.get("limit"))
@@ -119,7 +131,7 @@ def _tried_on(earlier: Job, job: Job, splits: list[Split]) -> list[str]:
 
 
 def _text_stages(earlier: Job, request: FullRequest, splits: list[Split]) -> list[TextStage[Any]]:
-    """Return the folder's text stages and the request's, with the dataset's own defaults."""
+    """Return the folder's text stages and the request's, each with its record filled in."""
     stages = {name: stage_type(name)(replace(record)) for name, record in earlier.stages.items()}
     stages |= request.stages
     chosen = []
@@ -150,6 +162,7 @@ def _text_stages(earlier: Job, request: FullRequest, splits: list[Split]) -> lis
 def _text_shards(
     work: Workspace, stages: Sequence[TextStage[Any]], splits: list[Split]
 ) -> list[Shard]:
+    """Return every text stage's shards, done or not, and number them."""
     shards: dict[str, Shard] = {}
     # The quick stages come first. `--task I/N` divides by these numbers, so the order must stay.
     for stage in sorted(stages, key=lambda stage: not isinstance(stage, ChunkStage)):

@@ -1,4 +1,4 @@
-"""The list of stages, and the choice of those that a job runs."""
+"""List the stages, and choose the splits from which a stage builds its vocabulary."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -31,15 +31,17 @@ def stage_type(name: str) -> type[Stage[Any]]:
 
 
 def stage_names() -> list[str]:
-    """Ours, and then those that other packages add."""
+    """Return the names of our stages, and then of those that other packages add."""
     return [*STAGES, *sorted(plugins("stage").keys() - STAGES.keys())]
 
 
 def unit_of(step: str) -> str:
+    """Return what a step's progress counts, such as "images"."""
     return (stage_type(step) if step in stage_names() else Stage).unit
 
 
 def check_named_splits(name: str, named: Sequence[str], known: Collection[str]) -> None:
+    """Raise UsageError if the setting `splits` of the stage `name` has an unknown split."""
     known = {*known, *map(usual_name, known)}
     if unknown := [split for split in named if find_split(split, known) not in known]:
         raise UsageError(
@@ -50,7 +52,10 @@ def check_named_splits(name: str, named: Sequence[str], known: Collection[str]) 
 def vocabulary_steps(
     record: StageRecord, earlier: StageRecord | None, splits: Sequence[Split]
 ) -> list[list[str]]:
-    """Return the folder's groups of counted splits, and a new group for those that join now."""
+    """Return the splits that build a vocabulary, in groups by when they joined it.
+
+    The folder's earlier groups come first, so that their entries keep their ids.
+    """
     present, named = [split.name for split in splits], record.settings.get("splits")
     steps = earlier.vocabulary_steps if earlier and earlier.settings.get("splits") == named else []
     steps = [kept for step in steps if (kept := [name for name in step if name in present])]
@@ -60,6 +65,7 @@ def vocabulary_steps(
 
 
 def note_late_train(name: str, steps: list[list[str]], earlier: StageRecord | None) -> None:
+    """Warn if train has just joined a vocabulary that other splits began."""
     if earlier and "train" in chain(*steps[1:]) and "train" not in chain(*earlier.vocabulary_steps):
         log.warning(
             f"The {name} vocabulary began with {', '.join(steps[0])}, whose ids stay. For one "

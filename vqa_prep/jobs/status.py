@@ -1,4 +1,4 @@
-"""How far a folder is. This only reads, so it is safe beside a running job."""
+"""Find out how far a folder's job has come. This only reads, so it is safe beside a running job."""
 
 import time
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ _ACTIVE_SECONDS = 120
 
 @dataclass
 class StageStatus:
+    """The progress of one stage."""
+
     stage: str
     rows_done: int
     rows: int
@@ -24,6 +26,8 @@ class StageStatus:
 
 @dataclass
 class Status:
+    """A folder's progress. `idle_seconds` is the time since a worker last reported."""
+
     finished: bool
     manifest: Manifest | None  # of the last finished run, even while a later one is under way
     stages: list[StageStatus] = field(default_factory=list)
@@ -31,6 +35,7 @@ class Status:
 
 
 def read_status(folder: Folder) -> Status:
+    """Return a folder's progress, from its plan, its receipts and its workers' heartbeats."""
     planned, manifest = folder.read_note(PLANNED), find_manifest(folder)
     if planned is None:
         if not folder.exists(WORK):

@@ -1,4 +1,4 @@
-"""README.md: the dataset card, which lets `datasets.load_dataset` open the folder."""
+"""Compose a folder's README.md: the dataset card, by which `datasets.load_dataset` opens it."""
 
 from vqa_prep.store.manifest import Manifest
 
@@ -14,6 +14,7 @@ _PARTS = {
 
 
 def render_card(manifest: Manifest) -> str:
+    """Return the text of the card: each split's files in YAML, and then a short description."""
     # Only names that we made or checked go in here, so nothing needs escaping.
     lines = ["---", "task_categories:", "- visual-question-answering"]
     splits = [split for split in manifest.splits if manifest.example_files(split)]

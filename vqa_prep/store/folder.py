@@ -20,7 +20,11 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class Folder:
-    """Every `name` is a path relative to the folder's root, with forward slashes."""
+    """A prepared folder. Every `name` is a path from its root, with forward slashes.
+
+    Each method that changes a file of the folder first confirms that this process has not lost its
+    lock.
+    """
 
     def __init__(self, root: files.Location) -> None:
         self.root = files.absolute(root)
@@ -30,6 +34,7 @@ class Folder:
         return self.root
 
     def location(self, name: str) -> str:
+        """Return the full path or URL of a file in the folder."""
         return f"{self.root}/{name}"
 
     def exists(self, name: str) -> bool:
@@ -46,13 +51,17 @@ class Folder:
         return json.loads(self.read_bytes(name))
 
     def read_note(self, name: str) -> Any:
-        """Read a JSON file that can be made again: None if it is missing or damaged."""
+        """Return the value in a JSON file, or None if the file is missing or damaged.
+
+        Use it for files that can be made again.
+        """
         try:
             return self.read_json(name)
         except (FileNotFoundError, ValueError):
             return None
 
     def names(self, directory: str) -> list[str]:
+        """Return the sorted names of what a directory holds; none if it does not exist."""
         fs, path = files.filesystem(self.location(directory))
         try:
             found = fs.ls(path, detail=False)
@@ -61,12 +70,14 @@ class Folder:
         return sorted(f"{directory}/{entry.rstrip('/').rpartition('/')[2]}" for entry in found)
 
     def remove(self, name: str) -> None:
+        """Delete a file, if it exists."""
         confirm_held(self.root)
         fs, path = files.filesystem(self.location(name))
         with suppress(FileNotFoundError):
             fs.rm_file(path)
 
     def move(self, name: str, target: str) -> None:
+        """Rename a file, replacing any `target`."""
         if self.is_local:
             self.publish(Path(self.location(name)), target, replace=True)
             return
@@ -76,6 +87,7 @@ class Folder:
         fs.rm_file(path)
 
     def write_bytes(self, name: str, content: bytes) -> None:
+        """Write or replace a file, so that a reader never sees part of it."""
         with self.scratch() as path:
             path.write_bytes(content)
             self.publish(path, name, replace=True)
@@ -84,7 +96,10 @@ class Folder:
         self.write_bytes(name, json.dumps(value, indent=indent).encode() + b"\n")
 
     def write_large_dict(self, name: str, entries: Iterable[tuple[str, Any]]) -> None:
-        """Write a JSON object of texts or lists, with a few thousand entries on each line."""
+        """Write a JSON object of texts or lists, without holding it all in memory.
+
+        Each line has a few thousand entries, so that `read_large_dict` can read a line at a time.
+        """
         items = iter(entries)
         with self.scratch() as path:
             with path.open("w") as stream:
@@ -95,7 +110,7 @@ class Folder:
             self.publish(path, name, replace=True)
 
     def read_large_dict(self, name: str) -> Iterator[tuple[str, Any]]:
-        """Yield its entries, holding a line at a time. If it is damaged, raise ValueError."""
+        """Yield the entries that `write_large_dict` wrote. Raise ValueError if they are damaged."""
         line = b""
         with self.open(name) as stream:
             for line in stream:
@@ -105,7 +120,7 @@ class Folder:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Yield a unique local path to write and then publish."""
+        """Yield a unique local path to write and then publish. It is deleted afterwards."""
         directory = Path(self.location(_TEMPORARY) if self.is_local else tempfile.gettempdir())
         directory.mkdir(parents=True, exist_ok=True)
         path = directory / f"vqa-prep-{uuid.uuid4().hex}"
@@ -115,12 +130,15 @@ class Folder:
             path.unlink(missing_ok=True)
 
     def clear_scratch(self) -> None:
-        """Free the space that killed jobs left. The caller holds the exclusive lock."""
+        """Delete the temporary files of killed jobs. The caller must hold the lock alone."""
         for name in self.names(_TEMPORARY):
             self.remove(name)
 
     def publish(self, path: Path, name: str, *, replace: bool) -> None:
-        """Make a whole local file appear at once. Without `replace`, the first writer wins."""
+        """Put the finished local file `path` into the folder as `name`, in one step.
+
+        Without `replace`, a file that is there already stays, so the first of two writers wins.
+        """
         if not self.is_local:
             fs, remote = files.filesystem(self.location(name))
             if replace or not fs.exists(remote):
@@ -146,6 +164,7 @@ def _create_only(fs: Any) -> dict[str, Any]:
 
 
 def _link_unless_present(path: Path, target: Path) -> None:
+    """Give the file `path` the name `target`, unless that name is taken."""
     try:
         os.link(path, target)
     except FileExistsError:

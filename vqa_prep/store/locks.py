@@ -1,4 +1,4 @@
-"""The locks of a prepared folder."""
+"""Lock a prepared folder against other jobs."""
 
 from contextlib import AbstractContextManager
 
@@ -9,6 +9,9 @@ from vqa_prep.store.folder import WORK, Folder
 def locked(
     folder: Folder, name: str = "folder", *, shared: bool = False
 ) -> AbstractContextManager[None]:
-    """Wait for a lock. Jobs that only add shards share it; one that publishes has it alone."""
+    """Return a context that waits for one of a folder's locks, and holds it.
+
+    Jobs that only add shards share the lock. A job that publishes holds it alone.
+    """
     waiting = f"Waiting for another job that is using {folder}." if name == "folder" else ""
     return lock(folder.location(f"{WORK}/locks/{name}"), waiting, shared=shared, guards=folder.root)

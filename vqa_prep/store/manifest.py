@@ -1,4 +1,4 @@
-"""manifest.json: what a finished folder holds. A folder without one is unfinished."""
+"""Read manifest.json, which lists what a folder holds. A folder without one is unfinished."""
 
 import re
 from dataclasses import asdict, dataclass, field
@@ -27,6 +27,8 @@ _PUBLISHED = re.compile(r"README\.md|(examples|regions|names|vocab)/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class FileEntry:
+    """One published file, as the manifest lists it."""
+
     path: str
     stage: str  # "examples", "regions", "names", "vocab" or "card"
     rows: int  # questions, images or vocabulary entries
@@ -41,7 +43,7 @@ class FileEntry:
 
 @dataclass
 class Manifest:
-    """docs/format.md lists the keys of each split and stage."""
+    """The content of manifest.json. docs/format.md lists the keys of each split and stage."""
 
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -65,7 +67,7 @@ class Manifest:
 
 
 def read_manifest(folder: Folder) -> Manifest:
-    """Return the manifest of a finished folder, or say why there is none."""
+    """Return the manifest of a finished folder, or raise an error that says why it has none."""
     where = folder.location(MANIFEST)
     try:
         content = folder.read_json(MANIFEST)
@@ -99,4 +101,5 @@ def read_manifest(folder: Folder) -> Manifest:
 
 
 def find_manifest(folder: Folder) -> Manifest | None:
+    """Return a folder's manifest, or None if it has none."""
     return read_manifest(folder) if folder.exists(MANIFEST) else None

@@ -1,4 +1,4 @@
-"""Taking a folder over, and switching it between finished and unfinished."""
+"""Claim a folder for vqa-prep, and mark it as finished or unfinished."""
 
 from dataclasses import asdict, replace
 
@@ -22,7 +22,7 @@ _MARK = f"{WORK}/vqa-prep"
 
 
 def check_output(folder: Folder) -> None:
-    """Refuse a folder where our names would cover someone else's files."""
+    """Refuse an output folder in which our files could replace someone else's."""
     if folder.is_local and files.exists(folder.root) and not files.is_dir(folder.root):
         raise VqaPrepError(f"{folder} is a file. Give -o a folder, new or empty.")
     if find_manifest(folder) or folder.exists(_MARK):
@@ -47,13 +47,13 @@ def claim(folder: Folder) -> dict[str, Receipt]:
 
 
 def mark_unfinished(folder: Folder) -> None:
-    """Make the folder unfinished, before a published file changes."""
+    """Delete the manifest and the card. Call this before a published file changes."""
     folder.remove(MANIFEST)
     _remove_card(folder)
 
 
 def publish(folder: Folder, manifest: Manifest) -> Manifest:
-    """Write the card, and last the manifest."""
+    """Mark the folder as finished: write the card, and then the manifest, which is returned."""
     listed = [entry for entry in manifest.files if entry.path != CARD]
     staged = f"{WORK}/{CARD}"
     folder.write_bytes(staged, render_card(manifest).encode())
@@ -65,6 +65,7 @@ def publish(folder: Folder, manifest: Manifest) -> Manifest:
 
 
 def _remove_card(folder: Folder) -> None:
+    """Delete the dataset card, or keep it under another name if the user has edited it."""
     if not folder.exists(CARD):
         return
     digest, receipt = files.sha256(folder.location(CARD)), read_receipt(folder, CARD)

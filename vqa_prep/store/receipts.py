@@ -1,4 +1,4 @@
-"""Receipts: the record that we wrote a file, from what, and with which content."""
+"""Read and write receipts. A receipt records that we wrote a file, from what, and its hash."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -18,13 +18,15 @@ _DIRECTORY = f"{WORK}/receipts"
 
 @dataclass(frozen=True)
 class Receipt:
+    """The record of one finished file. A file without a receipt does not count as done."""
+
     path: str
     stage: str
     fingerprint: str  # of everything that decides the content
     rows: int
     bytes: int
     sha256: str
-    stamp: str = ""  # when it no longer matches, the file is hashed again
+    stamp: str = ""  # the file's size and time; when they change, the file is hashed again
     details: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -33,9 +35,9 @@ class Receipt:
 
 
 class _Compressed(Mapping[str, Any]):
-    """A region file's details list its images, and a job holds those of every file.
+    """A read-only mapping that keeps its values compressed, and unpacks one at each look-up.
 
-    Each look at a key unpacks its value anew.
+    It saves memory: a region file's receipt lists its images, and a job holds every file's receipt.
     """
 
     def __init__(self, values: dict[str, Any]) -> None:
@@ -53,15 +55,18 @@ class _Compressed(Mapping[str, Any]):
 
 
 def read_receipts(folder: Folder) -> dict[str, Receipt]:
+    """Return all the folder's readable receipts, by the path of their file."""
     notes = (folder.read_note(name) for name in folder.names(_DIRECTORY))
     return {note["path"]: Receipt(**note) for note in notes if note}
 
 
 def receipted_paths(folder: Folder) -> set[str]:
+    """Return the paths of the files that have a receipt, without reading any receipt."""
     return {unquote(n.rpartition("/")[2]).removesuffix(".json") for n in folder.names(_DIRECTORY)}
 
 
 def read_receipt(folder: Folder, path: str) -> Receipt | None:
+    """Return the receipt of the file `path`, or None if it is missing or damaged."""
     note = folder.read_note(_name(path))
     return Receipt(**note) if note else None
 
@@ -74,7 +79,7 @@ def write_receipt(folder: Folder, receipt: Receipt) -> Receipt:
 def record(
     folder: Folder, path: str, stage: str, fingerprint: str, rows: int, **details: Any
 ) -> Receipt:
-    """Write the receipt of a published file, from the file as it lies in the folder."""
+    """Hash a file that is in the folder, and write and return its receipt."""
     location = folder.location(path)
     stamp = files.stamp(location)
     size = int(stamp.partition(":")[0])
@@ -85,7 +90,10 @@ def record(
 
 
 def produce(folder: Folder, path: str, write: Callable[[Path], object]) -> None:
-    """Write and publish a file whose name stands for its content, unless it is there already."""
+    """Make a file with `write` and publish it, unless it exists.
+
+    The file's name must stand for its content, so that an existing one is as good as a new one.
+    """
     if not folder.exists(path):
         with folder.scratch() as scratch:
             write(scratch)
@@ -93,6 +101,7 @@ def produce(folder: Folder, path: str, write: Callable[[Path], object]) -> None:
 
 
 def is_intact(folder: Folder, receipt: Receipt) -> bool:
+    """Return whether a file still matches its receipt. It is hashed only if its stamp differs."""
     location = folder.location(receipt.path)
     try:
         stamp = files.stamp(location)
@@ -107,7 +116,7 @@ def is_intact(folder: Folder, receipt: Receipt) -> bool:
 
 
 def install(folder: Folder, staged: Receipt, path: str) -> Receipt:
-    """Move a finished file from the work area to its public name."""
+    """Move a finished file from .work/ to its public `path`, and return its new receipt."""
     if folder.exists(path) and read_receipt(folder, path) is None:
         raise VqaPrepError(
             f"{folder.location(path)} was not written by vqa-prep, which needs that name. "

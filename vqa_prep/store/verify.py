@@ -25,7 +25,7 @@ from vqa_prep.store.region_files import read_index
 
 
 def verify(folder: Folder) -> tuple[Manifest, dict[str, str]]:
-    """Return the manifest, and what is wrong with each damaged file."""
+    """Check every listed file. Return the manifest, and what is wrong with each damaged file."""
     manifest = read_manifest(folder)
     faults = {}
     with progress("verify", sum(entry.bytes for entry in manifest.files), "bytes") as advance:
@@ -46,6 +46,7 @@ def verify(folder: Folder) -> tuple[Manifest, dict[str, str]]:
 
 
 def _check_bytes(folder: Folder, entry: FileEntry) -> str | None:
+    """Say whether a file is missing or has another hash, or return None."""
     if not folder.exists(entry.path):
         return "missing"
     if entry.path != CARD and files.sha256(folder.location(entry.path)) != entry.sha256:
@@ -54,6 +55,7 @@ def _check_bytes(folder: Folder, entry: FileEntry) -> str | None:
 
 
 def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str | None:
+    """Say what is wrong with a file's number of rows or its pointers, or return None."""
     rows = entry.rows
     if entry.stage == "regions":
         rows = len(read_index(folder.location(entry.path)).image_ids)
@@ -71,6 +73,7 @@ def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str 
 
 
 def _check_pointers(file: pq.ParquetFile, manifest: Manifest) -> str | None:
+    """Describe a pointer from an example to a region row that does not exist, or return None."""
     if "region_file" not in file.schema_arrow.names:
         return None
     sizes = {entry.path: entry.rows for entry in manifest.region_files()}
@@ -84,7 +87,10 @@ def _check_pointers(file: pq.ParquetFile, manifest: Manifest) -> str | None:
 
 
 def _force_rehash(folder: Folder, path: str) -> None:
-    """A bad disk can damage a file and keep its size and time, so `prepare` must hash it."""
+    """Clear the stamp in a file's receipt, so that the next `prepare` hashes the file.
+
+    A bad disk can damage a file without changing its size or time.
+    """
     with suppress(OSError):  # a read-only copy can still be checked
         if receipt := read_receipt(folder, path):
             write_receipt(folder, replace(receipt, stamp=""))

@@ -1,1 +1,1 @@
-"""Tokens, the word vocabulary and GloVe."""
+"""Split questions into tokens, number the words, and look up their GloVe vectors."""

@@ -1,4 +1,4 @@
-"""Tokens and their ids for a whole column of questions."""
+"""Tokenise and encode a whole column of questions at once."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +14,10 @@ _tokens_of = lru_cache(maxsize=1 << 16)(tokenize)
 
 
 def tokenize_all(questions: pa.Array) -> pa.Array:
-    """No rule of `tokenize` looks past a space, so it only has to see each distinct word."""
+    """Return each question's tokens, as `tokenize` would give them.
+
+    No rule of `tokenize` looks past a space, so it is called only once for each distinct word.
+    """
     words = pc.split_pattern(questions, " ")
     distinct = words.flatten().dictionary_encode()
     pieces = pa.array(map(_tokens_of, distinct.dictionary.to_pylist()), TOKENS).take(
@@ -24,7 +27,7 @@ def tokenize_all(questions: pa.Array) -> pa.Array:
 
 
 def encode(tokens: pa.Array, vocabulary: Sequence[str] | pa.Array, length: int) -> np.ndarray:
-    """Return exactly `length` ids for each list: the tail is cut off, or padded on the right."""
+    """Return `length` word ids for each list of tokens, cut short or padded on the right."""
     heads = pc.list_slice(tokens, 0, length)
     known = pc.index_in(heads.flatten(), pa.array(vocabulary, pa.string()))
     ids = np.full((len(tokens), length), PAD_ID, np.int32)

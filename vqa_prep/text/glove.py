@@ -1,4 +1,4 @@
-"""Stream a GloVe file, and keep the rows of a vocabulary."""
+"""Read the vectors of a vocabulary's words from a GloVe file, a line at a time."""
 
 import re
 from collections.abc import Sequence
@@ -19,18 +19,21 @@ _UNDECODED = re.compile("[\udc80-\udcff]")  # what `vector_lines` gives for a by
 
 @dataclass(frozen=True)
 class Embeddings:
+    """The vectors of a vocabulary, in the order of its ids."""
+
     matrix: np.ndarray  # [words, width] float32; zeros for <pad>, <unk> and missing words
     missing: list[str]  # the words that the file lacks, in vocabulary order
 
 
 def embed(words: Sequence[str], settings: TokenSettings) -> Embeddings | None:
-    """Return a row for each word, or None if `tokens.glove` is none."""
+    """Return a vector for each word, or None if the setting `tokens.glove` is none."""
     if not glove_files.is_wanted(settings):
         return None
     source = glove_files.locate(settings)
     wanted = {word: row for row, word in enumerate(words) if word not in SPECIAL_WORDS}
     matrix = np.zeros((len(words), 0), np.float32)
-    decoded, undecoded = 0, list[int]()  # of the words beyond ASCII: a count, and line numbers
+    decoded = 0  # how many words beyond ASCII are valid UTF-8
+    undecoded: list[int] = []  # the line numbers of the words that are not
     for number, line, width in vector_lines(source):
         if not matrix.shape[1]:
             matrix = np.zeros((len(words), width), np.float32)

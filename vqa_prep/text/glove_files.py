@@ -13,8 +13,10 @@ from vqa_prep.text.settings import TokenSettings
 
 @dataclass(frozen=True)
 class NamedSet:
+    """A set of Stanford's GloVe vectors that `tokens.glove` can name, such as 6B.300d."""
+
     archive: str
-    size: int  # of the archive, roughly
+    size: int  # of the archive, roughly, in bytes
     width: int
 
 
@@ -32,16 +34,19 @@ NAMED_SETS = {
 
 
 def cache_folder() -> Path:
+    """Return the folder in the user's cache that GloVe is downloaded to."""
     from platformdirs import user_cache_path
 
     return user_cache_path("vqa-prep") / "glove"
 
 
 def is_wanted(settings: TokenSettings) -> bool:
+    """Return whether the settings ask for word vectors at all."""
     return settings.glove.lower() != "none"
 
 
 def named_set(settings: TokenSettings) -> NamedSet | None:
+    """Return the set that `tokens.glove` names, or None if it is a file or none."""
     name = settings.glove.lower().removeprefix("glove.")
     return next((found for key, found in NAMED_SETS.items() if key.lower() == name), None)
 
@@ -64,7 +69,7 @@ def locate(settings: TokenSettings) -> Source:
 
 
 def content_hash(source: Source) -> str:
-    """Identify the content without reading gigabytes on every run."""
+    """Return a text that identifies a file's content, without reading gigabytes on every run."""
     if member := source.member():
         return f"crc32:{member.CRC:08x}:{member.file_size}"
     hashes = files.HashCache(cache_folder() / "hashes.json")

@@ -12,8 +12,8 @@ MAX_LENGTH = 1024
 @dataclass(frozen=True)
 class TokenSettings:
     glove: str = field(default="6B.300d", metadata=PATH_OR_NAME)  # a name, a file or "none"
-    length: int = 14  # of token_ids
-    splits: tuple[str, ...] = ()  # that build the vocabulary; empty: train, or else all
+    length: int = 14  # how many token_ids each question gets
+    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default train, or else all
     min_count: int = 1  # rarer words become <unk>
     mirror: str = "https://nlp.stanford.edu/data/wordvecs"  # where named GloVe sets come from
 

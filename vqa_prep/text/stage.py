@@ -27,6 +27,8 @@ MISSING_WORDS_SHOWN = 50
 
 
 class TokenStage(VocabularyStage[TokenSettings]):
+    """The stage that splits questions into words, numbers them, and stores their vectors."""
+
     name = "tokens"
     settings_type = TokenSettings
     suits_threads = True
@@ -99,6 +101,7 @@ class TokenStage(VocabularyStage[TokenSettings]):
 
 
 def _coverage(words: list[str], missing: list[str], counts: Counter[str]) -> dict[str, Any]:
+    """Return the manifest's figures on how many of the counted words have a vector."""
     real = {word: counts[word] for word in words if counts[word]}  # without <pad> and <unk>
     absent = Counter({word: real[word] for word in missing if word in real})
     return {

@@ -9,7 +9,7 @@ from vqa_prep.text.settings import TokenSettings
 
 PAD_ID = 0
 UNKNOWN_ID = 1
-SPECIAL_WORDS = ("<pad>", "<unk>")  # those two; the tokeniser cannot produce them
+SPECIAL_WORDS = ("<pad>", "<unk>")  # the words of those ids, which `tokenize` never gives
 
 _LETTER = r"[a-z0-9\x80-\U0010ffff]"  # non-ASCII punctuation is gone by the time this is used
 _CLITIC = re.compile(rf"(?<={_LETTER})(n't|'s|'re|'ve|'ll|'d|'m)(?!{_LETTER})")
@@ -36,6 +36,7 @@ def tokenize(question: str) -> list[str]:
 
 @cache
 def _simplify(character: str) -> str:
+    """Return what a character becomes before splitting; most punctuation becomes a space."""
     if character.isascii():
         return character
     if character in _ASCII_FORMS:

@@ -1,4 +1,4 @@
-"""The lines of a word-vector file, checked for width."""
+"""Read the lines of a word-vector file, and check that each has enough values."""
 
 import re
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from vqa_prep.core.streams import Source
 
 
 def vector_lines(source: Source) -> Iterator[tuple[int, str, int]]:
-    """Yield (line number, line, vector width).
+    """Yield the number, the text and the vectors' width for each line that holds a word.
 
-    Only U+0020 parts fields and only a line feed ends a line: other white space occurs in words.
+    Only U+0020 separates fields and only a line feed ends a line, because other white space occurs
+    in words.
     """
     width = 0
     # word2vec cuts long words in the middle of a character. Such a word is never one of ours.
@@ -40,6 +41,7 @@ def is_number(text: str) -> bool:
 
 
 def _width(line: str, source: Source, number: int) -> int:
+    """Return the number of values on the first word's line, or raise if it is no such line."""
     values = line.split(" ")[1:]
     if not values or not all(map(is_number, values)):
         raise VqaPrepError(

@@ -30,7 +30,8 @@ _PRECEDENCE = {"or": 1, "and": 2} | dict.fromkeys(_COMPARISONS, 3)
 def parse_query(text: str, check: bool = True) -> Query:
     """Read `color(truck)`, `(color truck)` or `IS(cat) AND NOT IS(dog)`, and type-check it."""
     with _reading(text) as tokens:
-        # A bracket also groups SQL-like terms, but those hold a call: a name touching a bracket.
+        # `(color truck)` and `(IS(cat) OR IS(dog))` both open with a bracket. Only the second kind
+        # holds a call, which is a name directly before a bracket.
         is_list = tokens.next == "(" and not _CALL.search(text)
         query = _s_expression(tokens, 1) if is_list else _expression(tokens, 1)
         tokens.expect("")
@@ -50,6 +51,8 @@ def parse_layout(text: str) -> Layout:
 
 @dataclass
 class _Tokens:
+    """A cursor over the tokens of a query or a layout."""
+
     items: list[tuple[str, int]]  # text and column; the last is the empty text
     position: int = 0
 
@@ -62,9 +65,10 @@ class _Tokens:
         return self.items[self.position][1]
 
     def at_name(self) -> bool:
-        return self.next[:1] not in RESERVED  # the empty text is in every string
+        return self.next[:1] not in RESERVED  # false at the end too: "" is in every string
 
     def accept(self, token: str) -> bool:
+        """Move past `token` if it comes next, and return whether it did."""
         found = self.next == token
         self.position += found
         return found
@@ -74,6 +78,7 @@ class _Tokens:
             raise self.unexpected(f'"{token}"' if token else "the end")
 
     def name(self, depth: int) -> str:
+        """Read the name that must come next, and undo its % escapes."""
         self.check_depth(depth)
         if not self.at_name():
             raise self.unexpected("a name")
@@ -95,6 +100,7 @@ class _Tokens:
 
 @contextmanager
 def _reading(text: str) -> Iterator[_Tokens]:
+    """Yield the tokens of `text`, and add an excerpt of it to any QueryError."""
     if len(text) > MAX_LENGTH:
         raise QueryError(f"This has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
     items = [(match[0].lower(), match.start() + 1) for match in _TOKEN.finditer(text)]
@@ -117,6 +123,7 @@ def _expression(tokens: _Tokens, depth: int, weakest: int = 1) -> Query:
 
 
 def _term(tokens: _Tokens, depth: int) -> Query:
+    """Read a name, a call, a `not` with its operand, or an expression in brackets."""
     column = tokens.column
     tokens.check_depth(depth)
     if tokens.accept("("):
@@ -140,6 +147,7 @@ def _bracketed(tokens: _Tokens, read: Callable[[_Tokens, int], Any], depth: int)
 
 
 def _s_expression(tokens: _Tokens, depth: int) -> Query:
+    """Read a query in the form `(color truck)`."""
     column = tokens.column
     if not tokens.accept("("):
         return Query(tokens.name(depth), (), column)

@@ -1,4 +1,4 @@
-"""The two trees of the query language, and how they print."""
+"""The two trees of the query language, Query and Layout, and their printed forms."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ RESERVED = "()[],;=<>!"
 
 
 class QueryError(UsageError):
-    """A query or layout is malformed. `column` counts from 1, and is 0 for a tree built in code."""
+    """The error for a malformed query or layout.
+
+    `column` counts from 1, and is 0 for a tree that was built in code.
+    """
 
     def __init__(self, reason: str, column: int = 0, text: str = "") -> None:
         self.reason, self.column = reason, column
@@ -34,7 +37,7 @@ class QueryError(UsageError):
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """`name(arguments...)`, or a bare name."""
+    """A node of a query, printed as `name(arguments...)` or as a bare name."""
 
     name: str
     arguments: tuple[Query, ...] = ()
@@ -46,11 +49,13 @@ class Query:
         return f"{escape(self.name)}({', '.join(map(str, self.arguments))})"
 
     def s_expression(self) -> str:
+        """Return the query in the form `(color truck)`."""
         if not self.arguments:
             return escape(self.name)
         return f"({escape(self.name)} {' '.join(a.s_expression() for a in self.arguments)})"
 
     def walk(self) -> Iterator[Query]:
+        """Yield every node, parents first."""
         yield self
         for argument in self.arguments:
             yield from argument.walk()
@@ -58,7 +63,7 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """`type[name](children...)`."""
+    """A node of a module layout, printed as `type[name](children...)`."""
 
     type: str
     name: str
@@ -77,7 +82,7 @@ class Layout:
 
     @property
     def modules(self) -> list[str]:
-        """The instance of each node that has weights, parents first."""
+        """The `instance` of each node that has weights, parents first."""
         found = [self.instance] if self.type in MODULE_TYPES else []
         for child in self.children:
             found += child.modules
@@ -90,7 +95,7 @@ class Layout:
 
     @property
     def depth(self) -> int:
-        """The number of modules on the longest path."""
+        """The number of modules on the longest path from this node to a leaf."""
         return (self.type in MODULE_TYPES) + max((c.depth for c in self.children), default=0)
 
     def walk(self) -> Iterator[Layout]:
@@ -109,6 +114,7 @@ def escape(name: str) -> str:
 
 
 def unescape(text: str) -> str:
+    """Return a printed name in lower case, with its % escapes decoded."""
     return unquote(text.lower(), errors="surrogatepass")
 
 

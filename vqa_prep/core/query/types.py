@@ -1,4 +1,4 @@
-"""The types of the query language: from a query to a layout, and checking a layout."""
+"""Turn a query into a layout, and check the types of queries and layouts."""
 
 from typing import Literal
 
@@ -22,7 +22,7 @@ _INPUTS = {
     "measure": (_ATTENTION,),
     "classify": (_ATTENTION,),
     "logic": (_YES_NO, _YES_NO),
-    "compare": (_COUNT, _NUMBER),  # or as `_inputs` allows
+    "compare": (_COUNT, _NUMBER),  # `_inputs` has its other forms
     "number": (),
 }
 
@@ -49,6 +49,7 @@ def check_layout(layout: Layout) -> None:
 
 
 def _answer(query: Query, roots: Roots, depth: int) -> Layout:
+    """Return the layout of a query that must give an answer."""
     name, arguments = query.name, query.arguments
     if not arguments:
         raise QueryError(f"{query} alone asks nothing. Write is({query}).", query.column)
@@ -70,7 +71,11 @@ def _answer(query: Query, roots: Roots, depth: int) -> Layout:
 
 
 def _comparison(query: Query, roots: Roots, depth: int) -> Layout:
-    """A count against a number or another count, or two attributes: `color(car) == color(bus)`."""
+    """Return the layout of a comparison.
+
+    A count is compared with a number or another count, and an attribute with another attribute, as
+    in `color(car) == color(bus)`.
+    """
     if len(query.arguments) != 2:
         raise QueryError(f"{query.name} takes two sides to compare.", query.column)
     first, second = query.arguments
@@ -107,6 +112,7 @@ def _comparison(query: Query, roots: Roots, depth: int) -> Layout:
 
 
 def _attention(query: Query, depth: int) -> Layout:
+    """Return the layout of a query that must give an attention over the image."""
     if not query.arguments:
         return Layout("attend", query.name)
     if query.name in MEASURES or (query.name in _COMPARISON_NAMES and len(query.arguments) > 1):
@@ -123,7 +129,7 @@ def _attention(query: Query, depth: int) -> Layout:
 
 
 def _descend(query: Query, depth: int) -> int:
-    """Check the number of arguments, and return their depth once they are folded."""
+    """Check the number of a query's arguments, and return their depth after `_fold`."""
     count = len(query.arguments)
     if query.name in _CONNECTIVES and (count == 1) != (query.name == "not"):
         wanted = "one argument" if query.name == "not" else "two or more arguments"
@@ -134,6 +140,7 @@ def _descend(query: Query, depth: int) -> int:
 
 
 def _fold(kind: str, name: str, layouts: list[Layout]) -> Layout:
+    """Join layouts two at a time, from the left: a, b, c become `kind(kind(a, b), c)`."""
     result = layouts[0]
     for layout in layouts[1:]:
         result = Layout(kind, name, (result, layout))
@@ -145,6 +152,7 @@ def _is_number(name: str) -> bool:
 
 
 def _output(layout: Layout) -> str:
+    """Return the type that a node gives, after checking it and all the nodes below it."""
     kind, name = layout.type, layout.name
     if kind not in _INPUTS:
         raise QueryError(f"{kind} is not a type. Use: {', '.join(_INPUTS)}.", layout.column)
