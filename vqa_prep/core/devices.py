@@ -50,11 +50,8 @@ def count_usable_gpus() -> int:
 
     if torch.cuda.is_available():
         return torch.cuda.device_count()
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in (
-        "",
-        "-1",
-        "NoDevFiles",
-    )  # Slurm sets the last
+    # Slurm sets NoDevFiles for a job that was given no GPU.
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
     if hidden or not (present := torch.cuda.device_count() or len(listed_gpus())):
         return 0
     if torch.version.cuda is None:
