@@ -1,4 +1,4 @@
-"""Files that may be local paths or fsspec URLs, called locations."""
+"""Open, hash and write files. A "location" is a local path or an fsspec URL."""
 
 import hashlib
 import json
@@ -6,12 +6,13 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from vqa_prep.core import urls
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.held_locks import confirm_held
 
 Location = str | os.PathLike[str]
 _ALWAYS_HASHED_BYTES = 20_000_000
@@ -22,7 +23,10 @@ def is_url(location: Location) -> bool:
 
 
 def absolute(location: Location, base: Location = ".") -> str:
-    """Return a form of `location` that means the same in every process, and holds no secret."""
+    """Return `location` as an absolute path, or as a URL with its secrets hidden.
+
+    A relative path starts at `base`. The result means the same in every process.
+    """
     text = urls.hide(os.path.expanduser(os.fspath(location).removeprefix("file://")))
     if is_url(text):
         return text.rstrip("/")
@@ -47,7 +51,7 @@ def filesystem(location: Location) -> tuple[Any, str]:
 
 @contextmanager
 def reaching(location: Location) -> Iterator[tuple[Any, str]]:
-    """Yield `filesystem(location)`, and explain a store that cannot be reached."""
+    """Yield `filesystem(location)`, and turn a remote store's error into a clear message."""
     fs, path = filesystem(location)
     try:
         yield fs, path
@@ -63,6 +67,7 @@ def reaching(location: Location) -> Iterator[tuple[Any, str]]:
 
 
 def exists(location: Location) -> bool:
+    """Return whether a location exists. A URL whose secret is no longer known does not."""
     if urls.is_forgotten(os.fspath(location)):
         return False
     with reaching(location) as (fs, path):
@@ -77,7 +82,10 @@ def is_dir(location: Location) -> bool:
 
 
 def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
-    """Open a file that can seek. For `scattered` reads, a store's 50 MB read-ahead is cut down."""
+    """Open a location as a binary stream that can seek.
+
+    Give `scattered` for small reads here and there: it cuts a store's read-ahead of 50 MB down.
+    """
     if not is_url(location):
         return open(location, "rb")
     fs, path = filesystem(location)
@@ -85,19 +93,27 @@ def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
 
 
 def stamp(location: Location) -> str:
-    """Return a cheap sign of change. It only decides whether to hash a file again."""
+    """Return a file's stamp: its size and its time or version, found without reading it.
+
+    A stamp only decides whether to hash the file again.
+    """
     fs, path = filesystem(location)
     return stamp_of(fs.info(path))
 
 
 def input_stamp(location: Location) -> str:
-    """The same for a user's file. `cp -p` and `rsync -t` keep size and mtime, but move ctime."""
+    """Return the stamp of a user's file, with the ctime of a local one.
+
+    `cp -p` and `rsync -t` can replace a file and keep its size and mtime, but not its ctime.
+    """
     ctime = "" if is_url(location) else f":{os.stat(location).st_ctime_ns}"
     return stamp(location) + ctime
 
 
 def stamp_of(info: dict[str, Any]) -> str:
-    # Each file system has its own key. A stored stamp stays valid only while this order holds.
+    """Return the stamp of a file, from what fsspec's `info` says of it."""
+    # Each file system names the time or version differently. Keep this order: another one would
+    # make the stored stamps differ.
     signs = (
         *("ETag", "mtime", "updated"),  # S3 and HTTP; disks and SFTP; Google's storage
         *("etag", "last_modified", "blob_id"),  # Azure's two; the Hugging Face hub
@@ -109,6 +125,7 @@ def stamp_of(info: dict[str, Any]) -> str:
 
 
 def sha256(location: Location) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     if os.fspath(location).startswith("hf://"):  # the hub knows a large file's hash
         with reaching(location) as (fs, path):
             if stored := fs.info(path).get("lfs"):
@@ -118,7 +135,10 @@ def sha256(location: Location) -> str:
 
 
 def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
-    """`known` maps a location to its stamp and hash, and is brought up to date."""
+    """Return a file's SHA-256, without reading a large file whose stamp is unchanged.
+
+    `known` maps each location to its stamp and hash, and is brought up to date.
+    """
     now = input_stamp(location)
     # Always rehash a small file: it is cheap, and size and time can miss an edit.
     if now != known.get(location, [""])[0] or int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES:
@@ -126,13 +146,57 @@ def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
     return known[location][1]
 
 
+class HashCache:
+    """The SHA-256 of files, kept in the JSON file `path` so that a large one is hashed only once.
+
+    A missing or damaged `path` counts as empty. Each file is checked once in the object's life.
+    """
+
+    def __init__(self, path: Location) -> None:
+        self._path = path
+        self._saved: dict[str, list[str]] = {}  # each location -> its stamp and hash
+        with suppress(OSError, ValueError), open_binary(path) as stream:
+            self._saved = json.load(stream)
+        self._known, self._checked = dict(self._saved), set[str]()
+
+    def sha256(self, location: str) -> str:
+        """Return a file's hash. The file is read only if it is small, new or changed."""
+        if location not in self._checked:
+            cached_sha256(location, self._known)
+            self._checked.add(location)
+        return self._known[location][1]
+
+    def save(self) -> None:
+        """Write the hashes if they have changed, leaving out local files that are gone."""
+        kept = {
+            location: entry
+            for location, entry in self._known.items()
+            # Stored by an earlier release: URLs with their secrets.
+            if urls.without_secrets(location) == location
+            and (is_url(location) or os.path.exists(location))
+        }
+        if kept == self._saved:
+            return
+        if is_url(self._path):
+            confirm_held(self._path)
+            with reaching(self._path) as (fs, path):
+                fs.pipe_file(path, json.dumps(kept).encode())
+        else:
+            with atomic_path(self._path) as temporary:
+                temporary.write_text(json.dumps(kept))
+        self._saved = kept
+
+
 def fingerprint(*parts: Any) -> str:
-    """Hash JSON values."""
+    """Return a hash of JSON values, as 16 hex digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def refuse_foreign(path: Path, mark: bytes, what: str) -> None:
-    """An output may replace only an earlier one of its kind, which has `mark` near its start."""
+    """Raise UsageError if `path` is a file that our output must not replace.
+
+    An earlier output of the same kind has `mark` near its start. An empty file may be replaced too.
+    """
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as stream:
             if mark not in stream.read(1000):
@@ -150,17 +214,22 @@ def sync(path: Location) -> None:
 
 @contextmanager
 def atomic_path(target: Location) -> Iterator[Path]:
-    """Yield a local path to write; it replaces the local `target` only if the block succeeds."""
+    """Yield a local path to write; it replaces the local `target` only if the block succeeds.
+
+    If this process has lost a lock that protects `target`, raise and leave `target` as it is.
+    """
     final = Path(target)
     final.parent.mkdir(parents=True, exist_ok=True)
     temporary = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield temporary
         sync(temporary)
+        confirm_held(final)
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def hash_files(paths: Iterable[Path]) -> str:
+    """Return one hash of the contents of these files. Folders among them are skipped."""
     return fingerprint([sha256(path) for path in sorted(paths) if path.is_file()])

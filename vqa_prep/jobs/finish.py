@@ -1,5 +1,6 @@
-"""Finish: move the results to their public names, and write the manifest last."""
+"""Finish a job: move the results to their public names, and write the manifest last."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -10,19 +11,16 @@ from vqa_prep.core.files import fingerprint
 from vqa_prep.engine.heartbeats import HEARTBEATS
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
-from vqa_prep.grounding.files import ground, grounding_key
 from vqa_prep.jobs.examples import ExamplePlan, plan_examples
 from vqa_prep.jobs.job import TABLES, describe_source, save_job
 from vqa_prep.jobs.plan import Plan
+from vqa_prep.jobs.regions import finish_regions, finishing_key, listing_paths, tidy_regions
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.placed import Placed
-from vqa_prep.regions.planning.shards import WORK_LISTS
-from vqa_prep.regions.planning.wanted import listing_path
 from vqa_prep.store.folder import WORK
 from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_manifest
-from vqa_prep.store.publishing import publish, withdraw
+from vqa_prep.store.publishing import mark_unfinished, publish
 from vqa_prep.store.receipts import Receipt, install
-from vqa_prep.store.region_summary import summarize_regions
 
 _WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists", "tables")
 
@@ -37,20 +35,24 @@ class Outputs:
 
 
 def plan_outputs(plan: Plan) -> Outputs:
-    placed = plan.place_regions()
+    """Work out what the finished folder will hold. The region shards must be done."""
+    placed = plan.regions.place(plan.abandon)
     examples = plan_examples(plan, placed)
     key = fingerprint(
         [(receipt.path, receipt.sha256) for receipt in placed.files],
         [(file.path, file.fingerprint) for file in examples.files],
         [asdict(record) for record in [*placed.set_aside, *examples.set_aside]],
         {name: (stage.identity, stage.vocabulary_steps) for name, stage in plan.job.stages.items()},
-        *grounding_key(plan.job.stages.get("regions")),
+        *finishing_key(plan.job),
     )
     return Outputs(placed, examples, key)
 
 
 def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
-    """If the folder already holds these outputs, undamaged, tidy it and return its manifest."""
+    """Return the manifest if the folder already holds these outputs whole, or else None.
+
+    If it does, the manifest's sources and settings are brought up to date and .work/ is tidied.
+    """
     work, manifest = plan.work, find_manifest(plan.work.folder)
     if manifest is None or manifest.fingerprint != outputs.fingerprint:
         return None
@@ -67,6 +69,7 @@ def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
 
 
 def finish(plan: Plan, outputs: Outputs) -> Manifest:
+    """Publish the outputs, delete the files that they replace, and return the new manifest."""
     work = plan.work
     keys = {path: each.fingerprint for each in plan.vocabularies for path in each.paths}
     keys |= {file.path: file.fingerprint for file in outputs.examples.files}
@@ -89,38 +92,36 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
         manifest.splits[split.name] = _split_entry(
             plan, split, by_split[split.name], outputs.placed
         )
-    if "regions" in plan.job.stages:
-        manifest.stages["regions"] = summarize_regions(outputs.placed.files)
     for stage in plan.text_stages:
         counted = [split for step in stage.record.vocabulary_steps for split in step]
         paths = [path for each in plan.vocabularies if each.stage is stage for path in each.paths]
         if final := stage.final_file(_totals([r for split in counted for r in by_split[split]])):
             made, rows = final
-            key = fingerprint(made.content.decode("latin-1"))
+            key = hashlib.sha256(made.content).hexdigest()[:16]
             results[made.path] = write_vocabulary_file(work, made, rows, key)
             paths.append(made.path)
         figures = {key: value for path in paths for key, value in results[path].details.items()}
         manifest.stages[stage.name] = {"vocabulary_splits": counted} | figures
-    if grounding_key(plan.job.stages.get("regions")):
-        grounded, counts = ground(work, plan.job.stages["regions"], results, outputs.placed.files)
-        results |= grounded
-        manifest.stages["regions"] |= counts
+    grounded, entry = finish_regions(work, plan.job, outputs.placed, results)
+    results |= grounded
+    manifest.stages = entry | manifest.stages
     _add_job(plan, manifest)
 
     save_job(work.folder, plan.job)
-    withdraw(work.folder)
+    mark_unfinished(work.folder)
     for path, receipt in results.items():
         if receipt.path != path:
             del work.receipts[receipt.path]
             results[path] = work.add(install(work.folder, receipt, path))
     manifest.files = [FileEntry.of(r) for r in [*results.values(), *outputs.placed.files]]
-    _remove_unlisted(plan, manifest)  # first, so that a finished folder has no stray shard
+    _remove_unlisted(plan, manifest)  # before publishing, so a finished folder has no stray shard
     manifest = publish(work.folder, manifest)
     _tidy(plan, manifest)
     return manifest
 
 
 def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
+    """Sum the counts in the receipts of files of examples, group by group."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for receipt in examples:
         for group, figures in receipt.details.items():
@@ -131,6 +132,7 @@ def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
 def _split_entry(
     plan: Plan, split: Split, examples: list[Receipt], placed: Placed
 ) -> dict[str, Any]:
+    """Return a split's counts for the manifest."""
     entry: dict[str, Any] = {
         "rows": sum(receipt.rows for receipt in examples),
         "rows_in": split.rows + len(split.set_aside),
@@ -145,7 +147,7 @@ def _split_entry(
 
 
 def _add_job(plan: Plan, manifest: Manifest) -> None:
-    """Copy the files' places and the settings into the manifest."""
+    """Copy the job's sources and settings into the manifest."""
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
         manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
@@ -157,6 +159,7 @@ def _add_job(plan: Plan, manifest: Manifest) -> None:
 
 
 def _remove_unlisted(plan: Plan, manifest: Manifest) -> None:
+    """Delete the public files that we wrote earlier and that `manifest` no longer lists."""
     listed = {CARD, *(entry.path for entry in manifest.files)}
     for path in list(plan.work.receipts):
         if not path.startswith(WORK) and path not in listed:
@@ -164,13 +167,10 @@ def _remove_unlisted(plan: Plan, manifest: Manifest) -> None:
 
 
 def _tidy(plan: Plan, manifest: Manifest) -> None:
-    """Delete the work files that no later run can use.
-
-    Deleting the regions' work lists forgets which images failed, so the next run retries them.
-    """
+    """Delete the work files that no later run can use."""
     work, job = plan.work, plan.job
     _remove_unlisted(plan, manifest)
-    useful = set(map(listing_path, job.image_locations()))
+    useful = listing_paths(job)
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
     useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
     useful.update(f"{TABLES}/{s.location.rpartition('/')[2]}" for s in job.sources.values())
@@ -178,7 +178,8 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     useful.update(path for each in plan.vocabularies for path in each.sums)
     for path in [path for path in work.receipts if path.startswith(WORK) and path not in useful]:
         work.forget(path)
-    for directory in (WORK_LISTS, HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
+    tidy_regions(work.folder)
+    for directory in (HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
         for path in set(work.folder.names(directory)) - useful:
             work.folder.remove(path)
     save_job(work.folder, job)

@@ -1,6 +1,5 @@
 """Find the GloVe file that a setting means, downloading a named set once."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +13,10 @@ from vqa_prep.text.settings import TokenSettings
 
 @dataclass(frozen=True)
 class NamedSet:
+    """A set of Stanford's GloVe vectors that `tokens.glove` can name, such as 6B.300d."""
+
     archive: str
-    size: int  # of the archive, roughly
+    size: int  # of the archive, roughly, in bytes
     width: int
 
 
@@ -33,16 +34,19 @@ NAMED_SETS = {
 
 
 def cache_folder() -> Path:
+    """Return the folder in the user's cache that GloVe is downloaded to."""
     from platformdirs import user_cache_path
 
     return user_cache_path("vqa-prep") / "glove"
 
 
 def is_wanted(settings: TokenSettings) -> bool:
+    """Return whether the settings ask for word vectors at all."""
     return settings.glove.lower() != "none"
 
 
 def named_set(settings: TokenSettings) -> NamedSet | None:
+    """Return the set that `tokens.glove` names, or None if it is a file or none."""
     name = settings.glove.lower().removeprefix("glove.")
     return next((found for key, found in NAMED_SETS.items() if key.lower() == name), None)
 
@@ -65,16 +69,11 @@ def locate(settings: TokenSettings) -> Source:
 
 
 def content_hash(source: Source) -> str:
-    """Identify the content without reading gigabytes on every run."""
+    """Return a text that identifies a file's content, without reading gigabytes on every run."""
     if member := source.member():
         return f"crc32:{member.CRC:08x}:{member.file_size}"
-    note = cache_folder() / "hashes.json"
-    known: dict[str, list[str]] = {}
-    with suppress(OSError, ValueError):
-        known = json.loads(note.read_bytes())
-    before = dict(known)
-    digest = files.cached_sha256(files.absolute(source.location), known)
-    if known != before:  # a read-only home only costs the next run this hash again
-        with suppress(OSError), files.atomic_path(note) as temporary:
-            temporary.write_text(json.dumps(known))
+    hashes = files.HashCache(cache_folder() / "hashes.json")
+    digest = hashes.sha256(files.absolute(source.location))
+    with suppress(OSError):  # with a read-only home, the next run hashes the file again
+        hashes.save()
     return f"sha256:{digest}"
