@@ -15,7 +15,7 @@ from pathlib import Path
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.locks import lock
+from vqa_prep.core.locks import confirm_held, lock
 from vqa_prep.core.logs import log
 
 RECORD = ".vqa-prep-export"  # lists each file that an export wrote: its format, origin and stamps
@@ -106,6 +106,7 @@ class Target:
 
     def stage(self, outputs: Sequence[Output]) -> None:
         """Write the outputs into the hidden folder, after clearing what other runs left."""
+        confirm_held(self._root)
         for other in self._root.glob(f"{self._prefix}*"):
             if other != self._staging:
                 shutil.rmtree(other)
@@ -122,6 +123,7 @@ class Target:
 
     def publish(self, outputs: Sequence[Output]) -> int:
         """Move the staged files to their names, and return their size."""
+        confirm_held(self._root)
         for name in self._stale:  # a trainer would load them beside the new ones
             (self._root / name).unlink()
             del self._record[name]
@@ -142,6 +144,7 @@ class Target:
         with files.atomic_path(self._root / RECORD) as path:
             path.write_text(json.dumps(self._record))
         for name in names:
+            confirm_held(self._root)
             (self._root / name).parent.mkdir(parents=True, exist_ok=True)
             # Not a plain rename: a trainer's feature folder is often a link to another disk.
             self._move(self._staging / name, self._root / name)
