@@ -22,7 +22,8 @@ def folder_of(path, *images):
         for image in images:
             writer.add(StoredImage(*image))
         writer.write(path / "regions" / "a.h5")
-    manifest = Manifest(files=[FileEntry("regions/a.h5", "regions", len(images), 0, "", "")])
+    size = (path / "regions/a.h5").stat().st_size
+    manifest = Manifest(files=[FileEntry("regions/a.h5", "regions", len(images), size, "", "")])
     (path / "manifest.json").write_text(json.dumps(manifest.to_json()))
     return str(path)
 

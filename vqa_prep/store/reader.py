@@ -51,9 +51,8 @@ class Examples:
         self._regions = RegionReader(self.folder, self.manifest) if regions else None
         self._rows = self.manifest.splits[split]["rows"]
         # Read now, so that the ids keep their meaning whenever these are first looked at.
-        self._lists = {
-            path: self._read(path) for path in (WORDS, ANSWERS) if self.manifest.has(path)
-        }
+        lists = filter(self.manifest.has, (WORDS, ANSWERS))
+        self._lists = {path: self.folder.read_bytes(path) for path in lists}
         self._text = self._read_text()
 
     def _read_text(self) -> MappedRows:
