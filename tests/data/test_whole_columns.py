@@ -1,4 +1,4 @@
-"""Reading whole columns must give what reading and checking row by row gives."""
+"""Checking a batch as whole columns must give what checking row by row gives."""
 
 import csv
 import json
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.data.samples import read
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.datasets.own import own_table
+from vqa_prep.datasets import collect
 
 USUAL = {
     "question": "Why?",
@@ -61,13 +61,5 @@ def test_an_own_table_with_any_odd_cell(tmp_path_factory, columns, key, value, r
             table = csv.DictWriter(stream, list(records[3]))
             table.writeheader()
             table.writerows(records)
-    with patch.object(own_table, "BATCH_ROWS", 2):
+    with patch.object(collect, "BATCH_ROWS", 2):
         assert outcome(path) == outcome(path, limit=100)  # a limit makes each row pass `check`
-
-
-def test_a_plain_table_needs_rows_only_at_its_start():
-    records = [USUAL | {"id": number} for number in range(3 * own_table.BATCH_ROWS)]
-    _, rows = own_table.read_table(
-        records, list(USUAL), own_table.InputSettings(), "t.json", "json", 0
-    )
-    assert len(list(rows)) == own_table.BATCH_ROWS + 2

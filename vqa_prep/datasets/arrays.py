@@ -60,15 +60,10 @@ def clean_columns(rows: list[Row], max_length: int) -> dict[str, pa.Array] | Non
     names = set().union(*rows)
     if "problem" in names or "shares_id" in names:
         return None
-    return clean_lists({n: [row.get(n) for row in rows] for n in COLUMNS if n in names}, max_length)
-
-
-def clean_lists(cells: dict[str, list[Any]], max_length: int) -> Columns | None:
-    """The same for rows that come as a list for each column."""
-    columns = Columns()
-    for name, values in cells.items():
+    columns = {}
+    for name in (name for name in COLUMNS if name in names):
         try:
-            array = _strictly(name, values)
+            array = _strictly(name, [row.get(name) for row in rows])
         except (pa.ArrowException, OverflowError, UnicodeError):
             return None
         if array is None or not _is_clean(name, array, max_length):

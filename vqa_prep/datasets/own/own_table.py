@@ -1,15 +1,13 @@
 """A table: the user's own, or a known dataset's. Its records come from any kind of file."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from itertools import chain, count, islice
-from operator import itemgetter
 from typing import Any
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
-from vqa_prep.datasets.arrays import BATCH_ROWS, Columns, clean_lists
 from vqa_prep.datasets.own.cells import UnclearAnswers, answer_list, choice_list, clean, image_name
 from vqa_prep.datasets.own.columns import (
     choice_columns,
@@ -84,7 +82,6 @@ def _rows(
     roles = find_columns(header, settings, where).keys()
     unread = None if extras else unread_answers(header, settings, where)
     choices_of = lru_cache(maxsize=256)(choice_columns)
-    answers_in = partial(answer_list, settings=settings, has_lists=has_lists)
 
     @lru_cache(maxsize=256)
     def columns_of(keys: tuple[str, ...]) -> dict[str, str]:
@@ -107,7 +104,9 @@ def _rows(
             row |= {role: values[role] for role in _COPIED if role in values}
             if isinstance(kinds := row.get("answer_type"), list):  # InfographicVQA
                 row["answer_type"] = ", ".join(as_text(k, "answer_type") for k in kinds) or None
-            row["answers"] = answers_in(values.get("answers"), values.get("answer"))
+            row["answers"] = answer_list(
+                values.get("answers"), values.get("answer"), settings, has_lists
+            )
             is_text_only = getattr(record, "may_lack_image", False) and "image_id" not in values
             if "image" in values or is_text_only:
                 _fill_image(row, values.get("image"), is_text_only or bool(row.get("choices")))
@@ -121,47 +120,7 @@ def _rows(
             raise VqaPrepError(f"{where}, record {position + 1}: {error}") from None
         return row
 
-    def as_columns(batch: list[Any], position: int) -> Columns | None:
-        """Records that are all alike, and have neither choices nor nesting, need no row each."""
-        if {*map(type, batch)} != {dict} or len(shapes := {*map(tuple, batch)}) > 1:
-            return None
-        if choices_of(keys := shapes.pop()) or columns_of(keys).keys() != roles:
-            return None
-        cells = {r: [*map(clean, map(itemgetter(c), batch))] for r, c in columns_of(keys).items()}
-        cells.setdefault("id", [*range(first + position, first + position + len(batch))])
-        return _columns(cells, answers_in, settings.max_question_length)
-
-    watched, position = watching(records, header, settings, where), 0
-    needs_records = extras or settings.needs_records
-    while batch := list(islice(watched, BATCH_ROWS)):
-        # The first rows are always rows: they tell the collector what the file's columns are.
-        if position and not needs_records and (columns := as_columns(batch, position)):
-            yield columns
-        else:
-            yield from map(row_of, batch, count(position))
-        position += len(batch)
-
-
-def _columns(
-    cells: dict[str, list[Any]], answers_in: Callable[[Any, Any], Any], max_length: int
-) -> Columns | None:
-    """Do for whole columns what `row_of` does, with each distinct text once. Doubt gives None."""
-    columns = {role: cells[role] for role in _COPIED if role in cells}
-    columns["question_id"], empty = cells["id"], [None] * len(cells["id"])
-    answers = [cells.get(role, empty) for role in ("answers", "answer")]
-    are_texts = {*map(type, chain(*answers))} <= {str, type(None)}
-    try:
-        columns["answers"] = [*map(cache(answers_in) if are_texts else answers_in, *answers)]
-        if "image" in cells:
-            if {*map(type, cells["image"])} != {str}:
-                return None
-            columns["image_name"] = [*map(cache(image_name), cells["image"])]
-            columns.setdefault("image_id", columns["image_name"])
-    except (BadRecord, UnclearAnswers):
-        return None
-    if ids := columns.get("image_id"):
-        columns["image_id"] = [without_secrets(i) if type(i) is str else i for i in ids]
-    return clean_lists(columns, max_length)
+    yield from map(row_of, watching(records, header, settings, where), count())
 
 
 def _fill_image(row: Row, image: Any, may_lack: bool) -> None:
