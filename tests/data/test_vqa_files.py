@@ -165,14 +165,26 @@ def test_swapped_files_are_noticed(write):
         ("[]", "holds no questions"),
         ('{"questions": []}', "no JSON records"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not UTF-8 text"),
-        ("[" * 1_000_000, "deeper than the limit of 64"),
-        (TEXT.replace('"2.0"', '{"a":' * 99 + "1" + "}" * 99), "deeper than the limit of 64"),
+        ("[" * 1_000_000, "nested too deeply"),
+        (TEXT.replace('"2.0"', '{"a":' * 99_999 + "1" + "}" * 99_999), "nested too deeply"),
     ],
     ids=range(12),
 )
 def test_a_broken_file_gets_one_message(write, content, message):
     with pytest.raises(VqaPrepError, match=message):
         read(write("q.json", content))
+
+
+@pytest.mark.parametrize("depth", [10, 70, 200, 400, 800, 5000])
+@pytest.mark.parametrize("template", ['[{"question": "Why?", "meta": %s}]', '[{"qas": %s}]'])
+def test_a_record_of_any_depth_is_prepared_or_refused(cli, write, tmp_path, depth, template):
+    path = write(
+        "q.json", template % ('[{"qas": ' * depth + '[{"question": "Why?"}]' + "}]" * depth)
+    )
+    keep = ["--keep=meta"] if "meta" in template else []
+    options = ["-o", tmp_path / "out", "--stages=tokens", "--set=tokens.glove=none", *keep]
+    said = cli("prepare", path, *options, status=None)
+    assert "Prepared" in said or (depth > 10 and "nested too deeply" in said)
 
 
 def test_an_endless_value_is_refused(write, monkeypatch):

@@ -21,7 +21,13 @@ def kept_array(values: list[Any]) -> pa.Array:
         array = pa.array(values)
     except _MISFITS:
         return _as_json(values)
-    return _as_json(values) if "struct<>" in str(array.type) else array  # Parquet has no such type
+    return array if _fits_parquet(array.type) else _as_json(values)
+
+
+def _fits_parquet(kind: pa.DataType, depth: int = 0) -> bool:
+    """Parquet has no empty record, and reads 100 levels at most, of which a list takes two."""
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return depth < 48 and kind != pa.struct([]) and all(_fits_parquet(k, depth + 1) for k in inner)
 
 
 def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:

@@ -118,6 +118,11 @@ def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTab
         raise VqaPrepError(
             f"{error} Or name its encoding: Excel's plain CSV is usually --encoding cp1252."
         ) from None
+    except RecursionError:  # the parser took it, but a search for nested questions did not
+        raise VqaPrepError(
+            f"{path} has a record that is nested too deeply to read. Check that it is the right "
+            "file."
+        ) from None
     result = collector.result(location, name)
     reading = settings.choice_answer or ("from0" if name == "aokvqa" else None)
     table = _with_picture_ids(resolve_choices(result.table, reading, location))

@@ -16,18 +16,15 @@ from vqa_prep.core.streams import MAX_LINE, Source
 from vqa_prep.datasets.own.nested import holds_questions, is_turn
 from vqa_prep.datasets.rows import Unreadable
 
-MAX_DEPTH = 64  # the published datasets need fewer than 10 levels
-
 # A Decimal prints as it was written. NaN is how pandas writes an empty cell.
 _NUMBERS: dict[str, Any] = {"parse_float": Decimal, "parse_constant": lambda _: None}
 _DECODER = json.JSONDecoder(**_NUMBERS)
 _FAST = msgspec.json.Decoder(float_hook=Decimal)
 _OPENING = re.compile(r'\{\s*"[^"\\]*"')  # a record's start, up to its first key
-_BRACKETS = bytes.maketrans(b"[{]}", b"(())"), bytes(set(range(256)) - set(b"[{]}"))
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _RUN = 1 << 16  # with less text than this in hand, more is read before a run of records
 _EDGE = 16  # this close to the end of what was read, a number or an escape may be cut in two
-_TOO_DEEP = f"JSON nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_DEEP = "JSON that is nested too deeply to read"
 _TOO_LONG = f"a value longer than the limit of {MAX_LINE:,} characters"
 
 # Given a run of records as a JSON list, it may return one item to stand for them all.
@@ -135,35 +132,13 @@ def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, An
 
 def _parse_line(line: str, source: Source) -> Any:
     with suppress(ValueError, ArithmeticError, RecursionError):
-        return _within_limits(_FAST.decode(line), line, source)
+        return _FAST.decode(line)
     try:  # as bytes, since `json` then accepts the byte-order marks inside joined files
-        return _within_limits(json.loads(line.encode(), **_NUMBERS), line, source)
+        return json.loads(line.encode(), **_NUMBERS)
     except RecursionError:
         _refuse(source, _TOO_DEEP)
     except (ValueError, ArithmeticError) as error:
         return Unreadable(f"its line is not valid JSON ({getattr(error, 'msg', error)})")
-
-
-def _within_limits(value: Any, text: str, source: Source) -> Any:
-    level = [value] if text.count("[") + text.count("{") > MAX_DEPTH or len(text) > MAX_LINE else []
-    for _ in range(MAX_DEPTH + 1):
-        if any(isinstance(each, str) and len(each) > MAX_LINE for each in level):
-            _refuse(source, _TOO_LONG)
-        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
-        if not inner:
-            return value
-        level = [each for values in inner for each in values]
-    _refuse(source, _TOO_DEEP)
-
-
-def _is_shallow(content: bytes) -> bool:
-    """Is it surely within MAX_DEPTH? Each round takes away the innermost pairs of brackets."""
-    brackets = content.translate(*_BRACKETS)
-    for rounds in range(MAX_DEPTH):
-        if rounds + brackets.count(b"(") <= MAX_DEPTH:
-            return True
-        brackets = brackets.replace(b"()", b"")
-    return False
 
 
 def _refuse(source: Source, what: str) -> NoReturn:
@@ -213,7 +188,7 @@ class _Cursor:
         end = self._text.rfind(",", self._at, last)
         try:
             content = f"[{self._text[self._at : end]}]".encode()
-            if self._at < end < self._at + MAX_LINE and _is_shallow(content):
+            if self._at < end < self._at + MAX_LINE:
                 whole = self._shortcut(content) if self._shortcut else None
                 values, self._at = [whole] if whole else _FAST.decode(content), end
                 return values
@@ -235,8 +210,8 @@ class _Cursor:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
                 if len(self._text) - end > _EDGE or not self._read_more():
-                    text, self._at = self._text[self._at : end], end
-                    return _within_limits(value, text, self._source)
+                    self._at = end
+                    return value
             except json.JSONDecodeError as error:
                 left, in_text = len(self._text) - error.pos, error.msg.startswith("Unterminated")
                 if in_text and left > MAX_LINE:
