@@ -17,8 +17,7 @@ from vqa_prep.datasets.own.nested import holds_questions, is_turn
 from vqa_prep.datasets.rows import Unreadable
 
 # A Decimal prints as it was written. NaN is how pandas writes an empty cell.
-_NUMBERS: dict[str, Any] = {"parse_float": Decimal, "parse_constant": lambda _: None}
-_DECODER = json.JSONDecoder(**_NUMBERS)
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None)
 _FAST = msgspec.json.Decoder(float_hook=Decimal)
 _OPENING = re.compile(r'\{\s*"[^"\\]*"')  # a record's start, up to its first key
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
@@ -133,8 +132,8 @@ def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, An
 def _parse_line(line: str, source: Source) -> Any:
     with suppress(ValueError, ArithmeticError, RecursionError):
         return _FAST.decode(line)
-    try:  # as bytes, since `json` then accepts the byte-order marks inside joined files
-        return json.loads(line.encode(), **_NUMBERS)
+    try:  # files that were joined with `cat` may each begin with a byte-order mark
+        return _DECODER.decode(line.removeprefix("\ufeff"))
     except RecursionError:
         _refuse(source, _TOO_DEEP)
     except (ValueError, ArithmeticError) as error:
