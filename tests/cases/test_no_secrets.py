@@ -123,6 +123,7 @@ def test_a_signed_url_in_a_cell(cli, out):
 def test_a_secret_that_the_first_release_stored_is_removed(cli, out):
     write_csv("qa.csv", [("a.png", "Why?", "so")])
     cli("answers", "qa.csv", "-o", out)
+    (out / ".work/question-hashes.json").rename(out / ".work/input-hashes.json")
     for path in (out / "manifest.json", out / ".work/job.json", out / ".work/input-hashes.json"):
         url = json.dumps(f"https://example.org/qa.csv?sig={SECRET}")
         path.write_text(path.read_text().replace(json.dumps(str(out.parent / "qa.csv")), url))

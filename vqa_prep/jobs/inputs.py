@@ -17,7 +17,6 @@ from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import input_exists
-from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
 from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.read import (
@@ -40,7 +39,7 @@ from vqa_prep.store.receipts import record
 
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
-_HASHES = f"{WORK}/input-hashes.json"
+_HASHES = f"{WORK}/question-hashes.json"
 _LATER_SETTINGS = ("choice_answer", "columns", "sheet", "where", "keep", "limit")
 _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
@@ -115,15 +114,10 @@ class Inputs:
         return self._hashes[location][1]
 
     def save_hashes(self) -> None:
-        # Drop files that are gone, and URLs in which the first release kept a secret.
-        used = {
-            location: entry
-            for location, entry in self._hashes.items()
-            if without_secrets(location) == location
-            and (files.is_url(location) or files.exists(location))
-        }
-        if used != (self.work.folder.read_note(_HASHES) or {}):
-            self.work.folder.write_json(_HASHES, used)
+        if self._checked and self._hashes != self.work.folder.read_note(_HASHES):
+            self.work.folder.write_json(_HASHES, self._hashes)
+        # Stored by an earlier release: the same cache, whose URLs may hold secrets.
+        self.work.folder.remove(f"{WORK}/input-hashes.json")
 
     def read(self, origin: str, source: SplitSource) -> tuple[SplitSource, list[Split]]:
         """Return the source with its files' hashes, and its splits as the files are now."""
