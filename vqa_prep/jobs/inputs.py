@@ -222,14 +222,21 @@ class Inputs:
             size = source.shard_size or QUESTIONS_PER_SHARD
             step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
             parts = [table.slice(start, step) for start in range(0, len(table), step)]
-            chunks, rows = (
-                in_threads(partial(_write_chunk, self.work), parts, len(table)),
-                [*map(len, parts)],
-            )
             splits[name] = Split(
-                name, origin, read.format, table.column_names, chunks, rows, [], note,
-                VERSION, lists, read.unread, left_out[name], list(read.header[:50]),
-            )  # fmt: skip
+                name=name,
+                origin=origin,
+                format=read.format,
+                columns=table.column_names,
+                chunks=in_threads(partial(_write_chunk, self.work), parts, len(table)),
+                chunk_rows=[len(part) for part in parts],
+                set_aside=[],
+                note=note,
+                reader=VERSION,
+                answer_lists=lists,
+                unread=read.unread,
+                left_out=left_out[name],
+                header=list(read.header[:50]),
+            )
         for bad in read.set_aside:
             owner = splits[_owner(bad.split or default, splits)]
             owner.set_aside.append(replace(bad, split=owner.name))
