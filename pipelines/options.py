@@ -67,6 +67,7 @@ class PrepareResult:
     computed: Counter[str] = field(default_factory=Counter)  # rows by stage, in this call
     set_aside: list[SetAside] = field(default_factory=list)
     findings: list[str] = field(default_factory=list, repr=False)  # what looks wrong
+    notes: list[str] = field(default_factory=list, repr=False)  # such as files that were not read
     changed: bool = True
     manifest: "Manifest | None" = field(default=None, repr=False)
     estimate: "Estimate | None" = field(default=None, repr=False)  # of a dry run

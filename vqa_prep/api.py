@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core import files, globs, urls
 from vqa_prep.core.errors import UsageError, VqaPrepError, explained
 from vqa_prep.core.files import Location
+from vqa_prep.core.logs import IN_SUMMARY, log
 from vqa_prep.core.records import Regions
 from vqa_prep.core.settings import as_names, build, reject_unknown, without_none
 from vqa_prep.core.split_names import choose_split
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
 
 if TYPE_CHECKING:
+    from vqa_prep.jobs.request import Request
     from vqa_prep.layouts.lay_out import QuestionLayout
     from vqa_prep.store.reader import Examples
 
@@ -58,7 +60,6 @@ def prepare(
     from vqa_prep.datasets.in_memory import is_table, named_tables
     from vqa_prep.jobs.config import prepare_request
     from vqa_prep.jobs.job import load_job, store_table
-    from vqa_prep.pipelines.launch import launch
     from vqa_prep.store.folder import Folder
 
     changes, running = sort_options(settings, options)
@@ -82,7 +83,7 @@ def prepare(
             changes=changes,
             borrowing=bool(stored and stored.settings.get("from")),
         )
-        return launch(request, output, running)
+        return _launch(request, output, running)
 
 
 def prepare_stage(
@@ -95,10 +96,19 @@ def prepare_stage(
 ) -> PrepareResult:
     """The same for one stage's own command, whose own options are that stage's settings."""
     from vqa_prep.jobs.config import stage_request
-    from vqa_prep.pipelines.launch import launch
 
     changes, running = sort_options(options.pop("settings"), options, stage)
-    return launch(stage_request(stage, _locations(source), split, subset, changes), output, running)
+    request = stage_request(stage, _locations(source), split, subset, changes)
+    return _launch(request, output, running)
+
+
+def _launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
+    """Run a request, and pass on its notes about the input."""
+    from vqa_prep.pipelines.launch import launch
+
+    for note in request.notes:
+        log.warning(note, extra=IN_SUMMARY)
+    return replace(launch(request, output, options), notes=list(request.notes))
 
 
 def load(folder: Location, split: str, *, regions: bool = True) -> Examples:

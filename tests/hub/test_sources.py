@@ -153,6 +153,10 @@ def test_an_imagefolder(out):
 def test_one_of_several_subsets_must_be_named(out):
     for name, number in (("ai2d", 1), ("tqa", 2)):
         write_shards(dataset(simple([number])), f"repo/{name}")
+    prepare("repo", "by_folder", subset="ai2d")
+    assert seen(Path("by_folder")) == expected([1])
+    configs = [{"config_name": n, "data_files": f"{n}/*"} for n in ("absent", "ai2d", "tqa")]
+    Path("repo/README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
     with pytest.raises(VqaPrepError, match=r"subsets ai2d, tqa. Name one with --subset"):
         prepare("repo")
     prepare("repo", subset="tqa")

@@ -27,10 +27,14 @@ def test_it_loads_a_folder_and_lays_out_questions(tmp_path):
 
     (line,) = re.findall(r"`(pip install [^`]*--no-deps[^`]*)`", (ROOT / "README.md").read_text())
     assert shell(line, clone).returncode == 0
-    assert not {"torch", "apache-beam"} & set(shell("pip list").stdout.split())
+    assert not {"torch", "apache-beam", "datasets"} & set(shell("pip list").stdout.split())
     script = "import vqa_prep; print(vqa_prep.load('out', 'train')[0]['features'].shape)"
     assert shell(f'python -c "{script}"').stdout == "(4, 12)\n"
     assert "color(truck)" in shell("vqa-prep layouts qa.csv").stdout
     refused = shell("vqa-prep layouts qa.csv -o more")
+    assert refused.returncode == 1 and "For the whole install" in refused.stderr
+    (tmp_path / "repo").mkdir()
+    shutil.copy(tmp_path / "qa.csv", tmp_path / "repo/train.csv")
+    refused = shell("vqa-prep layouts repo")
     assert refused.returncode == 1 and "For the whole install" in refused.stderr
     print(shell("du -sm env").stdout)

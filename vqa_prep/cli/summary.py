@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vqa_prep.store.manifest import Manifest
 
 SET_ASIDE_SHOWN = 10
+FILES_SHOWN = 3
 
 
 def printable(text: object) -> str:
@@ -38,6 +39,8 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
 def print_result(result: PrepareResult, output: str, seconds: float) -> None:
     from vqa_prep.jobs.stages import unit_of
 
+    for note in result.notes:
+        print(printable(note), end="\n\n")
     if result.estimate:
         return _print_estimate(result.estimate)
     if result.submitted:
@@ -76,7 +79,7 @@ def _print_inputs(manifest: Manifest) -> None:
     answers, rows = manifest.stages.get("answers", {}), []
     for name, split in manifest.splits.items():
         roles = (entry for role, entry in split["sources"].items() if role != "images")
-        source = " + ".join(entry["location"].rpartition("/")[2] for entry in roles)
+        source = " + ".join(_file_names(entry["location"]) for entry in roles)
         rule = metric = "-"
         if "answers" in split:
             rule, metric = answers["settings"]["normalize"], TITLES[split["metric"]]
@@ -85,6 +88,17 @@ def _print_inputs(manifest: Manifest) -> None:
         rows.append([name, split["format"], rule, metric, printable(source)])
     print_table([["split", "format", "answer rule", "metric", "read from"], *rows], left=5)
     print()
+
+
+def _file_names(location: str) -> str:
+    """Name the files of a location, the first few if there are many."""
+    from vqa_prep.core.globs import places
+
+    paths = [path.split("/") for path in places(location)]
+    while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):  # the shared folders
+        paths = [path[1:] for path in paths]
+    more = [f"{len(paths) - FILES_SHOWN:,} more"] if len(paths) > FILES_SHOWN else []
+    return " + ".join([*map("/".join, paths[:FILES_SHOWN]), *more])
 
 
 def print_manifest(manifest: Manifest) -> None:

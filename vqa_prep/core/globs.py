@@ -38,9 +38,9 @@ def _matches(pattern: str) -> list[str]:
     root = re.split(r"[*\[]", pattern)[0].rpartition("/")[0]
     skipped = len(re.split(r"[*\[]", path)[0].rpartition("/")[0])
     names = [name[skipped:] for name, info in found.items() if info["type"] != "directory"]
-    return [root + name for name in sorted(names, key=_by_number) if "/." not in name]
+    return [root + name for name in sorted(names, key=by_number) if "/." not in name]
 
 
-def _by_number(name: str) -> list[str]:
+def by_number(name: str) -> list[str]:
     """`part-2` comes before `part-10`."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from vqa_prep.core.errors import UsageError
+from vqa_prep.core.globs import SHARD_NUMBER
 
 _ENDING = "(?:_?(?:set|split|data))?"
 _SPELLINGS = {
@@ -15,6 +16,7 @@ _SPELLINGS = {
     "test": f"test(?:ing)?{_ENDING}",
 }
 USUAL_SPLITS = tuple(_SPELLINGS)
+_NO_SPLIT = ("data", "part", "shard", "chunk")  # what shards are called when they name no split
 FORM = "up to 60 Latin letters and digits, other than `all`"
 
 
@@ -86,6 +88,22 @@ def guess_split(location: str) -> str:
     by_folder = usual_name(_words(posixpath.basename(folder)))
     is_generic = re.match(r"(questions|answers)\.", name.lower())  # COCO-QA and easy-VQA
     return by_folder if is_generic and by_folder in _SPELLINGS else "train"
+
+
+def split_of_file(path: str, by_folder: bool = False) -> str:
+    """Return the split of a file that may be a shard: `SPLIT-00000-of-00004` or `SPLIT/0000`.
+
+    With `by_folder`, any file in a folder called `val` or `test` is in that split.
+    """
+    folder, name = posixpath.split(path)
+    number = SHARD_NUMBER.search(name)
+    if number and (prefix := clean_name(name[: number.start()])) and prefix not in _NO_SPLIT:
+        if usual_name(prefix) in USUAL_SPLITS or prefix.startswith((*USUAL_SPLITS, "eval")):
+            return usual_name(prefix)
+    elif number or re.fullmatch(r"(\d+|metadata)\..*", name):
+        return guess_split(posixpath.basename(folder))
+    split, around = guess_split(path), usual_name(_words(posixpath.basename(folder)))
+    return around if by_folder and split == "train" and around in USUAL_SPLITS else split
 
 
 def _words(text: str) -> str:

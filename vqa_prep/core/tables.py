@@ -15,7 +15,12 @@ _KINDS = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}  #
 
 
 def table_kind(source: Source) -> str | None:
+    """Return "parquet" or "arrow", or None for any other file. Stop at a Git LFS pointer."""
     magic = source.magic()
+    if magic == b"version " and source.head(30).startswith("version https://git-lfs"):
+        raise VqaPrepError(
+            f"{source.location} is only Git LFS's pointer to a file. Run `git lfs pull`."
+        )
     return None if magic[:4] == b"ARRO" and magic[4:6] != b"W1" else _KINDS.get(magic[:4])
 
 

@@ -11,11 +11,17 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.core.tables import holds_pictures, open_table, table_kind
+from vqa_prep.datasets.declared import Declared, class_names
 from vqa_prep.datasets.files import delimited, workbooks
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.json_formats import read_json
 from vqa_prep.datasets.own import embedded, own_table
-from vqa_prep.datasets.own.columns import choice_columns, find_columns, named_columns
+from vqa_prep.datasets.own.columns import (
+    choice_columns,
+    find_columns,
+    for_imagefolder,
+    named_columns,
+)
 from vqa_prep.datasets.own.known_tables import known_table
 from vqa_prep.datasets.own.suspect_columns import doubtful_columns
 from vqa_prep.datasets.readers import cocoqa, conllu, shapes, text
@@ -28,18 +34,24 @@ _HEAD = 1 << 16  # characters
 
 
 def open_rows(
-    source: Source, settings: InputSettings, first: int = 0, file: int | None = None
+    source: Source,
+    settings: InputSettings,
+    first: int = 0,
+    file: int | None = None,
+    declared: Declared | None = None,
 ) -> tuple[str, Iterator[Row]]:
     """Return the name of the format, and the rows. Rows without an id are numbered from `first`.
 
     Embedded pictures are hashed only if `file` gives this file's number among its source's.
     """
-    kind = _binary_kind(source)
+    kind, declared = _binary_kind(source), declared or Declared()
     if kind == "excel":
         header, records = workbooks.read_sheet(source, settings)
-        return own_table.read_table(records, header, settings, source.location, kind, first)
+        return own_table.read_table(
+            records, header, settings, source.location, kind, first, declared
+        )
     if kind:
-        return _table_rows(source, settings, kind, first, file)
+        return _table_rows(source, settings, kind, first, file, declared)
     name = settings.format or _recognise(source, settings)
     reader = FORMATS[name].reader
     if reader == "cocoqa":
@@ -56,8 +68,8 @@ def open_rows(
     if name in ("parquet", "arrow", "excel"):
         raise VqaPrepError(f"{source.location} is no {name} file. Leave out --input-format.")
     if name in ("csv", "tsv"):
-        return _delimited_rows(source, settings, name, first)
-    return read_json(source, settings, first)
+        return _delimited_rows(source, settings, name, first, declared)
+    return read_json(source, settings, first, declared)
 
 
 def _binary_kind(source: Source) -> str | None:
@@ -73,8 +85,6 @@ def _recognise(source: Source, settings: InputSettings) -> str:
     if shapes.find_files(location):
         return "shapes"
     head = source.head(_HEAD)
-    if head.startswith("version https://git-lfs"):
-        raise VqaPrepError(f"{location} is only Git LFS's pointer to a file. Run `git lfs pull`.")
     if not head.strip() and len(head) < _HEAD:
         raise VqaPrepError(f"{location} is empty.")
     if "\0" in head:
@@ -113,23 +123,33 @@ def _cocoqa_files(location: str) -> dict[str, str]:
 
 
 def _delimited_rows(
-    source: Source, settings: InputSettings, kind: str, first: int
+    source: Source, settings: InputSettings, kind: str, first: int, declared: Declared
 ) -> tuple[str, Iterator[Row]]:
     header = delimited.find_header(source, settings)
     if header is None:
         return kind, iter(())
     records = delimited.records(source, header)
-    return own_table.read_table(records, header.names, settings, source.location, kind, first)
+    return own_table.read_table(
+        records, header.names, settings, source.location, kind, first, declared
+    )
 
 
 def _table_rows(
-    source: Source, settings: InputSettings, kind: str, first: int, file: int | None
+    source: Source,
+    settings: InputSettings,
+    kind: str,
+    first: int,
+    file: int | None,
+    declared: Declared,
 ) -> tuple[str, Iterator[Row]]:
     with open_table(source) as table:
         schema = table.schema
-    pictures = embedded.picture_column(schema, settings, source.location)
+    labels = class_names(embedded.features_of(schema)) or {}
+    declared = replace(declared, labels=labels | declared.labels)
+    settings = for_imagefolder(settings, schema.names) if declared.pictures else settings
+    pictures = embedded.picture_column(schema, settings, source.location, declared)
     names = find_columns(schema.names, settings, source.location).get("image")
-    columns = _worth_reading(schema, settings)
+    columns = _worth_reading(schema, settings, declared.filter_columns)
 
     def records() -> Iterator[dict[str, Any]]:
         with open_table(source) as table:
@@ -139,17 +159,19 @@ def _table_rows(
                 yield record
 
     settings = replace(settings, image_column=pictures or settings.image_column)
-    return own_table.read_table(records(), schema.names, settings, source.location, kind, first)
+    return own_table.read_table(
+        records(), schema.names, settings, source.location, kind, first, declared
+    )
 
 
-def _worth_reading(schema: pa.Schema, settings: InputSettings) -> list[str]:
+def _worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]) -> list[str]:
     """A table may have wide columns that we do not use, such as OCR or a second picture."""
     known = known_table(schema.names, settings)
     settings = known.applied_to(settings) if known else settings
     found = find_columns(schema.names, settings, "The table")
     doubtful = doubtful_columns(schema.names, settings, "")
     named = [*named_columns(settings).values(), *parse_where(settings.where), *settings.keep]
-    wanted = {fold(name) for name in (*found.values(), *choice_columns(schema.names))}
+    wanted = {fold(name) for name in (*found.values(), *choice_columns(schema.names), *filtered)}
     wanted.update(*map(first_steps, [*named, *(known.extras.values() if known else ())]))
     return [
         field.name

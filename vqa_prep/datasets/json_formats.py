@@ -8,6 +8,7 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets.arrays import Columns
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.files import json_stream
 from vqa_prep.datasets.files.json_stream import Shape
 from vqa_prep.datasets.formats import FORMATS
@@ -30,7 +31,9 @@ _DATASETS: dict[str, Any] = {
 _OWN_COLUMNS = {fold(name) for role in ("image", "answer", "answers") for name in USUAL_NAMES[role]}
 
 
-def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str, Iterator[Row]]:
+def read_json(
+    source: Source, settings: InputSettings, first: int, declared: Declared
+) -> tuple[str, Iterator[Row]]:
     """Return the format's name and its rows."""
     shape = _find_shape(source, settings)
     records = json_stream.records(source, shape)
@@ -42,9 +45,10 @@ def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str,
     if reader in ("own", "table"):
         json_stream.reject_other_lists(source, shape, _field_test(settings))
         name, rows = own_table.read_table(
-            records, own_table.header_of(sample), settings, source.location, name, first
+            records, own_table.header_of(sample), settings, source.location, name, first, declared
         )
         return name, rows if sample else iter(())
+    records = iter(declared.records(records, source.location))
     if reader == "easyvqa":
         return name, (easyvqa.to_row(record, i) for i, record in enumerate(records, first))
     has_capitals = any(not key.islower() for record in objects for key in record)
@@ -55,7 +59,8 @@ def read_json(source: Source, settings: InputSettings, first: int) -> tuple[str,
     if reader != "vqa":
         return name, _rows(records, _DATASETS[reader].to_row, first)
     has_questions = any("question" in _lower_keys(record) for record in objects)
-    if not (settings.needs_records or has_capitals or any("split" in record for record in objects)):
+    needs_records = settings.needs_records or declared.labels or declared.pictures
+    if not (needs_records or has_capitals or any("split" in record for record in objects)):
         length = settings.max_question_length
         shortcut = partial(vqa.official_columns, has_questions=has_questions, max_length=length)
         records = json_stream.records(source, shape, shortcut)

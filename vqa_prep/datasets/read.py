@@ -15,6 +15,7 @@ from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import ID_COLUMNS
 from vqa_prep.datasets.collect import Collector, QuestionTable
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.join import join
 from vqa_prep.datasets.own.choices import resolve_choices
@@ -23,7 +24,7 @@ from vqa_prep.datasets.record_fields import ABSENT
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 4
+VERSION = 5
 # Under --limit, at least this many rows are read, since they tell how answers point at choices.
 _TRIAL_ROWS = 1000
 
@@ -41,32 +42,36 @@ def input_files(location: str) -> list[str]:
 
 
 def read_questions(
-    questions: str | None, annotations: str | None, settings: InputSettings, pictures: bool = False
+    questions: str | None,
+    annotations: str | None,
+    settings: InputSettings,
+    pictures: bool = False,
+    declared: Declared | None = None,
 ) -> QuestionTable:
     """Read questions, annotations or both. A file that holds both need only be given once.
 
     Embedded pictures are read and hashed only if `pictures` says so. With a limit in the settings,
     the table may lack later rows; the caller cuts each split to it.
     """
-    location = questions or annotations
+    location, declared = questions or annotations, declared or Declared()
     if location is None:
         raise UsageError("Give a file of questions or of annotations.")
     if questions and annotations and not _same_input(questions, annotations):
-        return _read_pair(questions, annotations, settings, pictures)
-    result = _read(location, settings, pictures)
+        return _read_pair(questions, annotations, settings, pictures, declared)
+    result = _read(location, settings, pictures, declared)
     _require(result, "question" if questions else "answers", location)
     return result
 
 
 def _read_pair(
-    questions: str, annotations: str, settings: InputSettings, pictures: bool
+    questions: str, annotations: str, settings: InputSettings, pictures: bool, declared: Declared
 ) -> QuestionTable:
     """A column of --where may be in either file, so rows are chosen after the join."""
     chooser = Filter(settings.where)
     borrowed = [column for column in chooser.wanted if column not in settings.keep]
     whole = replace(settings, where=(), limit=None, keep=(*settings.keep, *borrowed))
-    _require(asked := _read(questions, whole, pictures), "question", questions)
-    _require(answered := _read(annotations, whole, False), "answers", annotations)
+    _require(asked := _read(questions, whole, pictures, declared), "question", questions)
+    _require(answered := _read(annotations, whole, False, Declared()), "answers", annotations)
     result = join(asked, answered, (questions, annotations))
     if not chooser.wanted:
         return result
@@ -96,22 +101,26 @@ def _same_input(first: str, second: str) -> bool:
 
 
 @rarely_collecting()
-def _read(location: str, settings: InputSettings, pictures: bool) -> QuestionTable:
+def _read(
+    location: str, settings: InputSettings, pictures: bool, declared: Declared
+) -> QuestionTable:
     # The readers need msgspec, which a machine that only extracts may lack.
     from vqa_prep.datasets.detect import open_rows
 
+    settings = declared.applied_to(settings)
     is_trial = settings.limit and settings.val_fraction is None
     collector = Collector(settings, max(settings.limit or 0, _TRIAL_ROWS) if is_trial else None)
     formats: dict[str, str] = {}
     try:
         for number, path in enumerate(globs.expand(location)):
             source = Source(path, settings.encoding, prefer=_OFFICIAL_MEMBER)
-            name, rows = open_rows(source, settings, collector.seen, number if pictures else None)
+            file = number if pictures else None
+            name, rows = open_rows(source, settings, collector.seen, file, declared)
             formats.setdefault(name, path)
             if len({FORMATS[each] for each in formats}) > 1:
                 found = " and ".join(f"{path} as {name}" for name, path in formats.items())
                 raise VqaPrepError(f"One split cannot hold {found}. Give each its own --split.")
-            collector.add(rows, source)
+            collector.add(declared.placed(rows, path) if declared.pictures else rows, source)
             if collector.has_enough:
                 break
     except NotText as error:

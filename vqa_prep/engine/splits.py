@@ -23,6 +23,7 @@ class SplitSource:
     hashes: dict[str, str] = field(default_factory=dict)  # by role, once the files are read
     given_name: str | None = None  # its split as the user spelt it, if they named it
     default_split: str | None = None  # of rows that name none; None: its key in the job
+    declared: dict[str, Any] = field(default_factory=dict)  # by a dataset's folder; see `Declared`
 
     @property
     def location(self) -> str:

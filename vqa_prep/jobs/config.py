@@ -19,6 +19,8 @@ from vqa_prep.core.split_names import (
     usual_name,
 )
 from vqa_prep.core.streams import Source, input_exists
+from vqa_prep.datasets.containment import require_no_link_out
+from vqa_prep.datasets.declared import Declared, Found, FoundSplit
 from vqa_prep.datasets.hub import find_splits, has_splits, is_dataset_folder
 from vqa_prep.datasets.selection import where_texts
 from vqa_prep.datasets.settings import InputSettings
@@ -64,6 +66,7 @@ def prepare_request(
     if len(listed) > 1 and is_config:
         raise UsageError(f"Unexpected argument {listed[1]}. A config names its own files.")
     target = target if len(listed) == 1 else ""
+    notes: tuple[str, ...]
     if is_config:
         if typed or split or subset:
             option = next(iter(typed), "split" if split else "subset")
@@ -71,13 +74,14 @@ def prepare_request(
                 f"--{option} goes with a questions file, and {target} is a config. Choose splits "
                 "with --splits, and paths with --data or --set splits.NAME.images=PATH."
             )
-        (config, home), are_named = _read_config(target, is_shipped), True
+        (config, home), are_named, notes = _read_config(target, is_shipped), True, ()
     elif target and not input_exists(files.absolute(target)):
         raise UsageError(
             f"{target} is neither a file nor a shipped config ({', '.join(shipped_configs())})."
         )
     else:
-        entries, are_named = _entries(targets, split, subset)
+        found, are_named = _find_splits(targets, split, subset)
+        entries, notes = _entries(found, "questions"), tuple(found.notes)
         if data or (splits and len(entries) == 1 and not are_named):
             raise UsageError(
                 f"--data and --splits go with a config, and {target or 'the input'} is a "
@@ -85,7 +89,8 @@ def prepare_request(
             )
         if "annotations" in typed and len(splits or entries) > 1:
             raise UsageError("--annotations goes with one split. Prepare each split by itself.")
-        config, home = {"splits": {name: each | typed for name, each in entries.items()}}, "."
+        entries = {name: each | {"own_images": True} | typed for name, each in entries.items()}
+        config, home = {"splits": entries}, "."
     root = files.absolute(data or home)
     if not files.is_dir(root):
         raise UsageError(f"--data {data}: there is no such folder.")
@@ -94,7 +99,8 @@ def prepare_request(
     mentioned = {*STAGES, *config, *_nest(changes)}
     stages = stages or [name for name in stage_names() if name in mentioned]
     request = _build_request(config, root, changes, splits, stages, borrowing)
-    return dataclasses.replace(_mark_given_names(request, are_named), suggested=suggested)
+    request = _mark_given_names(request, are_named)
+    return dataclasses.replace(request, suggested=suggested, notes=notes)
 
 
 def _is_shipped(target: str, has_paths: bool, data: str | None) -> bool:
@@ -124,26 +130,38 @@ def stage_request(
             raise UsageError(f"Unexpected argument {locations[1]}. Give one folder or zip.")
         request = _build_request({"splits": {}}, ".", changes, (), [stage])
         return dataclasses.replace(request, one_stage=True, gallery=files.absolute(locations[0]))
-    entries, are_named = _entries(locations, split, subset)
-    role = "annotations" if stage == "answers" and len(entries) == 1 else "questions"
-    config = {"splits": {name: {role: each["questions"]} for name, each in entries.items()}}
-    request = _build_request(config, ".", changes, (), [stage])
-    return dataclasses.replace(_mark_given_names(request, are_named), one_stage=True)
+    found, are_named = _find_splits(locations, split, subset)
+    role = "annotations" if stage == "answers" and len(found.splits) == 1 else "questions"
+    request = _build_request({"splits": _entries(found, role)}, ".", changes, (), [stage])
+    request = _mark_given_names(request, are_named)
+    return dataclasses.replace(request, one_stage=True, notes=tuple(found.notes))
 
 
-def _entries(
+def _find_splits(
     targets: Sequence[str] | Mapping[str, str], split: str | None, subset: str | None
-) -> tuple[dict[str, dict[str, str]], bool]:
-    """Return the splits as a config has them, and whether their names are more than a guess."""
+) -> tuple[Found, bool]:
+    """Return the splits that `targets` hold, and whether their names are more than a guess."""
     if isinstance(targets, Mapping):
-        return {name: {"questions": place} for name, place in targets.items()}, True
+        return Found({name: FoundSplit([place]) for name, place in targets.items()}), True
     places = [files.absolute(target) for target in targets]
-    entries, is_folder = find_splits(places, subset), is_dataset_folder(places[0])
-    if split and is_folder and len(entries) > 1:
-        return {split: entries[choose_split(entries, split, places[0])]}, True
-    if split and len(entries) > 1:
-        return {split: {"questions": globs.join(places)}}, True
-    return {split or name: each for name, each in entries.items()}, is_folder or bool(split)
+    found, is_folder = find_splits(places, subset), is_dataset_folder(places[0])
+    if not split:
+        return found, is_folder
+    if len(found.splits) == 1:
+        (chosen,) = found.splits.values()
+    elif is_folder:
+        chosen = found.splits[choose_split(found.splits, split, places[0])]
+    else:
+        chosen = FoundSplit(places)
+    return Found({split: chosen}, found.notes), True
+
+
+def _entries(found: Found, role: str) -> dict[str, dict[str, Any]]:
+    """Return the splits as a config has them, with their files in `role`."""
+    return {
+        name: {role: globs.join(split.paths), "declared": split.declared}
+        for name, split in found.splits.items()
+    }
 
 
 def _mark_given_names(request: Request, by_user: bool) -> Request:
@@ -312,4 +330,14 @@ def _source(
     if own := {key: value for key, value in entry.items() if key in _INPUT_KEYS}:
         reading = _overlay_input(reading, own)
         build(InputSettings, reading, f"splits.{name}")
-    return SplitSource(found["questions"], found["annotations"], found["images"], reading)
+    declared: Declared = entry.get("declared", Declared())
+    if declared.pictures and entry.get("own_images") and not found["images"]:
+        require_no_link_out(declared.root, declared.pictures)
+        found["images"], declared = declared.pictures, dataclasses.replace(declared, confined=True)
+    return SplitSource(
+        found["questions"],
+        found["annotations"],
+        found["images"],
+        reading,
+        declared=declared.stored(),
+    )

@@ -19,6 +19,7 @@ from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
 from vqa_prep.datasets.collect import NOT_CHOSEN
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.read import (
     VERSION,
     QuestionTable,
@@ -52,7 +53,10 @@ def read_source(
     `name` is the split for rows that name none.
     """
     settings, known = build(InputSettings, source.input, "input"), known or Known()
-    read = read_questions(source.questions, source.annotations, settings, pictures=True)
+    declared = Declared(**source.declared)
+    read = read_questions(
+        source.questions, source.annotations, settings, pictures=True, declared=declared
+    )
     is_told = source.given_name or name != "train" or name in known.stored or settings.val_fraction
     tables = divide(without_lone_split(read) if is_told else read.table, settings, name, known)
     left_out: dict[str, Counter[str]] = {split: Counter() for split in tables}
@@ -251,6 +255,8 @@ def _note(origin: str, source: SplitSource, parsed: bool) -> str:
     """
     settings = as_dict(build(InputSettings, source.input, "input"))
     settings = {k: v for k, v in settings.items() if v or k not in _LATER_SETTINGS}
+    if declared := {k: v for k, v in source.declared.items() if k != "root"}:
+        settings["declared"] = declared
     # The file's name takes part, because it can say what the file is.
     names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
     size, name = source.shard_size or QUESTIONS_PER_SHARD, source.default_split or origin

@@ -69,7 +69,7 @@ def describe_source(name: str, source: SplitSource) -> dict[str, Any]:
         "shard_size": source.shard_size,
         "given_name": source.given_name,
         "default_split": source.default_split,
-    }
+    } | ({"declared": source.declared} if source.declared else {})
 
 
 def _from_manifest(manifest: Manifest) -> Job:
@@ -81,6 +81,7 @@ def _from_manifest(manifest: Manifest) -> Job:
             hashes={role: e["sha256"] for role, e in split["sources"].items() if e["sha256"]},
             given_name=split.get("given_name"),
             default_split=split.get("default_split"),
+            declared=split.get("declared", {}),
         )
         for split in manifest.splits.values()
     }

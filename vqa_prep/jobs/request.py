@@ -1,16 +1,18 @@
 """What a command asks for, and the same once the folder's stored settings have been added."""
 
 from dataclasses import dataclass, field, replace
+from posixpath import dirname
 from typing import Any
 
-from vqa_prep.core import files
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import build
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.own.embedded import images_of
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import Stage, StageRecord, Values
-from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.job import TABLES, Job
 from vqa_prep.jobs.stages import stage_type
 from vqa_prep.regions.settings import reject_unused
 
@@ -28,6 +30,7 @@ class Request:
     overwrite: bool = False
     allow_missing: bool = False
     suggested: dict[str, Values] = field(default_factory=dict)  # by a shipped config
+    notes: tuple[str, ...] = field(default=(), repr=False)  # on the input, for the summary
 
     @property
     def starts_afresh(self) -> bool:
@@ -83,7 +86,10 @@ def _with_own_images(source: SplitSource) -> SplitSource:
     if source.images or not source.questions:
         return source
     settings = build(InputSettings, source.input, "input")
-    return replace(source, images=images_of(source.questions, settings))
+    declared, folder = Declared(**source.declared), dirname(globs.expand(source.questions)[0])
+    # A table that was given from Python is the caller's own, so its paths may lead anywhere.
+    home = declared.root or ("/" if folder.endswith(f"/{TABLES}") else folder)
+    return replace(source, images=images_of(source.questions, settings, declared, home))
 
 
 def _require_images(request: Request) -> None:

@@ -20,6 +20,7 @@ from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.merged_splits import refuse_merged_files, refuse_merged_rows
 from vqa_prep.jobs.request import Request
 from vqa_prep.regions.planning.wanted import real_location
 from vqa_prep.store.folder import Folder
@@ -36,6 +37,8 @@ def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
     """Put the request's sources into `job`, and return all of its splits."""
     read: dict[str, list[Split]] = {}
     inherited = _shared_settings(job)
+    if not request.overwrite:
+        refuse_merged_files(inputs.earlier, request)
     for name, new in request.sources.items():
         new = inputs.hashed(new)
         origin = _origin_of(name, new, inputs, job, request)
@@ -159,7 +162,10 @@ def _update(
     old = job.sources[origin]
     joined = _joined(old, new)
     if all(any(_is_same(theirs, ours) for theirs in old.files()) for ours in new.files()):
-        return origin, *inputs.read(origin, joined)
+        source, splits = inputs.read(origin, joined)
+        if not overwrite:
+            refuse_merged_rows(inputs, origin, source, splits)
+        return origin, source, splits
     why = ""
     try:
         source, splits = inputs.read(origin, joined)
@@ -196,6 +202,8 @@ def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
         input=_without_limit(old).input | new.input,
         shard_size=new.shard_size or old.shard_size,
         given_name=new.given_name or old.given_name,
+        # Naming a repository's files one by one does not undo what its card declared.
+        declared=new.declared or (old.declared if questions == old.questions else {}),
     )
 
 

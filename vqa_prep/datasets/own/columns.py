@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.record_fields import fold
@@ -74,6 +75,15 @@ def find_columns(header: Sequence[str], settings: InputSettings, where: str) -> 
                 found[role] = matches[0]
                 break
     return found
+
+
+def for_imagefolder(settings: InputSettings, header: Sequence[str]) -> InputSettings:
+    """Return the settings with the column that names a metadata file's pictures: `*file_name`."""
+    named = [name for name in header if re.fullmatch("(.+_)?file_names?", name)]
+    if settings.image_column is not None or len(named) != 1:
+        return settings
+    is_found = find_columns(header, settings, "The metadata").get("image") == named[0]
+    return settings if is_found else replace(settings, image_column=named[0])
 
 
 def require_columns(header: Sequence[str], settings: InputSettings, where: str) -> None:

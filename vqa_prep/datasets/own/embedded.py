@@ -19,6 +19,8 @@ from vqa_prep.core.tables import (
     pictures_in,
     table_kind,
 )
+from vqa_prep.datasets.containment import first_outside, outside_error
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.own.columns import find_columns
 from vqa_prep.datasets.settings import InputSettings
 
@@ -35,15 +37,16 @@ class Embedded:
     place: str | None = None  # FILE/COLUMN/ROW; see images/in_tables.py
 
 
-def picture_column(schema: pa.Schema, settings: InputSettings, where: str) -> str | None:
+def picture_column(
+    schema: pa.Schema, settings: InputSettings, where: str, declared: Declared
+) -> str | None:
     """Return the column of images if it holds pictures, or else the only column that does."""
     found = find_columns(schema.names, settings, where).get("image")
     holding = [field.name for field in schema if holds_pictures(field.type)]
     if settings.image_column is not None or found in holding:
         return found if found in holding else None
-    are_images = [
-        name for name in holding if _features(schema).get(name, {}).get("_type") == "Image"
-    ]
+    noted = [name for name, each in features_of(schema).items() if each.get("_type") == "Image"]
+    are_images = [name for name in holding if name in (*noted, *declared.image_columns)]
     return are_images[0] if len(are_images) == 1 else None
 
 
@@ -54,19 +57,12 @@ def records(
     columns = [name for name in names if name != pictures]
     if pictures:
         columns += table.without_bytes(pictures) if file is None else [pictures]
-    labels = {
-        name: feature["names"]
-        for name, feature in _features(table.schema).items()
-        if feature.get("_type") == "ClassLabel" and name in names and "names" in feature
-    }
     batches = table.batches(columns, PICTURE_ROWS if pictures in columns else _TEXT_ROWS)
     prefix = f"{file}/{table.schema.get_field_index(pictures or '')}"
     previous, digest = None, None
     for row, record in enumerate(record for batch in batches for record in batch.to_pylist()):
         if all(value is None or value == "" for value in record.values()):  # a sheet's empty row
             continue
-        for name, texts in labels.items():  # a class's number is no answer; -1 means none
-            record[name] = texts[record[name]] if record[name] in range(len(texts)) else None
         if pictures and len(found := pictures_in(record[pictures])) != 1:
             record[pictures] = Embedded(len(found))
         elif pictures and (file is None or not found[0].get("bytes")):
@@ -80,27 +76,34 @@ def records(
         yield record
 
 
-def images_of(location: str, settings: InputSettings) -> str | None:
-    """Return where a table's own images are: in it, or in the folder that its paths lead to."""
+def images_of(location: str, settings: InputSettings, declared: Declared, home: str) -> str | None:
+    """Return where a table's own images are: in it, or in the folder that its paths lead to.
+
+    A path that leads outside the folder `home` stops the run.
+    """
     paths: set[str] = set()
     for part in globs.expand(location) if input_exists(location) else ():
         if files.is_dir(part) or not table_kind(Source(part)):
             return None
         with open_table(Source(part)) as table:
-            column = picture_column(table.schema, settings, part)
+            column = picture_column(table.schema, settings, part, declared)
             for batch in table.batches([column], PICTURE_ROWS) if column else ():
                 for picture in (p for cell in batch.column(0) for p in pictures_in(cell.as_py())):
                     if picture.get("bytes"):
                         return location
-                    paths.add(os.path.dirname(picture.get("path") or "/"))
+                    paths.update(filter(None, [picture.get("path")]))
     # `datasets` stores only the absolute path of a picture that it has not had to embed.
-    if paths and all(map(os.path.isabs, paths)):
-        folder = os.path.commonpath(list(paths - {"/"} or paths))
-        return folder if folder != "/" and os.path.isdir(folder) else None
-    return None
+    if not paths or not all(map(os.path.isabs, paths)):
+        return None
+    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    if folder == "/" or not os.path.isdir(folder):
+        return None
+    if outside := min(paths) if files.is_url(home) else first_outside(home, [*paths, folder]):
+        raise outside_error(f"{location}: the path {outside}", home, folder)
+    return folder
 
 
-def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+def features_of(schema: pa.Schema) -> dict[str, dict[str, Any]]:
     """Return what `datasets` noted about each column."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]

@@ -8,10 +8,12 @@ from typing import Any
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.own.cells import UnclearAnswers, answer_list, choice_list, clean, image_name
 from vqa_prep.datasets.own.columns import (
     choice_columns,
     find_columns,
+    for_imagefolder,
     named_columns,
     require_columns,
     unread_answers,
@@ -34,12 +36,15 @@ def read_table(
     where: str,
     kind: str,
     first: int,
+    declared: Declared,
 ) -> tuple[str, Iterator[Row]]:
     """Return the format's name and the rows. `kind` is the file's, such as "csv".
 
     `header` has the table's columns; a JSON record may lack some, or have more. Rows without an id
     are numbered from `first`.
     """
+    records = declared.records(records, where)
+    settings = for_imagefolder(settings, header) if declared.pictures else settings
     known = known_table(header, settings)
     settings = known.applied_to(settings) if known else settings
     # In a file that has lists of its own, a string is one answer however it looks.
