@@ -21,7 +21,7 @@ _CONFLICTS = {
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Each field is the option of the same name."""
+    """How to run a job. Each field is the command's option of the same name."""
 
     workers: int | None = None  # None: one for each visible GPU
     shard_size: int | None = None

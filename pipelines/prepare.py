@@ -1,4 +1,7 @@
-"""A run: plan, map, finish. Beam is imported only once there is something for it to do."""
+"""Run a job: plan its shards, compute them, and finish the folder.
+
+Beam is imported only once there is something for it to do.
+"""
 
 import logging
 import os
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
-    """With `options.slurm` it only plans, and leaves the shards to Slurm's tasks."""
+    """Bring a folder up to date. With `options.slurm` it only plans, for Slurm's tasks to do."""
     if options.task:
         return _run_task(request, folder, options, *map(int, options.task.split("/")))
     regions = check_and_download(folder, request)
@@ -68,7 +71,7 @@ def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareRes
 def _run_task(
     request: Request, folder: Folder, options: RunOptions, task: int, tasks: int
 ) -> PrepareResult:
-    """The first task plans for all. The others read their share of that plan."""
+    """Compute the share of one `--task`. The first task to start plans for all of them."""
     check = cache(partial(check_and_download, folder, request))
     if not stored_share(folder, request, task, tasks):
         check()  # before the folder is touched
@@ -94,13 +97,18 @@ def _plan_for_tasks(folder: Folder, request: Request, regions: StageRecord | Non
 
 
 class _Run:
+    """Computes shards on workers that start at first use, and counts what was computed."""
+
     def __init__(self, folder: Folder, options: RunOptions, stack: ExitStack) -> None:
         self._folder, self._options, self._stack = folder, options, stack
         self._region_settings: dict[str, Any] | None = None
         self.computed: Counter[str] = Counter()
 
     def extracts(self, shards: Sequence[Shard]) -> None:
-        """Tell of these before any work, since the workers start once and share out the GPUs."""
+        """Note the settings of the region shards to come, so that the workers get their GPUs.
+
+        Call it before any work, since the workers start only once.
+        """
         if shards and isinstance(stage := shards[0].step, Stage):
             self._region_settings = stage.record.settings
 
@@ -116,7 +124,7 @@ class _Run:
         return Runner(self._options, gpus, self._stack)
 
     def map(self, shards: Sequence[Shard], work: Workspace | None = None) -> None:
-        """Do the shards. `work` then learns of their files."""
+        """Compute the shards, stage by stage, and refresh `work`'s receipts of their files."""
         for step in {shard.step.name: shard.step for shard in shards}.values():
             own = [shard for shard in shards if shard.step.name == step.name]
             runner, rows = self._runner, {shard.path: shard.rows for shard in own}
@@ -132,6 +140,7 @@ class _Run:
         return PrepareResult(root, splits, self.computed, bad, changed=changed, manifest=manifest)
 
     def build_vocabularies(self, plan: Plan) -> None:
+        """Sum the shards' counts, then build and check each vocabulary."""
         work = plan.work
         todo = [each for each in plan.vocabularies if not each.is_built(work)]
         sums = [(each.stage, *pair) for each in todo for pair in each.sums.items()]
@@ -151,7 +160,7 @@ class _Run:
 
 @contextmanager
 def _root_logger_kept() -> Iterator[None]:
-    """Beam adds a handler to the caller's root logger, and warns there about parts we never use."""
+    """Keep Beam from adding a handler to the caller's root logger, and from warning there."""
     root = logging.getLogger()
     handlers, is_not_beams = [*root.handlers], lambda record: "apache_beam" not in record.pathname
     root.addFilter(is_not_beams)

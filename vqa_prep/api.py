@@ -1,4 +1,7 @@
-"""The functions of `import vqa_prep`, which the commands call too. They import late."""
+"""The functions of `import vqa_prep`, which the commands call too.
+
+Each imports what it needs when it is called, so that the light install can import this module.
+"""
 
 from __future__ import annotations
 
@@ -94,7 +97,7 @@ def prepare_stage(
     subset: str | None,
     **options: Any,
 ) -> PrepareResult:
-    """The same for one stage's own command, whose own options are that stage's settings."""
+    """Run one stage into a folder, as its own command does. Bare options are its settings."""
     from vqa_prep.jobs.config import stage_request
 
     changes, running = sort_options(options.pop("settings"), options, stage)

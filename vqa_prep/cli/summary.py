@@ -21,12 +21,12 @@ FILES_SHOWN = 3
 
 
 def printable(text: object) -> str:
-    """Keep control characters in users' text from acting on the terminal."""
+    """Return text with its control characters escaped, so that they cannot act on a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns hold text, and the others numbers."""
+    """Print aligned columns: the first `left` as text, and the others as numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -37,6 +37,7 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
 
 
 def print_result(result: PrepareResult, output: str, seconds: float) -> None:
+    """Print the summary at the end of a command that writes a folder."""
     from vqa_prep.jobs.stages import unit_of
 
     for note in result.notes:
@@ -102,6 +103,7 @@ def _file_names(location: str) -> str:
 
 
 def print_manifest(manifest: Manifest) -> None:
+    """Print a folder's splits and stages."""
     columns = {
         "questions": lambda s: f"{s['rows']:,}",
         "set aside": lambda s: f"{s['rows_in'] - s['rows']:,}",
@@ -134,6 +136,7 @@ def print_manifest(manifest: Manifest) -> None:
 
 
 def _print_left_out(manifest: Manifest) -> None:
+    """Print how many rows each split leaves out on purpose, and why."""
     lines = []
     for name, split in manifest.splits.items():
         settings = split.get("input", {})
@@ -159,6 +162,7 @@ def _describe(name: str, entry: dict[str, Any]) -> str:
 
 
 def print_set_aside(records: Sequence[SetAside], in_folder: bool = True) -> None:
+    """Log the first few bad records, and what to do about them."""
     if not records:
         return
     sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""A location may stand for several files: it is a glob, or places joined by ` + `."""
+"""Expand and write locations that stand for several files: globs, or places joined by ` + `."""
 
 import glob
 import re
@@ -11,6 +11,7 @@ SHARD_NUMBER = re.compile(r"-(\d{3,9})-of-(\d{3,9})(?=[-.][^/]*$)")
 
 
 def places(location: str) -> list[str]:
+    """Return the paths or globs that a location is joined from."""
     return _JOINT.split(location)
 
 
@@ -42,5 +43,5 @@ def _matches(pattern: str) -> list[str]:
 
 
 def by_number(name: str) -> list[str]:
-    """`part-2` comes before `part-10`."""
+    """Return a key that sorts `part-2` before `part-10`."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]

@@ -27,17 +27,17 @@ def clean_name(value: object) -> str | None:
 
 
 def usual_name(name: str) -> str:
-    """`trainset` is `train`, and `dev` is `val`. Other names stay."""
+    """Return a clean name's usual spelling: `train` for `trainset`, `val` for `dev`, or itself."""
     return next((usual for usual, words in _SPELLINGS.items() if re.fullmatch(words, name)), name)
 
 
 def name_splits(
     names: Iterable[str], stored: Collection[str] = (), taken: Collection[str] = ()
 ) -> dict[str, str]:
-    """Map one input's clean names to those in the folder.
+    """Map each of an input's split names to its name in the folder, which is its usual form.
 
-    A name stays if it is `stored` already, or if its usual form is `taken` by another input or
-    wanted by another name of this one.
+    A name stays as it is if it is `stored` already, or if its usual form is `taken` by another
+    input or wanted by another name of this one.
     """
     names = list(dict.fromkeys(names))
     chosen = {name: name for name in names}

@@ -26,6 +26,7 @@ def table_kind(source: Source) -> str | None:
 
 @contextmanager
 def open_table(source: Source) -> Iterator["TableFile"]:
+    """Open a Parquet or Arrow file, and explain any damage that reading it meets."""
     kind = table_kind(source)
     with source.binary() as stream:
         try:
@@ -70,7 +71,7 @@ class _ParquetFile:
 
 
 class _ArrowFile:
-    """What `datasets` keeps in its cache and saves to disk. It is read from its start."""
+    """An Arrow file, as `datasets` caches and saves them. It can be read only from its start."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -104,7 +105,7 @@ TableFile = _ParquetFile | _ArrowFile
 
 
 def holds_pictures(kind: pa.DataType) -> bool:
-    """Bytes, the `struct<bytes, path>` of `datasets`, or a list of either."""
+    """Return whether a type is bytes, `datasets`' `struct<bytes, path>`, or a list of either."""
     kind = getattr(kind, "value_type", kind)
     if pa.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0

@@ -1,4 +1,4 @@
-"""Are a question's several answers annotators' votes, or alternatives that are all right?"""
+"""Tell whether a question's several answers are annotators' votes, or all equally right."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,7 +9,7 @@ from vqa_prep.datasets.formats import FORMATS
 
 
 def describe_lists(table: pa.Table) -> str | None:
-    """Return "repeating", "varying" (in length) or "even"; or None if no list has two answers."""
+    """Describe a table's lists of answers as `kind_of_lists` does."""
     if "answers" not in table.column_names:
         return None
     lengths = set(pc.list_value_length(table["answers"]).unique().drop_null().to_pylist())
@@ -19,13 +19,17 @@ def describe_lists(table: pa.Table) -> str | None:
 
 
 def kind_of_lists(lengths: set[int], any_repeats: bool) -> str | None:
+    """Return "repeating", "varying" (in length) or "even"; or None if no list has two answers."""
     if max(lengths, default=0) < 2:
         return None
     return "repeating" if any_repeats else "varying" if len(lengths) > 1 else "even"
 
 
 def decide_lists(described: Iterable[str | None]) -> str | None:
-    """Return "votes" or "alternatives" for these inputs together, or None if nothing tells."""
+    """Decide whether answer lists are annotators' "votes" or equally right "alternatives".
+
+    `described` has each input's kind of lists. Return None if no input shows which.
+    """
     kinds = set(described) - {None}
     if not kinds:
         return None
@@ -33,11 +37,12 @@ def decide_lists(described: Iterable[str | None]) -> str | None:
 
 
 def is_own(format: str) -> bool:
-    """A known dataset has its own rule."""
+    """Return whether a format is the user's own table, and not a known dataset with its rules."""
     return FORMATS[format].reader == "own"
 
 
 def default_metric(format: str, lists: str | None, columns: Collection[str]) -> str:
+    """Return the metric for a format. `lists` is what `decide_lists` returned."""
     if is_own(format) and lists is None and "choices" in columns:
         return "choice"
     return "any" if is_own(format) and lists == "alternatives" else FORMATS[format].metric

@@ -7,18 +7,18 @@ import pyarrow.compute as pc
 
 from vqa_prep.datasets.rows import FILLED, Row
 
-BATCH_ROWS = 1024  # their records stay in the processor's cache
+BATCH_ROWS = 1024  # few enough for a batch's records to stay in the processor's cache
 ID_COLUMNS = ("question_id", "image_id")
 _TYPES = {
     "image_name": pa.string(),
-    "image_sha256": pa.string(),  # of an embedded picture,
-    "image_place": pa.string(),  # and where it lies
+    "image_sha256": pa.string(),  # the hash of an embedded picture
+    "image_place": pa.string(),  # where an embedded picture lies in its table
     "image_count": pa.int32(),  # only if it is not 1
     "question": pa.string(),
     "answers": pa.list_(pa.string()),
     "answer_scores": pa.list_(pa.float32()),  # where the file scores each answer itself
     "choices": pa.list_(pa.string()),
-    "right_choice": pa.string(),  # only beside direct answers
+    "right_choice": pa.string(),  # only if `answers` holds answers in words as well
     "main_answer": pa.string(),
     "question_type": pa.string(),
     "answer_type": pa.string(),
@@ -31,29 +31,32 @@ COLUMNS = (*ID_COLUMNS, *_TYPES)
 _REQUIRED = (*ID_COLUMNS, "question", *FILLED)  # in a row that has them at all
 _PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.int32(): int, pa.bool_(): bool}
 _VOTES = pa.list_(pa.struct({"answer": pa.string()}))  # VQA's; Arrow skips their other keys
-# All that Python takes for white space, and some more.
+# Text that is empty, or has white space (Python's, and some more) at either end.
 _LOOSE = r"^$|^[\pZ\pC]|[\pZ\pC]$"
 
 
 class Columns(dict[str, pa.Array]):
-    """Rows that a reader has as arrays already. It may yield this in their place."""
+    """A batch of checked rows, as an array for each column. A reader may yield it among rows."""
 
 
 def clean_arrays(values: dict[str, Any], max_length: int) -> Columns | None:
-    """`values` has an array or a list for each column, of the right types; ids are numbers."""
+    """Return a batch as Columns, or None if any of its rows needs `rows.check`.
+
+    `values` has an array or a list for each column, of the right types; ids are numbers.
+    """
     arrays = {name: pa.array(each, _TYPES.get(name, pa.int64())) for name, each in values.items()}
     is_clean = all(_is_clean(name, array, max_length) for name, array in arrays.items())
     return Columns(arrays) if is_clean else None
 
 
 def checked_columns(rows: list[Row]) -> dict[str, pa.Array]:
-    """The rows must have passed `rows.check`."""
+    """Return rows that have passed `rows.check` as an array for each column."""
     names = set().union(*rows)
     return {n: _array(n, [row.get(n) for row in rows]) for n in COLUMNS if n in names}
 
 
 def clean_columns(rows: list[Row], max_length: int) -> dict[str, pa.Array] | None:
-    """The same for unchecked rows, if it is plain that `rows.check` would pass each as it is.
+    """Return unchecked rows as arrays, if `rows.check` would plainly pass each one unchanged.
 
     Most batches are like that, and this is many times faster. Any doubt gives None.
     """
@@ -73,7 +76,10 @@ def clean_columns(rows: list[Row], max_length: int) -> dict[str, pa.Array] | Non
 
 
 def _strictly(name: str, values: list[Any]) -> pa.Array | None:
-    """Arrow alone would take bytes for text, and a text for a list of letters."""
+    """Return the values as their column's array, or None if any has the wrong Python type.
+
+    Arrow alone would take bytes for text, and a text for a list of letters.
+    """
     types = set(map(type, values)) - {type(None)}
     kind = _TYPES.get(name, pa.string() if str in types else pa.int64())
     if not types <= {_PYTHON_TYPES.get(kind, list)}:
@@ -90,7 +96,7 @@ def _is_clean(name: str, array: pa.Array, max_length: int) -> bool:
         return not array.values.null_count and pc.min(pc.list_value_length(array)).as_py() != 0
     if name not in _REQUIRED or array.null_count or array.type != pa.string():
         return name not in _REQUIRED or not array.null_count
-    if name == "question":  # it keeps the spaces round it
+    if name == "question":  # a question keeps the spaces round it
         is_short = pc.max(pc.utf8_length(array)).as_py() <= max_length
         return is_short and pc.all(pc.match_substring_regex(array, r"[^\pZ\pC]")).as_py()
     return not pc.any(pc.match_substring_regex(array, _LOOSE)).as_py()

@@ -28,6 +28,8 @@ NOT_CHOSEN = "by --where"
 
 @dataclass(frozen=True)
 class QuestionTable:
+    """What was read from one source: its usable questions, and those that were set aside."""
+
     table: pa.Table  # in input order, with those of COLUMNS that the input has, and kept ones
     set_aside: list[SetAside]
     format: str
@@ -37,10 +39,10 @@ class QuestionTable:
 
 
 class Collector:
-    """Takes the rows of one file, or of several that are one source."""
+    """Checks and gathers the rows of one file, or of several that are one source."""
 
     def __init__(self, settings: InputSettings, enough: int | None = None) -> None:
-        """It may stop after `enough` questions, unless a column divides them into splits."""
+        """Start empty. It may stop after `enough` questions, unless a column names their splits."""
         self.seen = 0  # rows, usable or not
         self._settings, self._enough = settings, enough
         self._filter = Filter(settings.where)
@@ -58,6 +60,7 @@ class Collector:
         )
 
     def add(self, rows: Iterable[Row], source: Source) -> None:
+        """Take in one file's rows."""
         before = self.seen
         for kind, alike in groupby(rows, type):
             while not self.has_enough and (batch := list(islice(alike, BATCH_ROWS))):
@@ -85,6 +88,7 @@ class Collector:
             self._batches.append(columns)
 
     def _usable(self, rows: list[Row], source: Source, first_number: int) -> Iterator[Row]:
+        """Yield the rows that pass --where and `rows.check`. Count or set aside the others."""
         for number, row in enumerate(rows, first_number):
             if row.get("shares_id"):
                 self._number_turn(row)
@@ -106,13 +110,14 @@ class Collector:
                 yield row
 
     def _number_turn(self, row: Row) -> None:
-        """The questions of the record `7` get the ids `7`, `7#2`, `7#3` and so on."""
+        """Number the questions that share a record's id `7` as `7`, `7#2`, `7#3` and so on."""
         if (shared := _id_if_any(row)) is not None:
             self._asked[shared] += 1
             if self._asked[shared] > 1:
                 row["question_id"] = f"{shared}#{self._asked[shared]}"
 
     def result(self, location: str, format: str) -> QuestionTable:
+        """Return all that was gathered. Stop if there is no question, or if an id repeats."""
         record, bad = self._first.get("record", self._first), self._set_aside
         header = tuple(record) if isinstance(record, dict) else ()
         if self.seen:
@@ -131,7 +136,7 @@ class Collector:
         return QuestionTable(table, bad, format, unread, self._not_chosen, header)
 
     def _column(self, name: str) -> pa.ChunkedArray:
-        """A column has one type, so ids become text if any of them is."""
+        """Join a column's batches in one type, so ids become text if any of them is text."""
         kind = kept.common_type({batch[name].type for batch in self._batches if name in batch})
         convert = pc.cast if name in COLUMNS else kept.as_type
         return pa.chunked_array(
@@ -143,7 +148,7 @@ class Collector:
 
 
 def _cell(row: Row, name: str, source: Source) -> Any:
-    """Look in the file's own record, and then among the columns that we make of it."""
+    """Return a row's value for --where or --keep: from its record, or else from our columns."""
     value = value_at(row.get("record"), name)
     if value is ABSENT:
         ours = {key: row[key] for key in COLUMNS if key in row} | {"source_file": source.name}

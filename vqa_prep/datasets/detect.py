@@ -79,6 +79,7 @@ def _binary_kind(source: Source) -> str | None:
 
 
 def _recognise(source: Source, settings: InputSettings) -> str:
+    """Return the name of the format of an input that is not Parquet, Arrow or a workbook."""
     location = source.location
     if cocoqa.find_files(location) or files.is_dir(location):
         return "cocoqa"
@@ -165,7 +166,7 @@ def _table_rows(
 
 
 def _worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]) -> list[str]:
-    """A table may have wide columns that we do not use, such as OCR or a second picture."""
+    """Return the columns that we may use, to spare wide ones such as OCR or a second picture."""
     known = known_table(schema.names, settings)
     settings = known.applied_to(settings) if known else settings
     found = find_columns(schema.names, settings, "The table")

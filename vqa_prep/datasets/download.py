@@ -16,6 +16,8 @@ _COCO = "http://images.cocodataset.org/zips"
 
 @dataclass(frozen=True)
 class Archive:
+    """One zip of a dataset: where it lies, its split, and whether it holds images."""
+
     host: str
     name: str
     split: str
@@ -58,7 +60,7 @@ DATASETS = {
 def plan(
     name: str, splits: Sequence[str] = (), images: bool = True, mirror: str | None = None
 ) -> dict[str, str]:
-    """Return the URL of each file to fetch. A mirror holds all of them in one folder."""
+    """Return the URL of each file to fetch, by name. A mirror holds all of them in one folder."""
     if name not in DATASETS:
         raise UsageError(
             f"download knows {', '.join(DATASETS)}, not {name!r}. "

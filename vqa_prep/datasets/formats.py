@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Format:
+    """An input format's reader, and its default rules for answers."""
+
     reader: str  # the module of datasets/readers; a "table" is read like an "own" one
     metric: str  # a key of answers.metrics.TITLES
     normalize: Literal["vqa", "plain"]

@@ -25,6 +25,7 @@ MAX_DESCRIPTION = 10_000_000  # characters, in a state file
 
 
 def is_dataset_folder(location: str) -> bool:
+    """Return whether a location is a folder, other than one of COCO-QA's text files."""
     return files.is_dir(location) and not cocoqa.find_files(location)
 
 

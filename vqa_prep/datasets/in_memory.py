@@ -1,4 +1,4 @@
-"""A DataFrame, an Arrow table or a `datasets` object becomes Parquet, which workers can read."""
+"""Save a DataFrame, an Arrow table or a `datasets` object as Parquet, which workers can read."""
 
 import io
 import os
@@ -16,13 +16,14 @@ _GROUP_ROWS = 100  # as on the hub, so that a worker reads few pictures that it 
 
 
 def is_table(source: object) -> bool:
+    """Return whether a source is a table in memory, or a mapping of such tables."""
     if isinstance(source, Mapping):
         return bool(source) and all(map(is_table, source.values()))
     return isinstance(source, pa.Table) or hasattr(source, "with_format") or hasattr(source, "iloc")
 
 
 def named_tables(source: Any, split: str | None) -> dict[str, Any]:
-    """A DatasetDict has several splits, and a Dataset may know its own."""
+    """Return the tables by split name: a DatasetDict's keys, or `split`, or a Dataset's own."""
     if isinstance(source, Mapping):
         if split:
             raise UsageError("`split` names one table. To choose among several, give `splits`.")
@@ -42,6 +43,7 @@ def write_parquet(table: Any, path: Path) -> None:
 
 
 def _groups(table: Any) -> Iterator[pa.Table]:
+    """Yield a table in pieces of one row group each."""
     if hasattr(table, "with_format"):  # it applies any selection, and decodes no picture
         batches = table.with_format("arrow").iter(_GROUP_ROWS)
         metadata = table.features.arrow_schema.metadata if table.features else None
@@ -64,6 +66,7 @@ def _column(series: Any) -> pa.Array:
 
 
 def _plain(cell: Any) -> Any:
+    """Return a cell that Arrow cannot store as one that it can: a picture's bytes, or text."""
     if isinstance(cell, list | tuple):
         return [_plain(item) for item in cell]
     if hasattr(cell, "getbands"):  # a PIL image

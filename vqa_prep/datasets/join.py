@@ -65,7 +65,7 @@ def _explain(ids: pa.ChunkedArray, other: QuestionTable, problem: str) -> list[S
 
 
 def _check_agreement(questions: pa.Table, annotations: pa.Table, names: tuple[str, str]) -> None:
-    """Ids may be mere row numbers, so whatever both files tell of a question must agree."""
+    """Stop if two files give one id different images or questions: ids may be mere row numbers."""
     for column, telling in (("image_id", "about image {}"), ("question", '"{}"')):
         if column in questions.column_names and column in annotations.column_names:
             ours, theirs = _comparable(questions, annotations, column)
@@ -82,6 +82,7 @@ def _check_agreement(questions: pa.Table, annotations: pa.Table, names: tuple[st
 def _comparable(
     left: pa.Table, right: pa.Table, name: str
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """Return a column of both tables in one type."""
     if left[name].type == right[name].type:
         return left[name], right[name]
     return left[name].cast(pa.string()), right[name].cast(pa.string())

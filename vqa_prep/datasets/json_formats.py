@@ -85,6 +85,7 @@ def _field_test(settings: InputSettings) -> Callable[[str], bool]:
 
 
 def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
+    """Return the dataset that at least half of the sample fits, or else "json" or "jsonl"."""
     if not settings.names_columns:
         if sample and 2 * sum(map(easyvqa.is_triple, sample)) >= len(sample):
             return "easyvqa"
@@ -97,7 +98,7 @@ def _recognise(sample: list[Any], shape: Shape, settings: InputSettings) -> str:
 
 
 def _fits(reader: Any, record: dict[str, Any], key: str | None) -> bool:
-    """A record with an image or answer column that the dataset's reader would drop is not its."""
+    """Return whether a record is a dataset's, and has no image or answer that its reader drops."""
     others = _OWN_COLUMNS.difference(map(fold, reader.COLUMNS))
     return reader.recognises(record, key) and others.isdisjoint(map(fold, record))
 

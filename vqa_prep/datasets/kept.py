@@ -1,4 +1,4 @@
-"""The columns of `--keep`. They get the type that fits all their values, or else become JSON."""
+"""Store the columns of `--keep`: in the type that fits all their values, or else as JSON."""
 
 import json
 from collections.abc import Iterable
@@ -12,10 +12,12 @@ _MISFITS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
 def kept_names(columns: Iterable[str]) -> list[str]:
+    """Return the user's names of the kept columns among a table's columns."""
     return [name.removeprefix(PREFIX) for name in columns if name.startswith(PREFIX)]
 
 
 def kept_array(values: list[Any]) -> pa.Array:
+    """Return a kept column's values as an array that Parquet can hold."""
     values = _with_floats(values)
     try:
         array = pa.array(values)
@@ -25,12 +27,16 @@ def kept_array(values: list[Any]) -> pa.Array:
 
 
 def _fits_parquet(kind: pa.DataType, depth: int = 0) -> bool:
-    """Parquet has no empty record, and reads 100 levels at most, of which a list takes two."""
+    """Return whether Parquet can hold a type.
+
+    It has no empty record, and reads 100 levels at most, of which a list takes two.
+    """
     inner = (kind.field(number).type for number in range(kind.num_fields))
     return depth < 48 and kind != pa.struct([]) and all(_fits_parquet(k, depth + 1) for k in inner)
 
 
 def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    """Return a type that can hold all of these, or else text."""
     try:
         schemas = [pa.schema({"value": kind}) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -39,7 +45,7 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
 
 
 def as_type(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    """`kind` is the `common_type` of this array's type and others."""
+    """Convert an array to `kind`, which is the `common_type` of its own type and others."""
     if values.type == kind:
         return values
     if kind == pa.string():
@@ -58,7 +64,7 @@ def _as_json(values: list[Any]) -> pa.Array:
 
 
 def _with_floats(value: Any) -> Any:
-    """The JSON reader gives Decimals, so that an answer keeps its digits."""
+    """Replace each Decimal by a float. The JSON reader gives Decimals, to keep answers' digits."""
     if isinstance(value, list):
         return [_with_floats(item) for item in value]
     if isinstance(value, dict):

@@ -24,7 +24,7 @@ from vqa_prep.datasets.record_fields import ABSENT
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 5
+VERSION = 5  # raise it when a file reads differently, so that folders read their questions again
 # Under --limit, at least this many rows are read, since they tell how answers point at choices.
 _TRIAL_ROWS = 1000
 
@@ -66,7 +66,10 @@ def read_questions(
 def _read_pair(
     questions: str, annotations: str, settings: InputSettings, pictures: bool, declared: Declared
 ) -> QuestionTable:
-    """A column of --where may be in either file, so rows are chosen after the join."""
+    """Read questions and annotations from two files, and join them.
+
+    A column of --where may be in either file, so rows are chosen after the join.
+    """
     chooser = Filter(settings.where)
     borrowed = [column for column in chooser.wanted if column not in settings.keep]
     whole = replace(settings, where=(), limit=None, keep=(*settings.keep, *borrowed))
@@ -88,7 +91,10 @@ def _read_pair(
 
 
 def without_lone_split(read: QuestionTable) -> pa.Table:
-    """CLEVR and A-OKVQA name their file's one split in each record. A name given to it wins."""
+    """Return the table without a known dataset's `split` column, if that has only one value.
+
+    CLEVR and A-OKVQA name their file's split in each record, and a name that the user gives wins.
+    """
     table = read.table
     is_lone = "split" in table.column_names and len(table["split"].unique()) == 1
     return table.drop_columns("split") if is_lone and not is_own(read.format) else table
@@ -104,6 +110,7 @@ def _same_input(first: str, second: str) -> bool:
 def _read(
     location: str, settings: InputSettings, pictures: bool, declared: Declared
 ) -> QuestionTable:
+    """Read the files of one location, in order, as one table."""
     # The readers need msgspec, which a machine that only extracts may lack.
     from vqa_prep.datasets.detect import open_rows
 
@@ -140,7 +147,7 @@ def _read(
 
 
 def _with_picture_ids(table: pa.Table) -> pa.Table:
-    """An embedded picture with no id, and no name that is its alone, is known by its content."""
+    """Give an embedded picture its hash as `image_id`, if it has no id and no name of its own."""
     if "image_sha256" not in table.column_names:
         return table
     ids = pc.utf8_slice_codeunits(table["image_sha256"], 0, 16)
@@ -155,7 +162,7 @@ def _with_picture_ids(table: pa.Table) -> pa.Table:
 
 
 def _with_number_ids(result: QuestionTable) -> QuestionTable:
-    """CSV has no types. Ids become integers only if all of them print back the same."""
+    """Turn a column of ids from text into integers, if all of them print back the same."""
     table, set_aside = result.table, result.set_aside
     for position, name in enumerate(table.column_names):
         column = table[name]

@@ -11,12 +11,15 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 @lru_cache(maxsize=1024)
 def fold(name: str) -> str:
-    """`Question ID`, `question_id` and `questionId` are one name."""
+    """Return a name's form for comparing: `Question ID` and `question_id` give `questionid`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def value_at(record: Any, path: str) -> Any:
-    """Return the value, or ABSENT. A step into a list takes a position, or goes into each item."""
+    """Return the value at a name or dotted path, or ABSENT.
+
+    A step into a list takes a position, or else goes into each item.
+    """
     step, _, rest = path.partition(".")
     if isinstance(record, list):
         if not step.isdecimal():
@@ -31,7 +34,10 @@ def value_at(record: Any, path: str) -> Any:
 
 
 def filled_in(record: Any, pattern: str) -> Any:
-    """The same for a template too: `{split}/{image}` joins two columns, if both are filled."""
+    """Return the value for a name, a path or a template such as `{split}/{image}`.
+
+    A template with an absent or empty cell is absent or empty too.
+    """
     names = _PLACEHOLDER.findall(pattern)
     if not names:
         return value_at(record, pattern)

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 SAMPLE_RECORDS = 100  # to recognise a file by, so that a malformed first record does not hide it
 
 _OPTIONAL = ("main_answer", "right_choice", "question_type", "answer_type")
-FILLED = ("image_name", "split", "group")
+FILLED = ("image_name", "split", "group")  # text columns that may not be empty
 _NAMES = {"image_name": "image", "group": "value to split by"}
 
 
@@ -27,6 +27,7 @@ class Unreadable:
 
 
 def as_object(record: Any) -> dict[str, Any]:
+    """Return a record that is a dict, or raise BadRecord."""
     if isinstance(record, dict):
         return record
     raise BadRecord(record.reason if isinstance(record, Unreadable) else "it is not an object")
@@ -57,6 +58,7 @@ def check(row: Row, max_question_length: int) -> None:
 
 
 def as_id(value: Any, name: str) -> Id:
+    """Return a value as an id, which is a 64-bit integer or text, or raise BadRecord."""
     if type(value) is int:
         return value if -(2**63) <= value < 2**63 else str(value)
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -83,6 +85,7 @@ def as_text(value: Any, name: str) -> str:
 
 
 def one_answer(answer: Any) -> list[Any] | None:
+    """Return a single answer as a list of answers."""
     return None if answer is None else [answer]
 
 
@@ -100,7 +103,7 @@ def _check_question(question: Any, max_length: int) -> None:
 
 
 def answer_texts(answers: Any) -> list[str]:
-    """Accept a list of texts, or of VQA's {"answer": text} objects."""
+    """Return the texts in a list of answers, which may be VQA's {"answer": text} objects."""
     if not isinstance(answers, list):
         raise BadRecord(f"its answers are {_describe(answers)}, not a list")
     if {*map(type, answers)} == {str} and all(map(str.isascii, answers)):

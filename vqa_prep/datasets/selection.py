@@ -1,4 +1,4 @@
-"""`--where` chooses rows, and `--keep` copies columns. Both name the file's own columns."""
+"""Choose rows by `--where`, whose conditions name the file's own columns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -64,6 +64,7 @@ class Filter:
         self._seen: dict[str, Counter[str]] = defaultdict(Counter)
 
     def accepts(self, cells: Mapping[str, Any]) -> bool:
+        """Return whether a row's `cells` in the wanted columns meet every condition."""
         accepted = True
         for column, wanted in self.wanted.items():
             texts = texts_of(cells[column])
@@ -75,7 +76,7 @@ class Filter:
     def choose(
         self, cells: Mapping[str, list[Any]], location: str, columns: Sequence[str]
     ) -> list[bool]:
-        """Test whole columns at once, and `check` the result."""
+        """Return for each row of whole columns whether it is accepted, and `check` the result."""
         rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
         chosen = list(map(self.accepts, rows))
         self.check(sum(chosen), location, columns)

@@ -18,6 +18,8 @@ _COMPUTED = (
 
 @dataclass(frozen=True)
 class InputSettings:
+    """The settings of the `[input]` section."""
+
     format: str | None = None  # None: recognised from the content
     # Columns of the user's own table. None looks for the usual names; "" means there is none.
     image_column: str | None = None

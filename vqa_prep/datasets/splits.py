@@ -15,7 +15,7 @@ from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.settings import InputSettings
 
 MAX_SPLITS = 100
-# What tells a row of an earlier division again, from the surest sign to the weakest.
+# The columns by which a row is found in a stored train or val, from the surest to the weakest.
 _SIGNS = (("question_id", "image_id", "question"), ("image_id", "question"), ("image_id",))
 _GROUPING = (
     *("question_id", "image_id", "image_name", "question", "main_answer"),
@@ -25,7 +25,7 @@ _GROUPING = (
 
 @dataclass(frozen=True)
 class Known:
-    """What a folder and its images add to the table itself."""
+    """What dividing a table needs to know of the output folder and of the images."""
 
     stored: Collection[str] = ()  # the names of this input's splits in the folder
     taken: Collection[str] = ()  # the names of other inputs' splits
@@ -61,7 +61,7 @@ def divide(
 
 
 def first_of_each_split(table: pa.Table, limit: int | None) -> pa.Table:
-    """Apply --limit to a table that is not divided."""
+    """Return the first `limit` rows of each split, in a table that is not yet divided."""
     if limit is None or "split" not in table.column_names:
         return table.slice(0, limit)
     counters: dict[str | None, Iterator[int]] = defaultdict(itertools.count)
@@ -78,6 +78,7 @@ def without_imageless(table: pa.Table) -> tuple[pa.Table, dict[str, int]]:
 
 
 def _by_column(table: pa.Table, known: Known) -> dict[str, pa.Table]:
+    """Divide a table by its `split` column."""
     spellings: dict[str, list[str]] = {}
     for value in table["split"].unique().to_pylist():
         name = clean_name(value)
@@ -165,6 +166,7 @@ def _keys(table: pa.Table | None, names: list[str]) -> Iterator[tuple[str, ...]]
 
 
 def _group_column(table: pa.Table, settings: InputSettings) -> str:
+    """Return the column whose values must each stay on one side of --val-fraction."""
     names = [name for name in table.column_names if name in _GROUPING]
     if settings.split_by is None or fold(settings.split_by) == "image":
         best_first = ("image_sha256", "image_name", "image_id", "question_id")

@@ -21,7 +21,7 @@ class SplitSource:
     input: dict[str, Any] = field(default_factory=dict)  # InputSettings values
     shard_size: int | None = None
     hashes: dict[str, str] = field(default_factory=dict)  # by role, once the files are read
-    given_name: str | None = None  # its split as the user spelt it, if they named it
+    given_name: str | None = None  # its split's name, if the user or a dataset's folder gave it
     default_split: str | None = None  # of rows that name none; None: its key in the job
     declared: dict[str, Any] = field(default_factory=dict)  # by a dataset's folder; see `Declared`
 
@@ -42,6 +42,8 @@ class SplitSource:
 
 @dataclass
 class Split:
+    """A split that has been read: where its rows lie, and what reading found."""
+
     name: str
     origin: str  # its source's key in the job
     format: str
@@ -50,7 +52,7 @@ class Split:
     chunk_rows: list[int]
     set_aside: list[SetAside]
     note: str  # the work file that describes it
-    reader: int = 1  # the VERSION that read it
+    reader: int = 1  # the VERSION of datasets/read.py that read it
     answer_lists: str | None = None  # what `describe_lists` made of its whole file
     unread: str | None = None  # a column that may hold answers, if it has none
     left_out: dict[str, int] = field(default_factory=dict)  # rows that are not at fault, by reason
@@ -64,5 +66,6 @@ class Split:
         return sum(self.chunk_rows)
 
     def tables(self, folder: Folder, columns: list[str]) -> Iterator[pa.Table]:
+        """Yield each chunk of rows, with those of `columns` that the split has."""
         present = [column for column in columns if column in self.columns]
         return (read_table(folder, chunk, present) for chunk in self.chunks)

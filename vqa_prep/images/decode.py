@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vqa_prep.core.errors import BadRecord
 
-# Raise it when some file gives other pixels. Stored features stay, so no fingerprint includes it.
+# Raise VERSION when a file decodes to other pixels. It is only recorded: stored features stay.
 VERSION = 2
 MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise also accept EPS, which it hands to Ghostscript.
@@ -76,7 +76,7 @@ def decode_image(data: bytes) -> np.ndarray:
 
 
 def has_several_frames(data: bytes) -> bool:
-    """Of a TIFF's pages or an animation's frames, only the first is read."""
+    """Return whether an image has several pages or frames. Only the first is decoded."""
     if data.startswith(b"\xff\xd8"):  # a JPEG's further frames are previews
         return False
     try:
@@ -106,13 +106,16 @@ def _on_background(pixels: np.ndarray, opacity: Image.Image) -> np.ndarray:
 
 
 def _is_white_at_zero(image: Image.Image) -> bool:
-    """Pillow inverts such TIFFs only up to 8 bits."""
+    """Return whether a 16-bit TIFF stores white as 0. Pillow inverts those only up to 8 bits."""
     is_deep = image.mode.startswith("I;16")
     return is_deep and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """ImageOps.exif_transpose also rewrites the metadata, and so fails on a camera's odd tags."""
+    """Turn an image by its EXIF orientation.
+
+    ImageOps.exif_transpose also rewrites the metadata, and so fails on a camera's odd tags.
+    """
     try:
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except _DAMAGE:
@@ -121,7 +124,10 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
-    """Pillow keeps only the high byte of these, which leaves 12-bit data nearly black."""
+    """Return whether a colour image has more than 8 bits a channel.
+
+    Pillow keeps only the high byte of these, which leaves 12-bit data nearly black.
+    """
     if image.mode not in ("RGB", "RGBA", "LA"):
         return False
     if image.format == "PNG":

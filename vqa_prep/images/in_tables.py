@@ -23,7 +23,7 @@ _RECENT_BYTES, _RECENT_BATCHES = 64_000_000, 64
 
 
 class TableImages:
-    """`location` is all the files that the names count, or the one that they are in."""
+    """Reads pictures out of tables. `location` is all of a source's files, or the one in use."""
 
     def __init__(self, location: str) -> None:
         self._location, self._files = location, globs.expand(location)

@@ -19,17 +19,17 @@ _NUMBERED = re.compile(r"(?:.*_)?([0-9]{1,18})")
 
 
 class AmbiguousImage(BadRecord):
-    """Several files fit equally well."""
+    """The error for an image name that several files fit equally well."""
 
 
 def stem(name: str) -> str:
-    """Drop the folders and an image extension, but not the `.7` of `1.2.840.7`."""
+    """Return a file's name without its folders and image extension. `1.2.840.7` keeps its `.7`."""
     base = name.rpartition("/")[2]
     return base.rpartition(".")[0] if base.lower().endswith(EXTENSIONS) else base
 
 
 def id_from_name(name: str) -> Id:
-    """The id of an image that no dataset describes: its COCO id, or its name without extension."""
+    """Return an id for an image that no question names: its COCO id, or its name less extension."""
     coco = _COCO_NAME.fullmatch(stem(name))
     return int(coco[1]) if coco else name.rpartition(".")[0]
 
@@ -40,7 +40,7 @@ def _fold(name: str) -> str:
 
 
 def _tails(name: str) -> list[str]:
-    """Return `a/b/c`, `b/c` and `c`."""
+    """Return a path and each shorter ending of it: `a/b/c`, `b/c` and `c`."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
@@ -50,7 +50,7 @@ def _bare(name: str) -> str:
 
 
 class ImageFinder:
-    """Tries the closest kind of match first. Where several files fit, it never picks one."""
+    """Finds images by name or id, closest match first. Where several fit, it never picks one."""
 
     def __init__(self, names: Collection[str], location: str = "") -> None:
         self._names = names if isinstance(names, dict) else dict.fromkeys(names)
@@ -59,6 +59,7 @@ class ImageFinder:
         self._indexes: dict[str, KeyIndex] = {}
 
     def by_name(self, name: str) -> str:
+        """Return the file that a question's image name means, or raise BadRecord."""
         if name in self._names:
             return name
         folded = _fold(name.strip())
@@ -74,6 +75,7 @@ class ImageFinder:
         raise BadRecord(f"there is no image {name}")
 
     def by_id(self, image_id: Id) -> str:
+        """Return the file that an image id means, or raise BadRecord."""
         if isinstance(image_id, str):
             try:
                 return self.by_name(image_id)
@@ -86,7 +88,11 @@ class ImageFinder:
         return self._unless_derived(found, image_id)
 
     def _unless_derived(self, found: str, asked: Id) -> str:
-        """`masks/b.png` is no stand-in for a missing `b.png`, if `masks/a.png` has an `a.png`."""
+        """Return `found`, unless its folder holds files that were derived from images, like masks.
+
+        If `masks/a.png` lies below an `a.png`, then `masks/b.png` is no stand-in for a missing
+        `b.png`.
+        """
         if found.rpartition("/")[0] in self._folders_of_namesakes:
             raise BadRecord(
                 f"there is no image {asked}, only {found} among other files that are named after "
@@ -106,17 +112,24 @@ class ImageFinder:
 
     @cached_property
     def _numbers(self) -> Callable[[str], list[str]]:
-        """Beside `8.png`, a `0_9.png` is not image 9. Among only names like `img_8.png`, it is."""
+        """A function that gives the number in a file's name, as a list of at most one key.
+
+        Beside `8.png`, a `0_9.png` is not image 9. Among only names like `img_8.png`, it is.
+        """
         plain = any(_PLAINLY_NUMBERED.fullmatch(stem(name)) for name in self._names)
         pattern = _PLAINLY_NUMBERED if plain else _NUMBERED
         return lambda name: [str(int(m[1]))] if (m := pattern.fullmatch(stem(name))) else []
 
     def _is_above(self, dropped: str) -> bool:
-        """May these leading folders be dropped? `cats/1.jpg` must not find `dogs/1.jpg`."""
+        """Return whether a path's leading folders end in the image folder, and so can be dropped.
+
+        `cats/1.jpg` must not find `dogs/1.jpg`.
+        """
         last = dropped.rstrip("/").rpartition("/")[2]
         return not last or [last] == self._folders[-1:] or [f"{last}.zip"] == self._folders[-1:]
 
     def _look(self, kind: str, keys: Callable[[str], list[str]], key: str, asked: Id) -> str | None:
+        """Return the only file with `key` among its `keys`, or None. Raise if several have it."""
         names = self._ordered
         if kind not in self._indexes:
             self._indexes[kind] = KeyIndex(len(names), lambda number: keys(names[number]))

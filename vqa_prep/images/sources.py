@@ -21,6 +21,8 @@ MAX_FILE_BYTES = 500_000_000
 
 
 class ImageFile(NamedTuple):
+    """An image in a folder, zip or table. Its `stamp` changes when the file does."""
+
     source: str
     name: str
     stamp: str
@@ -28,11 +30,13 @@ class ImageFile(NamedTuple):
 
     @property
     def location(self) -> str:
-        """The whole path identifies an image: ids and base names repeat between splits."""
+        """The image's whole path. Only that identifies it: ids and names repeat between splits."""
         return f"{self.source}/{self.name}"
 
 
 class ImageSource(Protocol):
+    """A place that images can be listed in and read from."""
+
     def stamps(self) -> dict[str, str]:
         """Map each image's relative name, in sorted order, to a cheap sign of change."""
 
@@ -57,12 +61,13 @@ def open_images(location: str) -> ImageSource:
 
 
 def is_image_name(name: str) -> bool:
-    """Hidden files include the `._photo.jpg` copies that macOS leaves beside real photos."""
+    """Return whether a name has an image's extension and is not hidden, as `._photo.jpg` is."""
     hidden = name.startswith((".", "__MACOSX/")) or "/." in name or "/__MACOSX/" in name
     return name.lower().endswith(EXTENSIONS) and not hidden
 
 
 def read_image_file(location: str) -> bytes:
+    """Return a file's bytes. Raise BadRecord if the fault is this file's, and not the machine's."""
     try:
         with files.open_binary(location) as stream:
             _check_size(stream.seek(0, os.SEEK_END))
@@ -112,7 +117,10 @@ class _FolderImages:
 
 
 def _walk(directory: str, prefix: str, parents: frozenset[str]) -> Iterator[tuple[str, str]]:
-    """Follow links, which datasets on clusters are often made of, but never in a circle."""
+    """Yield the name and stamp of each image under a local folder.
+
+    It follows links, which datasets on clusters are often made of, but never in a circle.
+    """
     real = os.path.realpath(directory)
     if real in parents:
         return
@@ -160,7 +168,7 @@ class _ZipImages:
 
 
 class _ArrayImages:
-    """Row i of a uint8 [N, H, W, 3] array, in BGR as SHAPES has it, is the image `i.png`."""
+    """The images in a uint8 [N, H, W, 3] array, in BGR as SHAPES has it. Row i is `i.png`."""
 
     def __init__(self, location: str) -> None:
         import numpy as np

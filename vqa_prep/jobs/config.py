@@ -54,9 +54,11 @@ def prepare_request(
     changes: Mapping[str, Any],
     borrowing: bool = False,
 ) -> Request:
-    """`targets` are a config's name or file, a dataset's folder, files, or each split's file.
+    """Return the request of `prepare`.
 
-    `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
+    `targets` are a config's name or file, a dataset's folder, files, or each split's file. `paths`
+    has --images and --annotations, and `changes` the settings as SECTION.KEY. A folder that is
+    `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
     listed = targets if isinstance(targets, Sequence) else [""]
@@ -104,7 +106,7 @@ def prepare_request(
 
 
 def _is_shipped(target: str, has_paths: bool, data: str | None) -> bool:
-    """A file of questions, or a download from the hub, may have a shipped config's name."""
+    """Return whether `target` means a shipped config, and not a file or dataset of that name."""
     if target not in shipped_configs() or (has_paths and files.exists(target)):
         return False
     return bool(data) or not (is_dataset_folder(target) and has_splits(files.absolute(target)))
@@ -117,7 +119,7 @@ def stage_request(
     subset: str | None,
     changes: Mapping[str, Any],
 ) -> Request:
-    """The request of `regions`, `tokens`, `layouts` or `answers`."""
+    """Return the request of one stage's command: `regions`, `tokens`, `layouts` or `answers`."""
     for location in locations:
         if location == "-":
             raise UsageError(
@@ -224,6 +226,7 @@ def _build_request(
     stages: Sequence[str],
     borrowing: bool = False,
 ) -> Request:
+    """Apply the typed settings to a config, and find the files of its chosen splits."""
     typed = _nest(changes)
     _check_keys(typed)
     sections = {}
@@ -269,7 +272,10 @@ def _build_request(
 
 
 def _overlay_input(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Conditions on different columns add up. An empty `where` lifts them all."""
+    """Return the `[input]` settings of `base` with those `given` on top.
+
+    Conditions of `where` on different columns add up, and an empty `where` lifts them all.
+    """
     values = {**base, **given}
     if "where" in values:
         lifted = "where" in given and not where_texts(given["where"])
@@ -280,6 +286,7 @@ def _overlay_input(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
 
 
 def _nest(changes: Mapping[str, Any]) -> Config:
+    """Turn SECTION.KEY settings into a config's tables."""
     nested: Config = {}
     for key, value in changes.items():
         *tables, last = key.split(".")
@@ -310,12 +317,14 @@ def _candidates(name: str, entry: Mapping[str, Any], role: str, root: str) -> li
 
 
 def _find(name: str, entry: Mapping[str, Any], role: str, root: str) -> str | None:
+    """Return the first of a split's listed locations for a role that exists, or None."""
     return next(filter(input_exists, _candidates(name, entry, role, root)), None)
 
 
 def _source(
     name: str, entry: Mapping[str, Any], root: str, reading: dict[str, Any], needs_images: bool
 ) -> SplitSource:
+    """Return the files and reading settings of a config's split. Stop if a file is missing."""
     if not entry.get("questions") and not entry.get("annotations"):
         raise UsageError(f"splits.{name} has no `questions`. Give the path of its questions file.")
     found = {role: _find(name, entry, role, root) for role in _ROLES}

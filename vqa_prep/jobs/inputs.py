@@ -41,6 +41,7 @@ from vqa_prep.store.receipts import record
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
 _HASHES = f"{WORK}/question-hashes.json"
+# Stored by an earlier release: notes whose names were made without these settings.
 _LATER_SETTINGS = ("choice_answer", "columns", "sheet", "where", "keep", "limit")
 _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
@@ -101,6 +102,7 @@ class Inputs:
         return find_manifest(self.work.folder) or Manifest()
 
     def hashed(self, source: SplitSource) -> SplitSource:
+        """Return a source with the hashes that its files have now."""
         hashes: dict[str, str] = {}
         for role in ("questions", "annotations"):
             location = getattr(source, role)
@@ -118,6 +120,7 @@ class Inputs:
         return self._hashes[location][1]
 
     def save_hashes(self) -> None:
+        """Store the files' hashes, so that an unchanged large file is not hashed again."""
         if self._checked and self._hashes != self.work.folder.read_note(_HASHES):
             self.work.folder.write_json(_HASHES, self._hashes)
         # Stored by an earlier release: the same cache, whose URLs may hold secrets.
@@ -138,7 +141,7 @@ class Inputs:
         return source, self._read_files(origin, source)
 
     def as_held(self, origin: str) -> tuple[SplitSource, list[Split]]:
-        """The same for a source that this command does not name: as it was last read."""
+        """Return a source that this command does not name, and its splits as last read."""
         source = self.earlier.sources[origin]
         splits = self._stored(origin, source, self.parsed)
         if splits and not self._hold_imageless(source, splits):
@@ -146,11 +149,12 @@ class Inputs:
         return replace(self, overwrite=False).read(origin, source)
 
     def _are_current(self, source: SplitSource, splits: list[Split]) -> bool:
+        """Return whether stored splits can be used as they are, without reading their files."""
         is_stale = self.overwrite or splits[0].reader != VERSION
         return not is_stale and not self._hold_imageless(source, splits)
 
     def _hold_imageless(self, source: SplitSource, splits: list[Split]) -> bool:
-        """They were read before the folder had regions."""
+        """Return whether splits were read before regions joined, and so keep rows with no image."""
         return self.needs_image(source) and any("image_count" in s.columns for s in splits)
 
     def held_names(self) -> dict[str, str]:
@@ -174,15 +178,18 @@ class Inputs:
         return tables
 
     def table(self, split: Split) -> pa.Table:
+        """Return the columns of a split that tell its questions apart."""
         tables = list(split.tables(self.work.folder, _COMPARED))
         return pa.concat_tables(tables) if tables else pa.table({})
 
     def _held(self, origin: str) -> list[Split]:
+        """Return the splits of one of the folder's sources, as the previous command left them."""
         source = self.earlier.sources[origin]
         splits = self._stored(origin, source, self.parsed)
         return splits or self._stored(origin, source, not self.parsed)
 
     def _names_of(self, origin: str) -> list[str]:
+        """Return the names of the folder's splits that came from a source."""
         if origin not in self.earlier.sources:
             return []
         published = [name for name, s in self._manifest.splits.items() if s["origin"] == origin]
@@ -202,6 +209,7 @@ class Inputs:
         return splits if all(whole) else []
 
     def _known(self, origin: str, source: SplitSource) -> Known:
+        """Return what dividing a source must keep to: the folder's names, and its train and val."""
         stored = [] if self.overwrite else self._names_of(origin)
         taken = self.held_names().keys() - set(self._names_of(origin))
         if _division(source)[0] is None:
@@ -212,6 +220,7 @@ class Inputs:
         return Known(stored, taken, division, self.twin_finder(source))
 
     def _read_files(self, origin: str, source: SplitSource) -> list[Split]:
+        """Read a source's files, and store its splits as chunks with a note that lists them."""
         names = [place.rpartition("/")[2] for place, _ in source.files()]
         log.info(f"Reading {' and '.join(names)}")
         default, note = source.default_split or origin, _note(origin, source, self.parsed)
@@ -265,6 +274,7 @@ def _note(origin: str, source: SplitSource, parsed: bool) -> str:
 
 
 def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
+    """Return the settings that decide which rows go to val."""
     settings = build(InputSettings, source.input, "input")
     return settings.val_fraction, settings.split_by, settings.seed
 
@@ -272,6 +282,7 @@ def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
 def _without_unparsable(
     table: pa.Table, split: str, file_name: str, set_aside: list[SetAside]
 ) -> pa.Table:
+    """Return a table without the questions that are too long to parse, and set those aside."""
     questions = table["question"]
     is_long = pc.greater(pc.binary_length(questions), MAX_WORDS)  # a word has a byte at least
     reasons = {
@@ -287,6 +298,7 @@ def _without_unparsable(
 
 
 def _write_chunk(work: Workspace, table: pa.Table) -> str:
+    """Store a table under a name made from its content, and return that name."""
     with work.folder.scratch() as scratch:
         write_table(table.combine_chunks(), scratch)
         key = files.sha256(scratch)[:16]

@@ -1,4 +1,4 @@
-"""A job is the files and the settings that a folder is made from, over all its commands.
+"""The job: the files and settings that a folder is made from, over all its commands.
 
 It is saved in .work/job.json. If that is gone, it is read from the manifest.
 """
@@ -22,6 +22,8 @@ TABLES = f"{WORK}/tables"  # copies of the DataFrames and Datasets that were giv
 
 @dataclass
 class Job:
+    """A folder's sources of questions, its places of images without questions, and its stages."""
+
     sources: dict[str, SplitSource] = field(default_factory=dict)
     galleries: list[str] = field(default_factory=list)
     stages: dict[str, StageRecord] = field(default_factory=dict)
@@ -33,6 +35,7 @@ class Job:
 def load_job(folder: Folder) -> Job:
     """Return what a folder holds. Refuse one whose files are someone else's."""
     check_output(folder)
+    # Stored by an earlier release: URLs with their secrets.
     if note := all_without_secrets(folder.read_note(JOB)):
         sources = {name: SplitSource(**source) for name, source in note["sources"].items()}
         stages = {name: StageRecord(**stage) for name, stage in note["stages"].items()}

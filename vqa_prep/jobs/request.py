@@ -19,7 +19,7 @@ from vqa_prep.regions.settings import reject_unused
 
 @dataclass(frozen=True)
 class Request:
-    """Its locations are absolute."""
+    """What one command asks for. Its locations are absolute."""
 
     sources: dict[str, SplitSource]
     given: dict[str, Values]  # for each stage to run, the settings that the user gave
@@ -34,7 +34,7 @@ class Request:
 
     @property
     def starts_afresh(self) -> bool:
-        """`prepare --overwrite` makes the folder hold what it names, and no more."""
+        """Whether the folder is to hold only what this names, as after `prepare --overwrite`."""
         return self.overwrite and not self.one_stage
 
     def image_locations(self) -> set[str]:
@@ -43,6 +43,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class FullRequest(Request):
+    """A request with its stages built, from the user's settings and the folder's."""
+
     stages: dict[str, Stage[Any]]  # with the folder's settings where the user gave none
     unchanged: frozenset[str]  # the folder's stages that the user gave no setting for
 
@@ -75,6 +77,7 @@ def complete(request: Request, earlier: Job) -> FullRequest:
 
 
 def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
+    """Give a source without images those that the folder used for the same questions."""
     for old in earlier.sources.values():
         is_same = source.questions and old.questions == source.questions
         if is_same and not source.images and old.images and files.exists(old.images):
@@ -83,6 +86,7 @@ def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
 
 
 def _with_own_images(source: SplitSource) -> SplitSource:
+    """Give a source without images those in its own table, if there are any."""
     if source.images or not source.questions:
         return source
     settings = build(InputSettings, source.input, "input")

@@ -70,7 +70,10 @@ def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
 
 
 def _shared_settings(job: Job) -> dict[str, Any]:
-    """A `where` is passed on only if it is every file's, and so does not define a split."""
+    """Return the reading settings that a new file inherits from the folder's other files.
+
+    A `where` is passed on only if it is every file's, and so does not define a split.
+    """
     settings = [source.input for source in job.sources.values()]
     shared = {k: v for each in settings for k, v in each.items() if k in _FOLDER_WIDE}
     if any(each.get("where") != shared.get("where") for each in settings):
@@ -83,13 +86,14 @@ def _without_limit(source: SplitSource) -> SplitSource:
 
 
 def _ends_trial(request: Request, source: SplitSource) -> bool:
-    """A limit is never remembered: a command that has none lifts it from the whole folder."""
+    """Return whether a source's stored --limit ends now: a command without one lifts them all."""
     limits = [each.input.get("limit") for each in request.sources.values()]
     is_at_hand = all(input_exists(place) for place, _ in source.files())
     return "limit" in source.input and bool(limits) and not any(limits) and is_at_hand
 
 
 def _refuse_cutting(inputs: Inputs, origin: str, new: SplitSource, overwrite: bool) -> None:
+    """Stop if --limit would drop questions from a split that was read whole."""
     limit, old = new.input.get("limit"), inputs.earlier.sources.get(origin)
     if limit and old and "limit" not in old.input and not overwrite:
         for name, table in inputs.held_tables(origin).items():
@@ -101,7 +105,7 @@ def _refuse_cutting(inputs: Inputs, origin: str, new: SplitSource, overwrite: bo
 
 
 def _require_kept(request: Request, splits: list[Split]) -> None:
-    """A test split may lack a column, but some split must have it."""
+    """Stop if no split has a column of --keep. One split, such as test, may lack it."""
     present = {name for split in splits for name in kept_names(split.columns)}
     for source in request.sources.values():
         for name in (name for name in source.input.get("keep", ()) if name not in present):
@@ -109,6 +113,7 @@ def _require_kept(request: Request, splits: list[Split]) -> None:
 
 
 def _require_answers_read(splits: list[Split]) -> None:
+    """Stop if a split has no answers, but a column that looks like them."""
     for split in (split for split in splits if split.unread):
         raise UsageError(
             f"{split.source.location} has no column 'answer', but {split.unread!r} may hold its "
@@ -121,7 +126,7 @@ def choose_metrics(folder: Folder, job: Job, splits: list[Split]) -> None:
     record = job.stages.get("answers") or StageRecord({})
     if record.answer_lists is None:
         own = [split for split in splits if is_own(split.format)]
-        # Version 1 of the readers did not describe a split's lists.
+        # Stored by an earlier release: version 1 of the readers did not describe a split's lists.
         undescribed = (t for s in own if s.reader == 1 for t in s.tables(folder, ["answers"]))
         described = [*(split.answer_lists for split in own), *map(describe_lists, undescribed)]
         record.answer_lists = decide_lists(described)
@@ -148,7 +153,7 @@ def _origin_of(name: str, new: SplitSource, inputs: Inputs, job: Job, request: R
 
 
 def _is_its_file(old: SplitSource, new: SplitSource) -> bool:
-    """Is one of the new files one of the old: at the same place, or moved?"""
+    """Return whether one of the new files is one of the old, at the same place or moved."""
     return any(
         _is_same_place(place, new_place) or (digest == new_digest and not input_exists(place))
         for place, digest in old.files()
@@ -159,6 +164,11 @@ def _is_its_file(old: SplitSource, new: SplitSource) -> bool:
 def _update(
     origin: str, new: SplitSource, inputs: Inputs, job: Job, overwrite: bool
 ) -> tuple[str, SplitSource, list[Split]]:
+    """Read new files for a source that the folder has. Return their key, source and splits.
+
+    Files with other questions become a source of their own, or stop the run if they would replace a
+    split.
+    """
     old = job.sources[origin]
     joined = _joined(old, new)
     if all(any(_is_same(theirs, ours) for theirs in old.files()) for ours in new.files()):
@@ -188,7 +198,7 @@ def _update(
 
 
 def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
-    """Put each new file in its role. What is not given stays."""
+    """Return the old source with the new one's files and settings. What is not given stays."""
     questions, annotations = new.questions or old.questions, new.annotations or old.annotations
     if len(old.files()) == len(new.files()) == 1:  # perhaps one file, given in its other role
         (theirs,), (ours,) = old.files(), new.files()
@@ -210,7 +220,7 @@ def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
 def _keeps_questions(
     inputs: Inputs, origin: str, old: SplitSource, new: SplitSource, splits: list[Split]
 ) -> bool:
-    """Does the new file have the same questions, or is it the old one, moved and edited?"""
+    """Return whether the new file has the old one's questions, or is that file moved and edited."""
     before = inputs.held_tables(origin)
     after = {split.name: inputs.table(split) for split in splits}
     if not before or before.keys() - after.keys():
@@ -239,16 +249,20 @@ def _rows(table: pa.Table, columns: list[str]) -> Iterator[tuple[str, ...]]:
 
 
 def _is_same(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool:
+    """Return whether two pairs of location and hash have the same place or the same content."""
     return _is_same_place(one[0], other[0]) or one[1] == other[1]
 
 
 def _is_same_place(one: str, other: str) -> bool:
-    """`other` may list more shards after those of `one`."""
+    """Return whether `other` lists the files of `one`, perhaps with more shards after them."""
     ours, theirs = (list(map(real_location, globs.expand(place))) for place in (one, other))
     return ours == theirs[: len(ours)]
 
 
 def _was_moved(old: str, new: str) -> bool:
-    """Two URLs with one name may be two files (`?gid=1`), so for them only the content tells."""
+    """Return whether the local file `old` is gone, and `new` has its name.
+
+    Two URLs with one name may be two files (`?gid=1`), so for them only the content tells.
+    """
     same_name = old.rpartition("/")[2] == new.rpartition("/")[2]
     return same_name and not files.is_url(old) and not input_exists(old)

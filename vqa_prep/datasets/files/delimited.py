@@ -23,6 +23,8 @@ _SIGN_OF_A_ROW = re.compile(r"\.(?:jpe?g|png|tiff?|bmp|webp)[,\t;|]", re.IGNOREC
 
 @dataclass(frozen=True)
 class Header:
+    """Where a table's header lies, and what it says."""
+
     line: int  # from 1; the records begin after it
     delimiter: str
     names: list[str]
@@ -53,12 +55,13 @@ def find_header(source: Source, settings: InputSettings) -> Header | None:
 
 
 def known_names(settings: InputSettings) -> set[str]:
+    """Return the folded column names that have a role: the usual ones, and the user's."""
     usual = (name for names in USUAL_NAMES.values() for name in names)
     return {fold(name) for name in (*usual, *named_columns(settings).values()) if name}
 
 
 def _given_header(source: Source, names: list[str]) -> Header:
-    """For a file with no header, the delimiter is the one that gives most lines the right width."""
+    """Return a header with the user's names, and the delimiter that makes most lines that wide."""
     lines = list(islice(source.lines(), SEARCH_LINES))
 
     def widths(delimiter: str) -> list[int]:
@@ -142,7 +145,7 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
 
 
 def _reject_swallowed_rows(cells: list[str], header: Header) -> None:
-    """Two stray quotes make one cell of all the rows between them, which is still valid CSV."""
+    """Raise if a cell seems to hold whole rows, as it does between two stray quotes."""
     later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
     lines, width = header.delimiter.join(cells).split("\n"), len(header.names)
     # Two lines of text with a comma each are more likely a real cell than two rows.

@@ -57,7 +57,7 @@ def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
 
 
 def reject_other_lists(source: Source, shape: Shape, is_field: Callable[[str], bool]) -> None:
-    """Of {"train": [...], "val": [...]}, only the first list would be read."""
+    """Stop at a file like {"train": [...], "val": [...]}, of which only one list would be read."""
     for other in _shapes(source, is_field) if shape.key is not None else ():
         if other.key not in (None, shape.key):
             raise VqaPrepError(
@@ -130,6 +130,7 @@ def _transpose(columns: dict[str, Any], source: Source) -> Iterator[dict[str, An
 
 
 def _parse_line(line: str, source: Source) -> Any:
+    """Return the value in a line of JSON Lines, or Unreadable."""
     with suppress(ValueError, ArithmeticError, RecursionError):
         return _FAST.decode(line)
     try:  # files that were joined with `cat` may each begin with a byte-order mark
@@ -162,12 +163,14 @@ class _Cursor:
         return found[0]
 
     def take(self, *marks: str) -> str:
+        """Step over the next character, which must be one of `marks`, and return it."""
         if (found := self.peek()) not in marks:
             self._fail(f"Expecting {' or '.join(marks) or 'the end of the file'}", self._at)
         self._at += 1
         return found
 
     def items(self) -> Iterator[Any]:
+        """Yield the items of the list that begins here."""
         return chain.from_iterable(self._run() or [self.value()] for _ in self._members("[", "]"))
 
     def _run(self) -> list[Any]:
@@ -204,6 +207,7 @@ class _Cursor:
             yield key
 
     def value(self) -> Any:
+        """Decode the value that begins here, reading more text until it is whole."""
         self.peek()
         while True:
             try:
@@ -230,7 +234,10 @@ class _Cursor:
             mark = self.take(",", closing)
 
     def _read_more(self) -> bool:
-        """At least double the unread text, so that a huge value is decoded only a few times."""
+        """Read on, and return whether there was more text.
+
+        The unread text at least doubles, so that a huge value is decoded only a few times.
+        """
         unread, more = self._text[self._at :], ""
         while len(more) <= len(unread) and (block := next(self._blocks, "")):
             more += block

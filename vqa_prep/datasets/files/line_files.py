@@ -1,4 +1,4 @@
-"""Datasets kept as several text files, where line i of each is about question i."""
+"""Read datasets kept as several text files, where line i of each is about question i."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,7 +7,7 @@ from vqa_prep.core.streams import Source
 
 
 def aligned_lines(paths: Mapping[str, str], encoding: str | None) -> Iterator[dict[str, str]]:
-    """Yield a line of every file, under the keys of `paths`."""
+    """Yield each question's lines, one from every file, under the keys of `paths`."""
     columns = {key: _read(Source(path, encoding)) for key, path in paths.items()}
     if not _aligned(columns):  # empty lines are padding if the files agree without them
         columns = {key: list(filter(None, lines)) for key, lines in columns.items()}

@@ -1,4 +1,4 @@
-"""The rows of an Excel or OpenDocument workbook, with each cell as text."""
+"""Read the rows of an Excel or OpenDocument workbook, with each cell as text."""
 
 import datetime
 import io
@@ -47,6 +47,7 @@ def read_sheet(
 
 
 def _sheets(source: Source, wanted: str | None) -> dict[str, list[list[Any]]]:
+    """Return the rows of each sheet that has any, or only of the one that is `wanted`."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with source.binary() as stream:
@@ -94,7 +95,7 @@ def _header(rows: list[list[Any]], settings: InputSettings) -> tuple[int, list[s
 
 
 def _text(cell: Any) -> str:
-    """A workbook stores the number 2 as 2.0, and shows 15 digits."""
+    """Return a cell as the workbook shows it: 2 for the stored 2.0, and 15 digits at most."""
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 else f"{cell:.15g}"
     if isinstance(cell, datetime.date | datetime.time):

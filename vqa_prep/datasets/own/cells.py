@@ -19,17 +19,18 @@ _PYTHON_LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)+\]")  # numpy prints
 
 
 class UnclearAnswers(VqaPrepError):
-    """Its message lacks the place, which the caller adds."""
+    """A cell could be one answer or several. The caller adds the file and record to the message."""
 
 
 def clean(value: Any) -> Any:
-    """Return None for an empty cell. `NA` and `None` are answers like any other."""
+    """Return a cell without spaces round it, or None if it is empty. `NA` and `None` are text."""
     if isinstance(value, str):
         return value.strip() or None
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def image_name(image: Any) -> str | None:
+    """Return the name in a cell of images, with forward slashes and without a URL's secrets."""
     if isinstance(image, dict):  # an Image of `datasets`, saved as JSON
         image = image.get("path")
     if image is None:
@@ -78,6 +79,7 @@ def _split_answers(cell: str, separator: str | None, is_plural: bool, has_lists:
 
 
 def _as_list(cell: str) -> list[Any] | None:
+    """Return the list that JSON or Python printed into a cell, or None if it is no list."""
     if cell.startswith("[") and cell.endswith("]"):
         try:
             return json.loads(cell, parse_int=str, parse_float=str)
@@ -102,6 +104,7 @@ def choice_list(cells: list[Any]) -> list[str] | None:
     if any(isinstance(cell, dict | list | bytes) for cell in cells):
         return None
     texts = [as_text("" if clean(cell) is None else cell, "choice").strip() for cell in cells]
-    while texts and not texts[-1]:  # a table has columns for its longest list
+    # Drop empty choices at the end: rows with fewer choices leave those columns blank.
+    while texts and not texts[-1]:
         texts.pop()
     return texts or None

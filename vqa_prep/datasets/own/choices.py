@@ -1,4 +1,4 @@
-"""Multiple choice: an answer that points at a choice becomes that choice's text."""
+"""Turn a multiple-choice answer that is a letter or an index into that choice's text."""
 
 import re
 from collections import Counter
@@ -50,7 +50,10 @@ _READINGS = {
 
 
 class Pointer(NamedTuple):
-    """An answer as it was written, and the choice that it names under each of the readings."""
+    """An answer as it was written, and the choice that it names as a text, a letter or an index.
+
+    Those four ways to take it are called readings. One that names no choice gives None.
+    """
 
     written: str
     text: str | None
@@ -64,6 +67,7 @@ class Pointer(NamedTuple):
 
 
 def read_pointer(written: str, choices: list[str]) -> Pointer:
+    """Return the choice that an answer names under each reading."""
     return Pointer(written, *(read(written, choices) for read in _READINGS.values()))
 
 
@@ -173,7 +177,7 @@ def chosen_texts(predictions: list[str], choices: list[list[str] | None], where:
 
 
 def unlettered(text: str, choices: list[str]) -> str:
-    """`B. blue` is `blue`, if that is the second choice."""
+    """Return a text without its letter: `blue` for `B. blue`, if blue is the second choice."""
     lettered = _LETTERED.fullmatch(text)
     is_its_letter = lettered and _by_text(lettered[2], [_by_letter(lettered[1], choices) or ""])
     return lettered[2] if lettered and is_its_letter else text

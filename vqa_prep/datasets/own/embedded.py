@@ -1,4 +1,4 @@
-"""The records of a Parquet or Arrow file. A picture in it is read as its hash and its place."""
+"""Read the records of a Parquet or Arrow file, with each picture as its hash and its place."""
 
 import hashlib
 import json
@@ -53,7 +53,10 @@ def picture_column(
 def records(
     table: TableFile, names: Sequence[str], pictures: str | None, file: int | None
 ) -> Iterator[dict[str, Any]]:
-    """`file` is this file's number among its source's, or None if no hash is needed."""
+    """Yield a table's records with the columns `names`, and an Embedded in the column `pictures`.
+
+    `file` is this file's number among its source's, or None if no hash is needed.
+    """
     columns = [name for name in names if name != pictures]
     if pictures:
         columns += table.without_bytes(pictures) if file is None else [pictures]

@@ -1,4 +1,4 @@
-"""Known datasets that come as one table, as on the Hugging Face hub. Their columns tell them."""
+"""Recognise by their columns the known datasets that come as one table, as on the hub."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,8 @@ from vqa_prep.datasets.settings import InputSettings
 
 @dataclass(frozen=True)
 class KnownTable:
+    """A dataset's columns, and the settings that read them."""
+
     format: str
     signature: str  # the columns that it must have
     settings: dict[str, Any] = field(default_factory=dict)  # where the user gives none
@@ -52,7 +54,10 @@ _KNOWN = [
 
 
 def known_table(header: Sequence[str], settings: InputSettings) -> KnownTable | None:
-    """A user who names the column of answers or the format has described the table."""
+    """Return the known dataset that has these columns, or None.
+
+    The user's word wins: naming another format, or only the column of answers, gives None.
+    """
     names = set(map(fold, header))
     for known in _KNOWN:
         if names.issuperset(map(fold, known.signature.split())):

@@ -1,4 +1,4 @@
-"""Records that hold several questions become one record for each.
+"""Turn a record that holds several questions into one record for each.
 
 The questions may be the turns of a conversation, a list of records, or a list of texts.
 """
@@ -34,6 +34,7 @@ def items_of(value: Any) -> list[Any]:
 
 
 def is_turn(item: Any) -> bool:
+    """Return whether an item is a turn of a conversation."""
     keys = set(map(fold, item)) if isinstance(item, dict) else set()
     return any(
         keys >= pair for pair in ({"from", "value"}, {"role", "content"}, {"user", "assistant"})
@@ -41,7 +42,7 @@ def is_turn(item: Any) -> bool:
 
 
 def holds_questions(value: Any, is_question: Callable[[str], bool]) -> bool:
-    """Is this a list of turns, or of records that have questions, at any depth?"""
+    """Return whether a value is a list of turns, or of records with questions at any depth."""
     first = next((item for item in items_of(value) if isinstance(item, dict)), {})
     return is_turn(first) or any(
         is_question(key) or holds_questions(inner, is_question) for key, inner in first.items()
@@ -49,7 +50,7 @@ def holds_questions(value: Any, is_question: Callable[[str], bool]) -> bool:
 
 
 def flatten(records: Iterable[Any], question: str, answers: Iterable[str]) -> Iterator[Any]:
-    """`question` and `answers` are the folded names of those columns."""
+    """Yield a record for each question. `question` and `answers` are folded names of columns."""
     keys: dict[tuple[str, ...], str | None] = {}  # for each set of columns, the question's
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
@@ -71,7 +72,7 @@ def flatten(records: Iterable[Any], question: str, answers: Iterable[str]) -> It
 
 
 def _parallel(record: Record, key: str, answers: Iterable[str]) -> list[Any]:
-    """A list of questions, with a list of their answers beside it."""
+    """Return a record for each item of a list of questions, with the lists of answers beside it."""
     questions = record[key]
     if len(questions) < 2:
         return [record | {key: next(iter(questions), None)}]
@@ -83,6 +84,8 @@ def _parallel(record: Record, key: str, answers: Iterable[str]) -> list[Any]:
 
 
 def _inside(record: Record, question: str) -> list[Any]:
+    """Return a record for each question in a record's list of turns or of inner records."""
+
     def is_question(key: str) -> bool:
         return fold(key) == question
 
@@ -108,6 +111,7 @@ def _inside(record: Record, question: str) -> list[Any]:
 
 
 def _joined(outer: Record, inner: Record) -> Inner:
+    """Return an inner record with the columns of the record round it. The inner ones win."""
     names = {fold(key): key for key in inner}
     own_id = next((names[name] for name in _IDS if name in names), None)
     hidden = {*names, *(_IDS if own_id else ())}
@@ -119,7 +123,7 @@ def _joined(outer: Record, inner: Record) -> Inner:
 
 
 def _conversation(outer: Record, turns: list[Any]) -> list[Inner]:
-    """Each turn of the user is a question, and the reply that follows is its answer."""
+    """Return a record for each turn of the user, with the reply that follows as its answer."""
     pairs: list[Record] = []
     shown: list[Any] = []  # the images that the turns themselves mention
     for turn in turns:

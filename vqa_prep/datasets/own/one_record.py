@@ -16,6 +16,8 @@ _DEFAULTS = InputSettings(image_column="", id_column="")
 
 
 class RecordAnswers(NamedTuple):
+    """A record's answers in words and, for multiple choice, its answer that names a choice."""
+
     direct: list[str]  # empty if its only answer is the pointer
     pointer: Pointer | None  # at the right choice
 

@@ -1,4 +1,4 @@
-"""A table: the user's own, or a known dataset's. Its records come from any kind of file."""
+"""Turn a table's records into rows. It is the user's own table, or a known dataset's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -64,6 +64,7 @@ def read_table(
 
 
 def header_of(sample: Iterable[Any]) -> list[str]:
+    """Return the columns that any of these records has, in one spelling each."""
     keys = (key for record in sample if isinstance(record, dict) for key in record)
     return list({key if is_path(key) else fold(key): key for key in keys}.values())
 
@@ -129,7 +130,10 @@ def _rows(
 
 
 def _fill_image(row: Row, image: Any, may_lack: bool) -> None:
-    """A row that has no image by design, or several, gets an `image_count` in place of a name."""
+    """Put an image's name and id in a row, or an `image_count` if it has none or several.
+
+    An empty cell counts as none only if the row `may_lack` an image. Otherwise it fails the checks.
+    """
     count = 0 if image is None and may_lack else 1
     if isinstance(image, list):
         count, image = len(image), next(iter(image), None)
@@ -149,6 +153,7 @@ def _fill_image(row: Row, image: Any, may_lack: bool) -> None:
 
 
 def _fill_extra(row: Row, name: str, value: Any) -> None:
+    """Put a known dataset's further column in a row."""
     if value is ABSENT or value is None:
         return
     if name == "unscored":

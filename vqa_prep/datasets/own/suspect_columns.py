@@ -18,7 +18,7 @@ _IMAGE_LIKE = re.compile(r".*(image|img|picture|pic|photo|scan|figure|file|path)
 
 
 def doubtful_columns(header: Sequence[str], settings: InputSettings, where: str) -> dict[str, str]:
-    """Map each unread column that may hold the splits or the images' names to that role."""
+    """Map each unread column that may hold splits or images' names to "split" or "image"."""
     found = find_columns(header, settings, where)
     patterns = {}
     if "split" not in found and settings.split_column is None:
@@ -36,7 +36,7 @@ def doubtful_columns(header: Sequence[str], settings: InputSettings, where: str)
 def watching(
     records: Iterable[Any], header: Sequence[str], settings: InputSettings, where: str
 ) -> Iterator[Any]:
-    """Yield the records, until one shows what a doubtful column holds."""
+    """Yield the records. Stop the run once a doubtful column proves to hold splits or images."""
     columns = doubtful_columns(header, settings, where)
     id_column = find_columns(header, settings, where).get("image_id")
     seen: dict[str, set[str]] = defaultdict(set)

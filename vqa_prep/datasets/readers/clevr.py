@@ -4,7 +4,11 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
-COLUMNS = ("image", "image_filename", "answer")  # those of images and answers
+COLUMNS = (
+    "image",
+    "image_filename",
+    "answer",
+)  # the image and answer keys that this reader handles
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:

@@ -22,5 +22,5 @@ def rows(source: Source) -> Iterator[Row]:
 
 
 def _words(lines: dict[int, list[str]]) -> str:
-    """Leave out ranges (1-2) and empty nodes (1.1)."""
+    """Join a sentence's words, leaving out ranges (1-2) and empty nodes (1.1)."""
     return " ".join(cells[1] for cells in lines.values() if cells[0].isdecimal() and cells[1:])

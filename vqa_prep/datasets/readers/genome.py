@@ -5,7 +5,7 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
-COLUMNS = ("qas",)  # those of images and answers
+COLUMNS = ("qas",)  # the image and answer keys that this reader handles
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
@@ -18,6 +18,7 @@ def _has_qa_id(qa: Any) -> bool:
 
 
 def questions(images: Iterable[Any]) -> Iterator[Any]:
+    """Yield each image's questions, with that image's id."""
     for image in images:
         if isinstance(image, dict) and isinstance(image.get("qas"), list):
             for qa in image["qas"]:

@@ -38,6 +38,7 @@ def _lines(source: Source) -> Iterator[str]:
 
 
 def _table_cells(lines: list[str]) -> str | None:
+    """Say how the lines look like a table's rows, or return None if they do not."""
     for delimiter in "|\t;,":
         rows = [line.split(delimiter) for line in lines]
         tabular = [cells for cells in rows if len(cells) > 1 and _are_cells(cells, delimiter)]
@@ -48,13 +49,17 @@ def _table_cells(lines: list[str]) -> str | None:
 
 
 def _are_cells(cells: list[str], delimiter: str) -> bool:
-    """Questions hold commas too. In a table, an id, a file name or a ? stands before one."""
+    """Return whether the pieces of a line are a table's cells.
+
+    Questions hold commas too. In a table, an id, a file name or a ? stands before one.
+    """
     starts_with_id = re.fullmatch(r'"?[\w./-]*(\d|\.[a-z]{3,4})"?', cells[0].strip())
     goes_on = any(cell.rstrip(' "').endswith("?") for cell in cells[:-1])
     return delimiter in "|\t" or bool(starts_with_id) or goes_on
 
 
 def _answers_within(lines: list[str]) -> str | None:
+    """Say how the lines seem to hold answers, or return None if they do not."""
     if lines and sum(map(bool, map(_ANSWER_AFTER.search, lines))) >= max(_MOST * len(lines), 2):
         return "has what look like answers after its question marks"
     following = [second for first, second in pairwise(lines) if _ASKS.search(first)]

@@ -4,7 +4,7 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row
 
-COLUMNS = ("answers",)  # those of images and answers
+COLUMNS = ("answers",)  # the image and answer keys that this reader handles
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:

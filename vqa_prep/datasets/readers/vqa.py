@@ -12,7 +12,7 @@ from vqa_prep.datasets.rows import Row
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
-COLUMNS = ("answers",)  # those of images and answers
+COLUMNS = ("answers",)  # the image and answer keys that this reader handles
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
@@ -27,7 +27,7 @@ def recognises(record: dict[str, Any], key: str | None) -> bool:
 
 
 def is_converted(records: list[dict[str, Any]]) -> bool:
-    """VQA and OK-VQA know their images by COCO's numbers; other datasets use names."""
+    """Return whether most image ids are names, where VQA and OK-VQA have COCO's numbers."""
     ids = [record.get("image_id") for record in records]
     return 2 * sum(isinstance(each, str) and not each.isdigit() for each in ids) > len(ids)
 

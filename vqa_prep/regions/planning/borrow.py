@@ -41,10 +41,12 @@ from vqa_prep.store.region_summary import describe_regions, record_regions, with
 
 
 def is_borrowed(stage: StageRecord) -> bool:
+    """Return whether a folder's regions are another folder's or imported, and not extracted."""
     return bool(stage.settings.get("from")) or "imported" in stage.identity
 
 
 def borrowed_record(location: str) -> StageRecord:
+    """Return the regions stage of the folder at `location`, for a folder that borrows from it."""
     stage = read_manifest(Folder(location)).stages.get("regions")
     if stage is None:
         raise VqaPrepError(
@@ -55,6 +57,7 @@ def borrowed_record(location: str) -> StageRecord:
 
 
 def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
+    """Find each question's image among the borrowed regions, and copy in the files in use."""
     origin = stage.settings.get("from")
     if origin and files.exists(origin):
         source, entries = Folder(origin), read_manifest(Folder(origin)).region_files()
@@ -90,7 +93,7 @@ def borrow(work: Workspace, stage: StageRecord, job: ImageJob) -> Placed:
 
 
 def _by_their_files(work: Workspace, job: ImageJob, stored: StoredRows) -> dict[str, Lookup]:
-    """Names repeat between datasets, so where the images are at hand their content decides."""
+    """Find the rows of the images that are at hand by their content, since names may repeat."""
     wanted = find_images(work, replace(job, galleries=[], overwrite=False))
     match = Match(work.image_hashes, wanted, stored.receipts)
     match.match_by_content()
@@ -114,13 +117,14 @@ def _by_content(folder: Folder, split: Split, stored: StoredRows) -> Lookup | No
 
 
 def describe_files(folder: Folder, entries: Sequence[FileEntry]) -> StoredRows:
+    """Return the rows of these region files, with each one's image name, id and hash."""
     return StoredRows(
         [Receipt(**vars(e), details=describe_regions(folder, e.path)) for e in entries]
     )
 
 
 def row_finder(stored: StoredRows, manifest: Manifest) -> Callable[[ImageKey], int]:
-    """Find a question's image among described region files. If it has a name, the name decides."""
+    """Return a function that finds a question's image among the rows: by name, or else by id."""
     ids, names = list(stored.values("ids")), list(stored.values("names"))
     by_id = KeyIndex(len(stored), lambda row: [str(ids[row])])
     by_name = KeyIndex(len(stored), lambda row: [names[row]])

@@ -18,7 +18,10 @@ from vqa_prep.store.region_summary import with_details
 def record_to_borrow(
     folder: Folder, origin: str, stored: StageRecord | None, is_given: bool
 ) -> StageRecord:
-    """`origin` is `regions.from`. Unless it `is_given` now, it is the folder's own setting."""
+    """Return the regions stage of a folder whose `regions.from` is `origin`.
+
+    `is_given` says that this command gave a regions setting. Otherwise `origin` is the stored one.
+    """
     if Folder(origin).root == folder.root:
         if not is_borrowed(record := stored or borrowed_record(origin)):
             raise UsageError(
@@ -32,7 +35,7 @@ def record_to_borrow(
 
 
 def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | None) -> None:
-    """A folder holds one kind of features."""
+    """Stop if new regions would be of another kind than those that the folder holds."""
     if old is None and region_receipts(work):
         raise VqaPrepError(
             f"{work.folder} holds region files that no manifest lists. Run the command that made "
@@ -58,6 +61,7 @@ def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | N
 
 
 def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wanted:
+    """Return the images that a job wants regions of, whether or not they are stored already."""
     _recover_hashes(work, set(map(real_location, job.earlier)))
     wanted = find_images(work, job)
     names = Counter(wanted.images.names if record.settings["given_boxes"] else ())

@@ -27,7 +27,10 @@ Contents = Mapping[ImageKey, Hashable]
 def twin_finder(
     work: Workspace, regions: StageRecord | None, source: SplitSource
 ) -> Callable[[pa.Table], list[Hashable]] | None:
-    """Return `Known.find_twins` for a source, or None if its images are not at hand."""
+    """Return a function that marks a table's twins, or None if the images are not at hand.
+
+    It is `Known.find_twins` of datasets/splits.py.
+    """
     if source.embeds:
         return lambda table: [digest for _, digest in image_keys(table, BY_CONTENT)]
     if source.images and files.exists(source.images):
@@ -39,6 +42,7 @@ def twin_finder(
 
 
 def _twins(contents_of: Callable[[set[ImageKey]], Contents], table: pa.Table) -> list[Hashable]:
+    """Return for each row a value that its image shares with its twins, or None if it has none."""
     keys = image_keys(table)
     contents = contents_of(set(keys) - {NO_IMAGE})
     names = defaultdict(set)
@@ -48,6 +52,7 @@ def _twins(contents_of: Callable[[set[ImageKey]], Contents], table: pa.Table) ->
 
 
 def _from_files(hashes: ImageHashes, location: str, keys: set[ImageKey]) -> Contents:
+    """Tell images apart by hash. Only files of equal size are read; the others go by name."""
     listing = list_images(location)
     found = _resolve(keys, finder_for(listing, location))
     size = {name: listing[name].partition(":")[0] for name in found.values()}
@@ -59,6 +64,7 @@ def _from_files(hashes: ImageHashes, location: str, keys: set[ImageKey]) -> Cont
 
 
 def _from_features(location: str, keys: set[ImageKey]) -> Contents:
+    """Tell images apart by the hashes that another folder's region files hold."""
     if not files.exists(location):
         return {}
     features = Folder(location)

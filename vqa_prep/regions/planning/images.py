@@ -9,7 +9,7 @@ from vqa_prep.images.sources import ImageFile
 
 
 class Images:
-    """There may be millions, so it keeps a list for each field, and no object for each image."""
+    """A numbered list of images. It keeps a list for each field, since there may be millions."""
 
     def __init__(self) -> None:
         self.sources: list[str] = []
@@ -27,7 +27,7 @@ class Images:
         return ImageFile(self.sources[number], name, self._stamps[number], image_id)
 
     def add(self, source: str, name: str, stamp: str, image_id: Id | None = None) -> int:
-        """Return its number, which it may have already. Without an id, its name gives one."""
+        """Add an image unless it is there, and return its number. Its name gives a missing id."""
         number = self.number_of(source, name)
         if number is None:
             number = self._numbers[source][name] = len(self.names)
@@ -38,7 +38,10 @@ class Images:
         return number
 
     def number_of(self, source: str, name: str) -> int | None:
-        """One source may lie inside another, so every way to divide the path is tried."""
+        """Return an image's number, or None.
+
+        One source may lie inside another, so every way to divide the path is tried.
+        """
         if len(self._numbers) == 1 and source in self._numbers:
             return self._numbers[source].get(name)
         source = location = f"{source}/{name}"
@@ -53,7 +56,7 @@ class Images:
 
 
 def _smallest_form(image_id: Id | None, name: str) -> Id | None:
-    """Most ids need no object of their own: they are the name, or follow from it."""
+    """Return an id as it takes least memory: None if it follows from the name, or the name."""
     if image_id is None or image_id == id_from_name(name):
         return None
     return name if image_id == name else image_id

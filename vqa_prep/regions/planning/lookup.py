@@ -27,10 +27,12 @@ class Lookup:
     reasons: list[str] = field(default_factory=list)
 
     def add_reason(self, reason: str) -> int:
+        """Note why an image is missing, and return the negative number that stands for that."""
         self.reasons.append(reason)
         return -len(self.reasons)
 
     def count_found(self) -> int:
+        """Return how many different images the questions have."""
         is_found = np.zeros(max((c.max(initial=0) for c in self.chunks), default=0) + 1, bool)
         for numbers in self.chunks:
             is_found[numbers[numbers >= 0]] = True
@@ -49,6 +51,7 @@ class Lookup:
 
 
 def image_keys(table: pa.Table, by: str = BY_NAME) -> list[ImageKey]:
+    """Return each row's image id, with its value in the column `by`."""
     columns = [
         table[name].to_pylist() if name in table.column_names else [None] * len(table)
         for name in ("image_id", by)
@@ -57,7 +60,7 @@ def image_keys(table: pa.Table, by: str = BY_NAME) -> list[ImageKey]:
 
 
 def look_up(chunks: Iterable[list[ImageKey]], find: Callable[[ImageKey], int]) -> Lookup:
-    """`find` returns an image's number, or raises BadRecord."""
+    """Find the image of each question. `find` returns an image's number, or raises BadRecord."""
     lookup, missing = Lookup(), dict[ImageKey, int]()
 
     def number_of(key: ImageKey) -> int:
@@ -77,7 +80,7 @@ def look_up(chunks: Iterable[list[ImageKey]], find: Callable[[ImageKey], int]) -
 def look_up_named(
     tables: Iterable[pa.Table], find: Callable[[ImageKey], int], split: str, where: str
 ) -> Lookup:
-    """The same by each question's image name or id. Some question must have one."""
+    """Find each question's image by its name or id. Stop if no question has either."""
     nameless = "the question names no image"
 
     def find_named(key: ImageKey) -> int:
@@ -95,6 +98,7 @@ def look_up_named(
 
 
 def finder_for(listing: dict[str, str], location: str) -> Callable[[ImageKey], str]:
+    """Return a function that gives the file for a question's image name, or else for its id."""
     finder = ImageFinder(listing, location)
     return lambda key: finder.by_name(key[1]) if key[1] else finder.by_id(key[0] or 0)
 

@@ -36,18 +36,22 @@ class WorkList:
 
 
 class Match:
-    """Images and rows go by their numbers. Of two files that hold an image, the first is used."""
+    """Which stored row each wanted image has, if any. Images and rows go by their numbers.
+
+    Of two files that hold an image, the first is used.
+    """
 
     def __init__(self, hashes: ImageHashes, wanted: Wanted, receipts: Sequence[Receipt]) -> None:
         self._hashes, self._images, self._gone = hashes, wanted.images, wanted.gone
         self.stored = StoredRows(receipts)
-        self.rows = np.full(len(wanted.images), NO_ROW, np.int32)  # of each image
-        self.is_free = np.ones(len(self.stored), bool)  # of each row
-        self.is_left = np.ones(len(wanted.images), bool)  # it has no row, failure or work list
+        self.rows = np.full(len(wanted.images), NO_ROW, np.int32)  # each image's row
+        self.is_free = np.ones(len(self.stored), bool)  # whether no image has the row
+        self.is_left = np.ones(len(wanted.images), bool)  # see `left`
         self.failed: dict[int, str] = {}  # why an image was set aside
         self.pending: dict[str, int] = {}  # the length of each work list that is still to do
 
     def left(self) -> Iterator[int]:
+        """Yield the images that have no row, have not failed, and are in no work list."""
         return compress(range(len(self._images)), self.is_left)
 
     def fail(self, number: int, reason: str) -> None:
@@ -63,7 +67,10 @@ class Match:
                 yield receipt.path, used
 
     def take_list(self, work_list: WorkList, receipt: Receipt | None) -> None:
-        """The lists that are done, and so have a receipt, must come first."""
+        """Give a finished work list's images their rows, or note an unfinished list as pending.
+
+        The finished lists, which have a receipt, must be taken first.
+        """
         numbers = [*map(self._number_if_left, work_list.images)]
         if receipt is None:
             if None not in numbers:
@@ -102,7 +109,11 @@ class Match:
         self._hashes.save()
 
     def _left_in_order(self) -> np.ndarray:
-        """If a folder was moved, its images appear under both paths. The new path comes first."""
+        """Return the images that are left, with those of folders that are gone last.
+
+        If a folder was moved, its images appear under both paths, and the new path must get the
+        rows.
+        """
         sources = sorted(self._images.distinct_sources(), key=self._gone.__contains__)
         rank = {source: number for number, source in enumerate(sources)}
         ranks = np.fromiter(map(rank.__getitem__, self._images.sources), np.int32)
@@ -110,7 +121,7 @@ class Match:
         return left[ranks[left].argsort(kind="stable")]
 
     def _hash_namesakes(self) -> None:
-        """Only an image that is named like a free row can match, so no other is read."""
+        """Hash the images that are named like a free row. No other can match, so none is read."""
         images, left = self._images, self._left_in_order()
         is_new = (
             images.sources[n] not in self._gone and not self._hashes.digest_of(images[n])

@@ -30,7 +30,7 @@ class StoredRows:
         return chain.from_iterable(receipt.details[key] for receipt in self.receipts)
 
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int] | tuple[None, None]]:
-        """Return the file and the row in it, or nothing for a negative number."""
+        """Return each number's file and its row there, or two Nones for a negative number."""
         files = self._starts.searchsorted(numbers, "right") - 1
         rows = zip(files.tolist(), (numbers - self._starts[files]).tolist(), strict=True)
         return [

@@ -54,6 +54,8 @@ def failures_in(shards: Sequence[Shard]) -> list[SetAside]:
 
 
 class RegionPlan:
+    """Compares the wanted images with a folder's region files, and plans what is missing."""
+
     def __init__(
         self, work: Workspace, stage: Stage[Any], wanted: Wanted, failed: Sequence[SetAside]
     ) -> None:
@@ -63,6 +65,7 @@ class RegionPlan:
         self._match = self._match_stored_rows()
 
     def _match_stored_rows(self) -> Match:
+        """Match the wanted images with the folder's region files and work lists."""
         work, folder = self.work, self.work.folder
         self._listed: set[str] = set()
         for each in filter(
@@ -117,6 +120,7 @@ class RegionPlan:
             )
 
     def has_work(self) -> bool:
+        """Return whether any image still has to be extracted."""
         return bool(self._damaged or self._match.pending or next(self._unplanned(), None))
 
     def _unplanned(self) -> Iterator[ImageFile]:
@@ -124,6 +128,7 @@ class RegionPlan:
         return (image for image in images if image.source not in self.wanted.gone)
 
     def done_rows(self) -> dict[str, int]:
+        """Return how many wanted images each undamaged region file holds."""
         files = self._match.images_by_file()
         return {path: len(used) for path, used in files if path not in self._damaged}
 
@@ -182,11 +187,13 @@ class RegionPlan:
         return Placed(files, StoredRows(files), splits, set_aside)
 
     def forget_failures(self) -> None:
+        """Delete the finished work lists and their files, so that their images are tried again."""
         for path in self._listed & self._receipts.keys():
             self.work.forget(path)
             self.work.folder.remove(_list_path(path))
 
     def _holds_exactly(self, path: str, images: Iterable[ImageFile]) -> bool:
+        """Return whether a region file's rows have these images' names and ids, in this order."""
         details = self._receipts[path].details
         return list(zip(details["names"], map(str, details["ids"]), strict=True)) == _labels(images)
 

@@ -47,6 +47,8 @@ class ImageJob:
 
 @dataclass
 class Wanted:
+    """The images that a job needs, and which of them each question has."""
+
     images: Images = field(default_factory=Images)
     splits: dict[str, Lookup] = field(default_factory=dict)
     gone: set[str] = field(default_factory=set)  # sources known only from an earlier listing
@@ -65,7 +67,10 @@ class Wanted:
 def _refusing_namesakes(
     listing: dict[str, str], location: str, hashes: ImageHashes
 ) -> Callable[[ImageKey], str]:
-    """If `a.png` was deleted, do not match its questions with a different `masks/a.png`."""
+    """Return a finder of images that takes no other picture for one that was deleted.
+
+    If `a.png` is gone, its questions must not get a different `masks/a.png`.
+    """
     source, find = real_location(location), finder_for(listing, location)
     if not (gone := hashes.gone_from(source, listing)) or not files.exists(location):
         return find
@@ -90,6 +95,7 @@ def _refusing_namesakes(
 
 
 def list_images(location: str) -> dict[str, str]:
+    """Return the name and stamp of each image in a folder or zip. Stop if it has none."""
     with closing(open_images(location)) as source:
         listing = source.stamps()
     if not listing:
@@ -98,15 +104,17 @@ def list_images(location: str) -> dict[str, str]:
 
 
 def real_location(location: str) -> str:
+    """Return a local path with its links resolved, and a URL as it is."""
     return location if files.is_url(location) else os.path.realpath(location)
 
 
 def listing_path(location: str) -> str:
+    """Return the work file that remembers which images a place holds."""
     return f"{WORK}/listings/{files.fingerprint(location)}.json"
 
 
 def _listing(folder: Folder, location: str, is_named: bool) -> dict[str, str]:
-    """A place is listed again only if this command names it."""
+    """Return a place's images: as remembered or, if this command names the place, as they are."""
     path = listing_path(location)
     if not is_named:
         with suppress(FileNotFoundError, ValueError):
@@ -127,7 +135,10 @@ def _listing(folder: Folder, location: str, is_named: bool) -> dict[str, str]:
 
 
 def _want_embedded(work: Workspace, split: Split, wanted: Wanted, known: dict[str, int]) -> Lookup:
-    """Reading the questions hashed the pictures, so the table is not opened again."""
+    """Add the pictures inside a split's table to `wanted`, and return each question's.
+
+    Reading the questions hashed the pictures, so the table is not opened again.
+    """
     tables, places = globs.expand(split.source.location), dict[str | None, str]()
     wanted.gone.update(table for table in tables if not input_exists(table))
 
@@ -155,6 +166,7 @@ def _want_embedded(work: Workspace, split: Split, wanted: Wanted, known: dict[st
 
 
 def find_images(work: Workspace, job: ImageJob) -> Wanted:
+    """Return the images that a job needs. Stop if most of a split's are missing."""
     wanted, hashes = Wanted(), work.image_hashes
 
     @cache
