@@ -11,7 +11,8 @@ dependencies:
   - pytorch=*=cpu*
   - torchvision
   # From PyPI it would load the system's libstdc++, which is too old for conda-forge's libraries.
-  - pyarrow
+  # It must suit the `datasets` that pip adds, or pip would replace it.
+  - pyarrow>=24
   - hypothesis
   - pytest
   - pip

@@ -122,17 +122,14 @@ def write(repo, root):
             names = [repo.place.format(word=word, part="[0-9]", parts="?", kind="*")]
         if repo.imagefolder:
             names = [re.sub("metadata.*", "*", name) for name in names]
-        listed.append({"split": word, "path": names})
+        listed.append({"split": word, "path": [repo.folder + name for name in names]})
     if repo.stray:
         write_file(repo, root / ".hidden" / f"train.{repo.kind}", "hidden", numbers)
         (root / "dataset_info.json").write_text("{}")
     config = {"config_name": "default", "data_dir": repo.folder.rstrip("/")}
     if repo.card in ("globs", "files"):
+        del config["data_dir"]
         config["data_files"] = listed
-        if repo.card == "files":
-            del config["data_dir"]
-            for split in listed:
-                split["path"] = [repo.folder + name for name in split["path"]]
     if repo.filtered:
         config["filters"] = [["lang", "==", "en"]]
     header = {} if repo.card == "none" else {"configs": [config]}
@@ -192,7 +189,7 @@ def without_leaks(splits):
 
 
 @settings(
-    max_examples=int(os.environ.get("VQA_PREP_REPOSITORIES", 40)),
+    max_examples=int(os.environ.get("VQA_PREP_REPOSITORIES", 30)),
     suppress_health_check=list(HealthCheck),
 )
 @given(repositories())

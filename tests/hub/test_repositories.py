@@ -89,6 +89,12 @@ def test_a_split_that_lacks_one_of_its_listed_files_stops():
         answers()
 
 
+def test_a_file_of_questions_and_one_of_answers_are_not_two_shards():
+    write("questions.jsonl", {"question": "Why?"}), write("answers.jsonl", {"answer": "so"})
+    with pytest.raises(VqaPrepError, match="--annotations"):
+        answers()
+
+
 def test_folders_of_pictures_do_not_hide_the_questions(out):
     for number, split in enumerate(("train", "test")):
         draw(Path(f"repo/images/{split}/a.png"), number)

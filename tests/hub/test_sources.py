@@ -84,6 +84,7 @@ SOURCES = {
     "repository": lambda: repository() and "repo",
     "no card": lambda: repository(None) and "repo",
     "card from Windows": lambda: repository("\ufeff" + CARD.replace("\n", "\r\n")) and "repo",
+    "card with trailing spaces": lambda: repository(CARD.replace("\n", " \n")) and "repo",
     "glob": lambda: repository() and "repo/data/*.parquet",
     "list": repository,
     "save_to_disk": saved_to_disk,
@@ -177,6 +178,7 @@ def test_one_of_several_subsets_must_be_named(out):
             "not a file inside",
         ),
         (lambda _: Path("repo/README.md").write_text(CARD.replace("path:", "[")), "cannot be read"),
+        (lambda _: Path("repo/README.md").write_text(CARD[:-4]), "no closing ---"),
     ],
 )
 def test_a_damaged_download_stops(damage, message):

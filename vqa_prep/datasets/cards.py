@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -49,7 +50,11 @@ class Card:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        described = DatasetCard(self._text("README.md")).data.to_dict()
+        # The library would miss the whole header for a space after its first `---`.
+        text = re.sub(r"(?m)^---[ \t]+$", "---", self._text("README.md"))
+        described = DatasetCard(text).data.to_dict()
+        if not described and re.match(r"(?s)\s*---\n(.*\n)?configs:", text):
+            raise ValueError("its header has no closing ---")
         described |= yaml.safe_load(self._text(".huggingface.yaml")) or {}
         self._info = described.get("dataset_info")
         listed = described.get("configs") or []

@@ -140,6 +140,11 @@ def _read(
             "file."
         ) from None
     result = collector.result(location, name)
+    if "question" in result.table.column_names and result.table["question"].null_count:
+        raise VqaPrepError(
+            f"{location} would be one split, but only some of these files have questions. Name "
+            "the file of questions, and give the one of answers with --annotations."
+        )
     reading = settings.choice_answer or ("from0" if name == "aokvqa" else None)
     table = _with_picture_ids(resolve_choices(result.table, reading, location))
     result = replace(result, table=table)

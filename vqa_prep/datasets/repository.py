@@ -18,6 +18,7 @@ from typing import Any
 
 import fsspec
 from datasets.data_files import (
+    NON_WORDS_CHARS,
     SPLIT_KEYWORDS,
     get_data_patterns,
     resolve_pattern,
@@ -28,7 +29,7 @@ from datasets.load import infer_module_for_data_files_list
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import at_level
-from vqa_prep.core.split_names import split_of_file, usual_name
+from vqa_prep.core.split_names import split_of_file
 from vqa_prep.datasets.cards import Card, explaining_card
 from vqa_prep.datasets.containment import path_inside
 from vqa_prep.datasets.declared import Found, FoundSplit
@@ -41,6 +42,7 @@ _TABLE = re.compile(r".*\.(parquet|arrow|jsonl?|ndjson|csv|tsv|xlsx)(\.gz)?", re
 _OTHER_DATA = re.compile(
     r".*(\.(tar|tgz|zip|bz2|xz|zst|lz4|lance|h5|hdf5)(\.gz)?|/)", re.IGNORECASE
 )
+_KEYWORDS = {word for words in SPLIT_KEYWORDS.values() for word in words}
 _NAMES_SHOWN = 10
 
 
@@ -70,8 +72,10 @@ class _Names:
         splits = defaultdict(list)
         for split, patterns in found.items():
             for pattern in patterns:
-                is_dev = split == "validation" and "dev" in pattern
-                splits["dev" if is_dev else usual_name(str(split))].append(pattern)
+                name = str(split)
+                if name == "validation" and len(patterns) > 1:  # it has globs for each keyword
+                    name = "dev" if "dev" in pattern else "val"
+                splits[name].append(pattern)
         return dict(splits)
 
 
@@ -158,14 +162,13 @@ def _files_of(root: str, names: _Names, config: dict[str, Any], pictures: list[s
     splits = {}
     for split, patterns in sanitize_patterns(config["data_files"]).items():
         patterns = [posixpath.join(folder, pattern) for pattern in patterns]
-        paths = []
+        paths, is_downloaded = [], False
         for pattern in patterns:
             path_inside(root, pattern)
-            is_one_file = _TABLE.fullmatch(pattern) and not re.search(r"[*?\[]", pattern)
-            paths += names.matching(pattern) or (
-                [posixpath.normpath(pattern)] if is_one_file else []
-            )
-        is_downloaded = any(map(names.matching, patterns))
+            if found := names.matching(pattern):
+                paths, is_downloaded = paths + found, True
+            elif _TABLE.fullmatch(pattern) and not re.search(r"[*?\[]", pattern):
+                paths.append(posixpath.normpath(pattern))  # for `_require_present` to name
         splits[split] = _of_one_kind(paths, pictures) if is_downloaded else []
     return splits
 
@@ -256,17 +259,20 @@ def _divided_by_pictures(split: FoundSplit, pictures: list[str]) -> FoundSplit:
     if not declared.pictures or len(split.paths) > 1:
         return split
     prefix = f"{declared.pictures}/"[len(declared.root) + 1 :]
-    pictures = [name.removeprefix(prefix) for name in pictures if name.startswith(prefix)]
-    keyword = re.compile("|".join(word for words in SPLIT_KEYWORDS.values() for word in words))
-    # Names that differ only in their numbers are in one split, so one of them is enough.
-    kinds = {re.sub(r"[0-9]+", "0", name) for name in pictures}
-    with _in_memory(filter(keyword.search, kinds)) as names:
+    kinds = {_keywords_of(n.removeprefix(prefix)) for n in pictures if n.startswith(prefix)}
+    with _in_memory(kinds) as names:
         patterns = names.default_patterns(".")
         held = {s: {n for p in each for n in names.matching(p)} for s, each in patterns.items()}
     patterns = {name: each for name, each in patterns.items() if held[name] and each != ["**"]}
     if len(patterns) > 1 or any(held[name] == kinds for name in patterns):
         return replace(split, declared=replace(declared, picture_splits=patterns))
     return split
+
+
+def _keywords_of(picture: str) -> str:
+    """Cut a picture's name down to the words that can tell a split, so that few names remain."""
+    parts = (re.split(f"[{NON_WORDS_CHARS}]", part) for part in picture.split("/"))
+    return "/".join("_".join(w for w in part if w in _KEYWORDS) or "x" for part in parts) + ".png"
 
 
 def _require_present(root: str, paths: list[str], tables: Collection[str]) -> None:
