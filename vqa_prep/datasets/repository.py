@@ -162,7 +162,8 @@ def _files_of(root: str, names: _Names, config: dict[str, Any], pictures: list[s
     splits = {}
     for split, patterns in sanitize_patterns(config["data_files"]).items():
         patterns = [posixpath.join(folder, pattern) for pattern in patterns]
-        paths, is_downloaded = [], False
+        paths: list[str] = []
+        is_downloaded = False
         for pattern in patterns:
             path_inside(root, pattern)
             if found := names.matching(pattern):

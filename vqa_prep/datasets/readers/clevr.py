@@ -4,11 +4,8 @@ from typing import Any
 
 from vqa_prep.datasets.rows import Row, one_answer
 
-COLUMNS = (
-    "image",
-    "image_filename",
-    "answer",
-)  # the image and answer keys that this reader handles
+# The image and answer keys that this reader handles.
+COLUMNS = ("image", "image_filename", "answer")
 
 
 def recognises(record: dict[str, Any], key: str | None) -> bool:
