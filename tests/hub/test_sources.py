@@ -84,6 +84,7 @@ SOURCES = {
     "repository": lambda: repository() and "repo",
     "no card": lambda: repository(None) and "repo",
     "card from Windows": lambda: repository("\ufeff" + CARD.replace("\n", "\r\n")) and "repo",
+    "card with trailing spaces": lambda: repository(CARD.replace("\n", " \n")) and "repo",
     "glob": lambda: repository() and "repo/data/*.parquet",
     "list": repository,
     "save_to_disk": saved_to_disk,
@@ -153,6 +154,10 @@ def test_an_imagefolder(out):
 def test_one_of_several_subsets_must_be_named(out):
     for name, number in (("ai2d", 1), ("tqa", 2)):
         write_shards(dataset(simple([number])), f"repo/{name}")
+    prepare("repo", "by_folder", subset="ai2d")
+    assert seen(Path("by_folder")) == expected([1])
+    configs = [{"config_name": n, "data_files": f"{n}/*"} for n in ("absent", "ai2d", "tqa")]
+    Path("repo/README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
     with pytest.raises(VqaPrepError, match=r"subsets ai2d, tqa. Name one with --subset"):
         prepare("repo")
     prepare("repo", subset="tqa")
@@ -173,6 +178,7 @@ def test_one_of_several_subsets_must_be_named(out):
             "not a file inside",
         ),
         (lambda _: Path("repo/README.md").write_text(CARD.replace("path:", "[")), "cannot be read"),
+        (lambda _: Path("repo/README.md").write_text(CARD[:-4]), "no closing ---"),
     ],
 )
 def test_a_damaged_download_stops(damage, message):

@@ -17,15 +17,16 @@ if TYPE_CHECKING:
     from vqa_prep.store.manifest import Manifest
 
 SET_ASIDE_SHOWN = 10
+FILES_SHOWN = 3
 
 
 def printable(text: object) -> str:
-    """Keep control characters in users' text from acting on the terminal."""
+    """Return text with its control characters escaped, so that they cannot act on a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns hold text, and the others numbers."""
+    """Print aligned columns: the first `left` as text, and the others as numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -36,8 +37,11 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
 
 
 def print_result(result: PrepareResult, output: str, seconds: float) -> None:
+    """Print the summary at the end of a command that writes a folder."""
     from vqa_prep.jobs.stages import unit_of
 
+    for note in result.notes:
+        print(printable(note), end="\n\n")
     if result.estimate:
         return _print_estimate(result.estimate)
     if result.submitted:
@@ -76,7 +80,7 @@ def _print_inputs(manifest: Manifest) -> None:
     answers, rows = manifest.stages.get("answers", {}), []
     for name, split in manifest.splits.items():
         roles = (entry for role, entry in split["sources"].items() if role != "images")
-        source = " + ".join(entry["location"].rpartition("/")[2] for entry in roles)
+        source = " + ".join(_file_names(entry["location"]) for entry in roles)
         rule = metric = "-"
         if "answers" in split:
             rule, metric = answers["settings"]["normalize"], TITLES[split["metric"]]
@@ -87,7 +91,19 @@ def _print_inputs(manifest: Manifest) -> None:
     print()
 
 
+def _file_names(location: str) -> str:
+    """Name the files of a location, the first few if there are many."""
+    from vqa_prep.core.globs import places
+
+    paths = [path.split("/") for path in places(location)]
+    while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):  # the shared folders
+        paths = [path[1:] for path in paths]
+    more = [f"{len(paths) - FILES_SHOWN:,} more"] if len(paths) > FILES_SHOWN else []
+    return " + ".join([*map("/".join, paths[:FILES_SHOWN]), *more])
+
+
 def print_manifest(manifest: Manifest) -> None:
+    """Print a folder's splits and stages."""
     columns = {
         "questions": lambda s: f"{s['rows']:,}",
         "set aside": lambda s: f"{s['rows_in'] - s['rows']:,}",
@@ -120,6 +136,7 @@ def print_manifest(manifest: Manifest) -> None:
 
 
 def _print_left_out(manifest: Manifest) -> None:
+    """Print how many rows each split leaves out on purpose, and why."""
     lines = []
     for name, split in manifest.splits.items():
         settings = split.get("input", {})
@@ -145,6 +162,7 @@ def _describe(name: str, entry: dict[str, Any]) -> str:
 
 
 def print_set_aside(records: Sequence[SetAside], in_folder: bool = True) -> None:
+    """Log the first few bad records, and what to do about them."""
     if not records:
         return
     sys.stdout.flush()

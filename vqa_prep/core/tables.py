@@ -15,12 +15,18 @@ _KINDS = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}  #
 
 
 def table_kind(source: Source) -> str | None:
+    """Return "parquet" or "arrow", or None for any other file. Stop at a Git LFS pointer."""
     magic = source.magic()
+    if magic == b"version " and source.head(30).startswith("version https://git-lfs"):
+        raise VqaPrepError(
+            f"{source.location} is only Git LFS's pointer to a file. Run `git lfs pull`."
+        )
     return None if magic[:4] == b"ARRO" and magic[4:6] != b"W1" else _KINDS.get(magic[:4])
 
 
 @contextmanager
 def open_table(source: Source) -> Iterator["TableFile"]:
+    """Open a Parquet or Arrow file, and explain any damage that reading it meets."""
     kind = table_kind(source)
     with source.binary() as stream:
         try:
@@ -65,7 +71,7 @@ class _ParquetFile:
 
 
 class _ArrowFile:
-    """What `datasets` keeps in its cache and saves to disk. It is read from its start."""
+    """An Arrow file, as `datasets` caches and saves them. It can be read only from its start."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -99,7 +105,7 @@ TableFile = _ParquetFile | _ArrowFile
 
 
 def holds_pictures(kind: pa.DataType) -> bool:
-    """Bytes, the `struct<bytes, path>` of `datasets`, or a list of either."""
+    """Return whether a type is bytes, `datasets`' `struct<bytes, path>`, or a list of either."""
     kind = getattr(kind, "value_type", kind)
     if pa.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0

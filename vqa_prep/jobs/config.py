@@ -19,6 +19,8 @@ from vqa_prep.core.split_names import (
     usual_name,
 )
 from vqa_prep.core.streams import Source, input_exists
+from vqa_prep.datasets.containment import require_no_link_out
+from vqa_prep.datasets.declared import Declared, Found, FoundSplit
 from vqa_prep.datasets.hub import find_splits, has_splits, is_dataset_folder
 from vqa_prep.datasets.selection import where_texts
 from vqa_prep.datasets.settings import InputSettings
@@ -52,9 +54,11 @@ def prepare_request(
     changes: Mapping[str, Any],
     borrowing: bool = False,
 ) -> Request:
-    """`targets` are a config's name or file, a dataset's folder, files, or each split's file.
+    """Return the request of `prepare`.
 
-    `paths` are the typed ones. A folder that is `borrowing` its regions needs no images.
+    `targets` are a config's name or file, a dataset's folder, files, or each split's file. `paths`
+    has --images and --annotations, and `changes` the settings as SECTION.KEY. A folder that is
+    `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
     listed = targets if isinstance(targets, Sequence) else [""]
@@ -64,6 +68,7 @@ def prepare_request(
     if len(listed) > 1 and is_config:
         raise UsageError(f"Unexpected argument {listed[1]}. A config names its own files.")
     target = target if len(listed) == 1 else ""
+    notes: tuple[str, ...]
     if is_config:
         if typed or split or subset:
             option = next(iter(typed), "split" if split else "subset")
@@ -71,13 +76,14 @@ def prepare_request(
                 f"--{option} goes with a questions file, and {target} is a config. Choose splits "
                 "with --splits, and paths with --data or --set splits.NAME.images=PATH."
             )
-        (config, home), are_named = _read_config(target, is_shipped), True
+        (config, home), are_named, notes = _read_config(target, is_shipped), True, ()
     elif target and not input_exists(files.absolute(target)):
         raise UsageError(
             f"{target} is neither a file nor a shipped config ({', '.join(shipped_configs())})."
         )
     else:
-        entries, are_named = _entries(targets, split, subset)
+        found, are_named = _find_splits(targets, split, subset)
+        entries, notes = _entries(found, "questions"), tuple(found.notes)
         if data or (splits and len(entries) == 1 and not are_named):
             raise UsageError(
                 f"--data and --splits go with a config, and {target or 'the input'} is a "
@@ -85,7 +91,8 @@ def prepare_request(
             )
         if "annotations" in typed and len(splits or entries) > 1:
             raise UsageError("--annotations goes with one split. Prepare each split by itself.")
-        config, home = {"splits": {name: each | typed for name, each in entries.items()}}, "."
+        entries = {name: each | {"own_images": True} | typed for name, each in entries.items()}
+        config, home = {"splits": entries}, "."
     root = files.absolute(data or home)
     if not files.is_dir(root):
         raise UsageError(f"--data {data}: there is no such folder.")
@@ -94,11 +101,12 @@ def prepare_request(
     mentioned = {*STAGES, *config, *_nest(changes)}
     stages = stages or [name for name in stage_names() if name in mentioned]
     request = _build_request(config, root, changes, splits, stages, borrowing)
-    return dataclasses.replace(_mark_given_names(request, are_named), suggested=suggested)
+    request = _mark_given_names(request, are_named)
+    return dataclasses.replace(request, suggested=suggested, notes=notes)
 
 
 def _is_shipped(target: str, has_paths: bool, data: str | None) -> bool:
-    """A file of questions, or a download from the hub, may have a shipped config's name."""
+    """Return whether `target` means a shipped config, and not a file or dataset of that name."""
     if target not in shipped_configs() or (has_paths and files.exists(target)):
         return False
     return bool(data) or not (is_dataset_folder(target) and has_splits(files.absolute(target)))
@@ -111,7 +119,7 @@ def stage_request(
     subset: str | None,
     changes: Mapping[str, Any],
 ) -> Request:
-    """The request of `regions`, `tokens`, `layouts` or `answers`."""
+    """Return the request of one stage's command: `regions`, `tokens`, `layouts` or `answers`."""
     for location in locations:
         if location == "-":
             raise UsageError(
@@ -124,26 +132,38 @@ def stage_request(
             raise UsageError(f"Unexpected argument {locations[1]}. Give one folder or zip.")
         request = _build_request({"splits": {}}, ".", changes, (), [stage])
         return dataclasses.replace(request, one_stage=True, gallery=files.absolute(locations[0]))
-    entries, are_named = _entries(locations, split, subset)
-    role = "annotations" if stage == "answers" and len(entries) == 1 else "questions"
-    config = {"splits": {name: {role: each["questions"]} for name, each in entries.items()}}
-    request = _build_request(config, ".", changes, (), [stage])
-    return dataclasses.replace(_mark_given_names(request, are_named), one_stage=True)
+    found, are_named = _find_splits(locations, split, subset)
+    role = "annotations" if stage == "answers" and len(found.splits) == 1 else "questions"
+    request = _build_request({"splits": _entries(found, role)}, ".", changes, (), [stage])
+    request = _mark_given_names(request, are_named)
+    return dataclasses.replace(request, one_stage=True, notes=tuple(found.notes))
 
 
-def _entries(
+def _find_splits(
     targets: Sequence[str] | Mapping[str, str], split: str | None, subset: str | None
-) -> tuple[dict[str, dict[str, str]], bool]:
-    """Return the splits as a config has them, and whether their names are more than a guess."""
+) -> tuple[Found, bool]:
+    """Return the splits that `targets` hold, and whether their names are more than a guess."""
     if isinstance(targets, Mapping):
-        return {name: {"questions": place} for name, place in targets.items()}, True
+        return Found({name: FoundSplit([place]) for name, place in targets.items()}), True
     places = [files.absolute(target) for target in targets]
-    entries, is_folder = find_splits(places, subset), is_dataset_folder(places[0])
-    if split and is_folder and len(entries) > 1:
-        return {split: entries[choose_split(entries, split, places[0])]}, True
-    if split and len(entries) > 1:
-        return {split: {"questions": globs.join(places)}}, True
-    return {split or name: each for name, each in entries.items()}, is_folder or bool(split)
+    found, is_folder = find_splits(places, subset), is_dataset_folder(places[0])
+    if not split:
+        return found, is_folder
+    if len(found.splits) == 1:
+        (chosen,) = found.splits.values()
+    elif is_folder:
+        chosen = found.splits[choose_split(found.splits, split, places[0])]
+    else:
+        chosen = FoundSplit(places)
+    return Found({split: chosen}, found.notes), True
+
+
+def _entries(found: Found, role: str) -> dict[str, dict[str, Any]]:
+    """Return the splits as a config has them, with their files in `role`."""
+    return {
+        name: {role: globs.join(split.paths), "declared": split.declared}
+        for name, split in found.splits.items()
+    }
 
 
 def _mark_given_names(request: Request, by_user: bool) -> Request:
@@ -206,6 +226,7 @@ def _build_request(
     stages: Sequence[str],
     borrowing: bool = False,
 ) -> Request:
+    """Apply the typed settings to a config, and find the files of its chosen splits."""
     typed = _nest(changes)
     _check_keys(typed)
     sections = {}
@@ -251,7 +272,10 @@ def _build_request(
 
 
 def _overlay_input(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Conditions on different columns add up. An empty `where` lifts them all."""
+    """Return the `[input]` settings of `base` with those `given` on top.
+
+    Conditions of `where` on different columns add up, and an empty `where` lifts them all.
+    """
     values = {**base, **given}
     if "where" in values:
         lifted = "where" in given and not where_texts(given["where"])
@@ -262,6 +286,7 @@ def _overlay_input(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
 
 
 def _nest(changes: Mapping[str, Any]) -> Config:
+    """Turn SECTION.KEY settings into a config's tables."""
     nested: Config = {}
     for key, value in changes.items():
         *tables, last = key.split(".")
@@ -292,12 +317,14 @@ def _candidates(name: str, entry: Mapping[str, Any], role: str, root: str) -> li
 
 
 def _find(name: str, entry: Mapping[str, Any], role: str, root: str) -> str | None:
+    """Return the first of a split's listed locations for a role that exists, or None."""
     return next(filter(input_exists, _candidates(name, entry, role, root)), None)
 
 
 def _source(
     name: str, entry: Mapping[str, Any], root: str, reading: dict[str, Any], needs_images: bool
 ) -> SplitSource:
+    """Return the files and reading settings of a config's split. Stop if a file is missing."""
     if not entry.get("questions") and not entry.get("annotations"):
         raise UsageError(f"splits.{name} has no `questions`. Give the path of its questions file.")
     found = {role: _find(name, entry, role, root) for role in _ROLES}
@@ -312,4 +339,14 @@ def _source(
     if own := {key: value for key, value in entry.items() if key in _INPUT_KEYS}:
         reading = _overlay_input(reading, own)
         build(InputSettings, reading, f"splits.{name}")
-    return SplitSource(found["questions"], found["annotations"], found["images"], reading)
+    declared: Declared = entry.get("declared", Declared())
+    if declared.pictures and entry.get("own_images") and not found["images"]:
+        require_no_link_out(declared.root, declared.pictures)
+        found["images"], declared = declared.pictures, dataclasses.replace(declared, confined=True)
+    return SplitSource(
+        found["questions"],
+        found["annotations"],
+        found["images"],
+        reading,
+        declared=declared.stored(),
+    )

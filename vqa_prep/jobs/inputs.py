@@ -17,9 +17,9 @@ from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import input_exists
-from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
 from vqa_prep.datasets.collect import NOT_CHOSEN
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.read import (
     VERSION,
     QuestionTable,
@@ -40,7 +40,8 @@ from vqa_prep.store.receipts import record
 
 QUESTIONS_PER_SHARD = 20_000
 MAX_SHARDS_PER_SPLIT = 2_000
-_HASHES = f"{WORK}/input-hashes.json"
+_HASHES = f"{WORK}/question-hashes.json"
+# Stored by an earlier release: notes whose names were made without these settings.
 _LATER_SETTINGS = ("choice_answer", "columns", "sheet", "where", "keep", "limit")
 _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks and examples have them
 
@@ -53,7 +54,10 @@ def read_source(
     `name` is the split for rows that name none.
     """
     settings, known = build(InputSettings, source.input, "input"), known or Known()
-    read = read_questions(source.questions, source.annotations, settings, pictures=True)
+    declared = Declared(**source.declared)
+    read = read_questions(
+        source.questions, source.annotations, settings, pictures=True, declared=declared
+    )
     is_told = source.given_name or name != "train" or name in known.stored or settings.val_fraction
     tables = divide(without_lone_split(read) if is_told else read.table, settings, name, known)
     left_out: dict[str, Counter[str]] = {split: Counter() for split in tables}
@@ -98,6 +102,7 @@ class Inputs:
         return find_manifest(self.work.folder) or Manifest()
 
     def hashed(self, source: SplitSource) -> SplitSource:
+        """Return a source with the hashes that its files have now."""
         hashes: dict[str, str] = {}
         for role in ("questions", "annotations"):
             location = getattr(source, role)
@@ -115,15 +120,11 @@ class Inputs:
         return self._hashes[location][1]
 
     def save_hashes(self) -> None:
-        # Drop files that are gone, and URLs in which the first release kept a secret.
-        used = {
-            location: entry
-            for location, entry in self._hashes.items()
-            if without_secrets(location) == location
-            and (files.is_url(location) or files.exists(location))
-        }
-        if used != (self.work.folder.read_note(_HASHES) or {}):
-            self.work.folder.write_json(_HASHES, used)
+        """Store the files' hashes, so that an unchanged large file is not hashed again."""
+        if self._checked and self._hashes != self.work.folder.read_note(_HASHES):
+            self.work.folder.write_json(_HASHES, self._hashes)
+        # Stored by an earlier release: the same cache, whose URLs may hold secrets.
+        self.work.folder.remove(f"{WORK}/input-hashes.json")
 
     def read(self, origin: str, source: SplitSource) -> tuple[SplitSource, list[Split]]:
         """Return the source with its files' hashes, and its splits as the files are now."""
@@ -140,7 +141,7 @@ class Inputs:
         return source, self._read_files(origin, source)
 
     def as_held(self, origin: str) -> tuple[SplitSource, list[Split]]:
-        """The same for a source that this command does not name: as it was last read."""
+        """Return a source that this command does not name, and its splits as last read."""
         source = self.earlier.sources[origin]
         splits = self._stored(origin, source, self.parsed)
         if splits and not self._hold_imageless(source, splits):
@@ -148,11 +149,12 @@ class Inputs:
         return replace(self, overwrite=False).read(origin, source)
 
     def _are_current(self, source: SplitSource, splits: list[Split]) -> bool:
+        """Return whether stored splits can be used as they are, without reading their files."""
         is_stale = self.overwrite or splits[0].reader != VERSION
         return not is_stale and not self._hold_imageless(source, splits)
 
     def _hold_imageless(self, source: SplitSource, splits: list[Split]) -> bool:
-        """They were read before the folder had regions."""
+        """Return whether splits were read before regions joined, and so keep rows with no image."""
         return self.needs_image(source) and any("image_count" in s.columns for s in splits)
 
     def held_names(self) -> dict[str, str]:
@@ -176,15 +178,18 @@ class Inputs:
         return tables
 
     def table(self, split: Split) -> pa.Table:
+        """Return the columns of a split that tell its questions apart."""
         tables = list(split.tables(self.work.folder, _COMPARED))
         return pa.concat_tables(tables) if tables else pa.table({})
 
     def _held(self, origin: str) -> list[Split]:
+        """Return the splits of one of the folder's sources, as the previous command left them."""
         source = self.earlier.sources[origin]
         splits = self._stored(origin, source, self.parsed)
         return splits or self._stored(origin, source, not self.parsed)
 
     def _names_of(self, origin: str) -> list[str]:
+        """Return the names of the folder's splits that came from a source."""
         if origin not in self.earlier.sources:
             return []
         published = [name for name, s in self._manifest.splits.items() if s["origin"] == origin]
@@ -204,6 +209,7 @@ class Inputs:
         return splits if all(whole) else []
 
     def _known(self, origin: str, source: SplitSource) -> Known:
+        """Return what dividing a source must keep to: the folder's names, and its train and val."""
         stored = [] if self.overwrite else self._names_of(origin)
         taken = self.held_names().keys() - set(self._names_of(origin))
         if _division(source)[0] is None:
@@ -214,6 +220,7 @@ class Inputs:
         return Known(stored, taken, division, self.twin_finder(source))
 
     def _read_files(self, origin: str, source: SplitSource) -> list[Split]:
+        """Read a source's files, and store its splits as chunks with a note that lists them."""
         names = [place.rpartition("/")[2] for place, _ in source.files()]
         log.info(f"Reading {' and '.join(names)}")
         default, note = source.default_split or origin, _note(origin, source, self.parsed)
@@ -228,14 +235,21 @@ class Inputs:
             size = source.shard_size or QUESTIONS_PER_SHARD
             step = max(size, -(-len(table) // MAX_SHARDS_PER_SPLIT))
             parts = [table.slice(start, step) for start in range(0, len(table), step)]
-            chunks, rows = (
-                in_threads(partial(_write_chunk, self.work), parts, len(table)),
-                [*map(len, parts)],
-            )
             splits[name] = Split(
-                name, origin, read.format, table.column_names, chunks, rows, [], note,
-                VERSION, lists, read.unread, left_out[name], list(read.header[:50]),
-            )  # fmt: skip
+                name=name,
+                origin=origin,
+                format=read.format,
+                columns=table.column_names,
+                chunks=in_threads(partial(_write_chunk, self.work), parts, len(table)),
+                chunk_rows=[len(part) for part in parts],
+                set_aside=[],
+                note=note,
+                reader=VERSION,
+                answer_lists=lists,
+                unread=read.unread,
+                left_out=left_out[name],
+                header=list(read.header[:50]),
+            )
         for bad in read.set_aside:
             owner = splits[_owner(bad.split or default, splits)]
             owner.set_aside.append(replace(bad, split=owner.name))
@@ -250,6 +264,8 @@ def _note(origin: str, source: SplitSource, parsed: bool) -> str:
     """
     settings = as_dict(build(InputSettings, source.input, "input"))
     settings = {k: v for k, v in settings.items() if v or k not in _LATER_SETTINGS}
+    if declared := {k: v for k, v in source.declared.items() if k != "root"}:
+        settings["declared"] = declared
     # The file's name takes part, because it can say what the file is.
     names = [(path or "").rpartition("/")[2] for path in (source.questions, source.annotations)]
     size, name = source.shard_size or QUESTIONS_PER_SHARD, source.default_split or origin
@@ -258,6 +274,7 @@ def _note(origin: str, source: SplitSource, parsed: bool) -> str:
 
 
 def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
+    """Return the settings that decide which rows go to val."""
     settings = build(InputSettings, source.input, "input")
     return settings.val_fraction, settings.split_by, settings.seed
 
@@ -265,6 +282,7 @@ def _division(source: SplitSource) -> tuple[float | None, str | None, int]:
 def _without_unparsable(
     table: pa.Table, split: str, file_name: str, set_aside: list[SetAside]
 ) -> pa.Table:
+    """Return a table without the questions that are too long to parse, and set those aside."""
     questions = table["question"]
     is_long = pc.greater(pc.binary_length(questions), MAX_WORDS)  # a word has a byte at least
     reasons = {
@@ -280,6 +298,7 @@ def _without_unparsable(
 
 
 def _write_chunk(work: Workspace, table: pa.Table) -> str:
+    """Store a table under a name made from its content, and return that name."""
     with work.folder.scratch() as scratch:
         write_table(table.combine_chunks(), scratch)
         key = files.sha256(scratch)[:16]

@@ -1,23 +1,25 @@
 """What a command asks for, and the same once the folder's stored settings have been added."""
 
 from dataclasses import dataclass, field, replace
+from posixpath import dirname
 from typing import Any
 
-from vqa_prep.core import files
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import build
+from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.own.embedded import images_of
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import Stage, StageRecord, Values
-from vqa_prep.jobs.job import Job
+from vqa_prep.jobs.job import TABLES, Job
 from vqa_prep.jobs.stages import stage_type
 from vqa_prep.regions.settings import reject_unused
 
 
 @dataclass(frozen=True)
 class Request:
-    """Its locations are absolute."""
+    """What one command asks for. Its locations are absolute."""
 
     sources: dict[str, SplitSource]
     given: dict[str, Values]  # for each stage to run, the settings that the user gave
@@ -28,10 +30,11 @@ class Request:
     overwrite: bool = False
     allow_missing: bool = False
     suggested: dict[str, Values] = field(default_factory=dict)  # by a shipped config
+    notes: tuple[str, ...] = field(default=(), repr=False)  # on the input, for the summary
 
     @property
     def starts_afresh(self) -> bool:
-        """`prepare --overwrite` makes the folder hold what it names, and no more."""
+        """Whether the folder is to hold only what this names, as after `prepare --overwrite`."""
         return self.overwrite and not self.one_stage
 
     def image_locations(self) -> set[str]:
@@ -40,6 +43,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class FullRequest(Request):
+    """A request with its stages built, from the user's settings and the folder's."""
+
     stages: dict[str, Stage[Any]]  # with the folder's settings where the user gave none
     unchanged: frozenset[str]  # the folder's stages that the user gave no setting for
 
@@ -72,6 +77,7 @@ def complete(request: Request, earlier: Job) -> FullRequest:
 
 
 def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
+    """Give a source without images those that the folder used for the same questions."""
     for old in earlier.sources.values():
         is_same = source.questions and old.questions == source.questions
         if is_same and not source.images and old.images and files.exists(old.images):
@@ -80,10 +86,14 @@ def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
 
 
 def _with_own_images(source: SplitSource) -> SplitSource:
+    """Give a source without images those in its own table, if there are any."""
     if source.images or not source.questions:
         return source
     settings = build(InputSettings, source.input, "input")
-    return replace(source, images=images_of(source.questions, settings))
+    declared, folder = Declared(**source.declared), dirname(globs.expand(source.questions)[0])
+    # A table that was given from Python is the caller's own, so its paths may lead anywhere.
+    home = declared.root or ("/" if folder.endswith(f"/{TABLES}") else folder)
+    return replace(source, images=images_of(source.questions, settings, declared, home))
 
 
 def _require_images(request: Request) -> None:
