@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import vqa_prep
 from tests.support import LIGHT, manifest, number_of, rows
 
 QUICK = ["-o", "out", *LIGHT, "--stages=regions,answers"]
@@ -90,3 +91,22 @@ def test_a_folder_whose_splits_were_merged_opens_and_says_so(cli, case, out, nam
     assert answers_and_pictures(out) == RIGHT[name]
     assert "Computed: regions" not in said or merged == "data/eval*"
     assert ", regions" not in said or merged == "data/eval*"
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "predictions"),
+    [
+        ("card-features", "train", {0: "no", 1: "yes"}),
+        ("card-filters", "train", {0: "train", 1: "train"}),
+        ("imagefolder-root", "test", {2: "test", 3: "test"}),
+    ],
+)
+def test_evaluate_reads_a_repository_as_prepare_does(case, name, split, predictions):
+    case(f"hub/{name}")
+    assert vqa_prep.evaluate(predictions, "repo", split=split)["overall"] == 100
+
+
+def test_layouts_follows_a_cards_filters(cli, case):
+    case("hub/card-filters")
+    said = cli("layouts", "repo")
+    assert "thing 1" in said and "thing 2" not in said

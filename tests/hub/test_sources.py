@@ -303,3 +303,12 @@ def test_empty_rows_and_capitals_read_like_a_clean_table_which_exports(cli, out)
         )
         == 2
     )
+
+
+def test_a_glob_keeps_dev_apart_from_val(tmp_path):
+    for name in ("dev", "val"):
+        (tmp_path / f"{name}.csv").write_text(f"question,answer\nIs it {name}?,yes\n")
+    both = vqa_prep.prepare(tmp_path / "*.csv", tmp_path / "both", stages="answers")
+    assert both.splits == {"dev": 1, "val": 1}
+    alone = vqa_prep.prepare(tmp_path / "d*.csv", tmp_path / "alone", stages="answers")
+    assert alone.splits == {"val": 1}

@@ -192,7 +192,7 @@ def _lay_out(
     copied: Copied = defaultdict(dict)
     if location:
         from vqa_prep.datasets import kept
-        from vqa_prep.datasets.hub import one_split
+        from vqa_prep.datasets.hub import select_split
         from vqa_prep.datasets.read import read_questions
         from vqa_prep.datasets.selection import no_such_column
         from vqa_prep.datasets.splits import first_of_each_split
@@ -200,7 +200,8 @@ def _lay_out(
         if location != "-" and not input_exists(location):
             hint = "For one question, use -q." if " " in location else "Check the path."
             raise UsageError(f"{location} does not exist. {hint}")
-        read = read_questions(one_split(location, reading.split, reading.subset), None, how)
+        place, declared = select_split(location, reading.split, reading.subset)
+        read = read_questions(place, None, how, declared=declared)
         table = first_of_each_split(read.table, how.limit)
         ids, texts = (table[column].to_pylist() for column in ("question_id", "question"))
         for column in how.keep:

@@ -134,18 +134,6 @@ def sha256(location: Location) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def cached_sha256(location: str, known: dict[str, list[str]]) -> str:
-    """Return a file's SHA-256, without reading a large file whose stamp is unchanged.
-
-    `known` maps each location to its stamp and hash, and is brought up to date.
-    """
-    now = input_stamp(location)
-    # Always rehash a small file: it is cheap, and size and time can miss an edit.
-    if now != known.get(location, [""])[0] or int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES:
-        known[location] = [now, sha256(location)]
-    return known[location][1]
-
-
 class HashCache:
     """The SHA-256 of files, kept in the JSON file `path` so that a large one is hashed only once.
 
@@ -162,7 +150,11 @@ class HashCache:
     def sha256(self, location: str) -> str:
         """Return a file's hash. The file is read only if it is small, new or changed."""
         if location not in self._checked:
-            cached_sha256(location, self._known)
+            now = input_stamp(location)
+            # Always rehash a small file: it is cheap, and size and time can miss an edit.
+            is_small = int(now.partition(":")[0]) < _ALWAYS_HASHED_BYTES
+            if is_small or now != self._known.get(location, [""])[0]:
+                self._known[location] = [now, sha256(location)]
             self._checked.add(location)
         return self._known[location][1]
 

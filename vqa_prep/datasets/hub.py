@@ -46,15 +46,25 @@ def find_splits(places: Sequence[str], subset: str | None) -> Found:
         if not input_exists(place):
             raise UsageError(f"{place} does not exist. Check the path.")
     expanded = {place: globs.expand(place) for place in places}
-    by_folder = len({posixpath.dirname(p) for paths in expanded.values() for p in paths}) > 1
+    split_of = _splits_of_files([path for paths in expanded.values() for path in paths])
     grouped: dict[str, list[str]] = defaultdict(list)
     for place, paths in expanded.items():
-        names = [split_of_file(path, by_folder) for path in paths]
+        names = [split_of[path] for path in paths]
         if len(paths) > 1 and len(set(names)) == 1:
             paths = [place]  # it stays a glob, and so takes in files that are added later
         for name, path in zip(names, paths, strict=False):
             grouped[name].append(path)
     return Found({name: FoundSplit([*dict.fromkeys(paths)]) for name, paths in grouped.items()})
+
+
+def _splits_of_files(paths: list[str]) -> dict[str, str]:
+    """Return each file's split. Files named `dev` are val, unless others are named `val`."""
+    by_folder = len(set(map(posixpath.dirname, paths))) > 1
+    splits = {path: split_of_file(path, by_folder) for path in paths}
+    val = [path for path in paths if splits[path] == "val"]
+    # The last such word in a path is the one that named the split.
+    dev = [path for path in val if re.findall("dev|val", path.lower())[-1:] == ["dev"]]
+    return splits | dict.fromkeys(dev if dev != val else (), "dev")
 
 
 def select_split(location: str, split: str | None, subset: str | None) -> tuple[str, Declared]:
@@ -69,10 +79,6 @@ def select_split(location: str, split: str | None, subset: str | None) -> tuple[
     if len(splits) > 1 or not chosen.declared.picture_splits:  # else its rows are divided later
         chosen = splits[choose_split(splits, split, location)]
     return globs.join(chosen.paths), chosen.declared
-
-
-def one_split(location: str, split: str | None, subset: str | None) -> str:
-    return select_split(location, split, subset)[0]
 
 
 def split_called(described: object) -> str:

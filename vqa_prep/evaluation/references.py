@@ -13,7 +13,7 @@ from vqa_prep.core.split_names import choose_split, find_split
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.hub import one_split
+from vqa_prep.datasets.hub import select_split
 from vqa_prep.datasets.read import read_questions, without_lone_split
 from vqa_prep.datasets.record_fields import ABSENT, first_steps, fold, value_at
 from vqa_prep.datasets.selection import Filter, no_such_column
@@ -49,9 +49,10 @@ def from_file(
     location: str, settings: InputSettings, split: str | None, subset: str | None, by: list[str]
 ) -> References:
     """Read one split's questions and answers from a dataset's own files."""
-    location = one_split(location, "train" if settings.val_fraction else split, subset)
+    location, declared = select_split(location, "train" if settings.val_fraction else split, subset)
     settings = replace(settings, keep=tuple(by))
-    read = read_questions(None, location, settings, pictures=settings.val_fraction is not None)
+    pictures = settings.val_fraction is not None
+    read = read_questions(None, location, settings, pictures, declared)
     table, set_aside = without_lone_split(read), read.set_aside
     for name in set(by) - set(kept.kept_names(table.column_names)):
         raise no_such_column("--by", name, location, read.header)

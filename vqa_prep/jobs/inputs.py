@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -91,11 +91,10 @@ class Inputs:
     overwrite: bool  # if so, stored names and divisions do not count
     needs_image: Callable[[SplitSource], bool]  # if so, rows without exactly one are left out
     twin_finder: Callable[[SplitSource], Any]  # gives `Known.find_twins`
-    _checked: set[str] = field(default_factory=set, init=False)  # the files hashed by this command
 
     @cached_property
-    def _hashes(self) -> dict[str, list[str]]:
-        return self.work.folder.read_note(_HASHES) or {}
+    def _hashes(self) -> files.HashCache:
+        return files.HashCache(self.work.folder.location(_HASHES))
 
     @cached_property
     def _manifest(self) -> Manifest:
@@ -109,20 +108,13 @@ class Inputs:
             if location and not input_exists(location) and role in source.hashes:
                 hashes[role] = source.hashes[role]  # the file is gone, but was read before
             elif location:
-                digests = [self._hash(file) for file in input_files(location)]
+                digests = [self._hashes.sha256(file) for file in input_files(location)]
                 hashes[role] = digests[0] if len(digests) == 1 else files.fingerprint(digests)
         return replace(source, hashes=hashes)
 
-    def _hash(self, location: str) -> str:
-        if location not in self._checked:
-            files.cached_sha256(location, self._hashes)
-            self._checked.add(location)
-        return self._hashes[location][1]
-
     def save_hashes(self) -> None:
         """Store the files' hashes, so that an unchanged large file is not hashed again."""
-        if self._checked and self._hashes != self.work.folder.read_note(_HASHES):
-            self.work.folder.write_json(_HASHES, self._hashes)
+        self._hashes.save()
         # Stored by an earlier release: the same cache, whose URLs may hold secrets.
         self.work.folder.remove(f"{WORK}/input-hashes.json")
 
