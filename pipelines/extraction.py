@@ -33,8 +33,8 @@ class ExtractRegions(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:  # Beam warns about a tuple as this type hint
         results = rows | beam.ParDo(_Extract(self.settings, self.root), None)
-        # Two filters, because DaskRunner merges tagged outputs. It also computes only the last
-        # collection, so that is `done`.
+        # There are two filters, because DaskRunner merges tagged outputs. DaskRunner also computes
+        # only the last collection, so `done` comes last.
         set_aside = results | "SetAside" >> beam.FlatMap(lambda pair: [] if pair[0] else pair[1:])
         done = results | "Done" >> beam.FlatMap(lambda pair: pair[1:] if pair[0] else [])
         return done, set_aside

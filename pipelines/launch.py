@@ -1,4 +1,4 @@
-"""Start a request: in this process, on Slurm, or as a dry run."""
+"""Start the job that a command asks for: in this process, on Slurm, or as a dry run."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from vqa_prep.store.folder import Folder
 
 @explaining_no_room()
 def launch(request: Request, output: Location, options: RunOptions) -> PrepareResult:
-    """Carry a request out as `options` say, and log what looks wrong in the finished data."""
+    """Run, submit or only estimate a job, as `options` say, and log likely problems in its data."""
     folder, size = Folder(output), options.shard_size
     request = replace(
         request,

@@ -21,7 +21,7 @@ GPU_SHARDS_IN_A_ROW = 16
 
 
 class Runner:
-    """The means of running a job's Beam pipelines. It starts any workers once, for all of them."""
+    """Runs a job's Beam pipelines. Any workers are started once, and serve all the pipelines."""
 
     def __init__(self, options: RunOptions, gpus: Sequence[str], stack: ExitStack) -> None:
         # In a notebook, Beam would refuse Dask, and load extras that need an old pandas.
@@ -59,7 +59,7 @@ class Runner:
         return [list(shards[first::count]) for first in range(count)]
 
     def run_shards(self, shards: Sequence[Shard]) -> None:
-        """Do the shards of one step, and wait until they are published."""
+        """Compute the shards of one stage, and wait until their files are in the folder."""
         self._run(self.deal(shards), shards[0].step.name >> RunShards(self.workers_per_host))
 
     def sum_counts(self, root: str, parts: Sequence[tuple[Any, str, str]]) -> None:

@@ -24,9 +24,9 @@ from vqa_prep.store.folder import WORK, Folder
 _ASKS_FOR_GPUS = re.compile(r"--gres[= ].*gpu|--gpus|-G")
 _OURS = re.compile(r"--array|-a|--wrap")
 _ASKS_FOR_MEMORY = re.compile(r"--mem(-per-[cg]pu)?[= ]")
-# What a task needs to keep its GPU fed, unless one of the user's options matches. Decoding takes
-# about 2.6 cores at 250 images a second, and the two threads that wait for the GPU one each.
-# The smaller amounts are for clusters that cannot give the first.
+# The cores and memory that a task asks for to keep its GPU fed, unless one of the user's options
+# matches the key. Decoding takes about 2.6 cores at 250 images a second, and the two threads that
+# wait for the GPU one each. The smaller amounts are for clusters that cannot give the first.
 _FOR_A_GPU = {
     re.compile(r"--cpus-per|-c"): [f"--cpus-per-task={cores}" for cores in (6, 4, 3, 2)],
     _ASKS_FOR_MEMORY: [f"--mem={gigabytes}G" for gigabytes in (16, 12, 8, 4)],
@@ -38,13 +38,13 @@ _CHECK_OPTIONS = "Give your cluster's options with --sbatch, or use --device cpu
 
 
 def run_on_slurm(request: Request, folder: Folder, options: RunOptions) -> PrepareResult:
-    """Plan a request and submit its jobs. A dry run only returns their scripts."""
+    """Plan a job and submit it to Slurm. A dry run only returns the scripts."""
     logs = Path(folder.location(f"{WORK}/slurm")) if folder.is_local else Path.cwd()
     device = _task_device(complete(request, load_job(folder)))
     arguments = _without_slurm_options(options.command)
     jobs = SlurmJobs(arguments, options.beam, options.slurm or 1, device, options.sbatch, logs)
     resources = [amounts[0] for amounts in jobs.needs()]
-    # These two check --sbatch before any work.
+    # Building the command and the script checks --sbatch before any work is done.
     array_command, array_script = jobs.array_command(), jobs.array_script(resources)
     if options.dry_run:
         return PrepareResult(

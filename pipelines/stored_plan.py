@@ -22,7 +22,7 @@ STORED_PLAN = f"{WORK}/shards.json"
 
 
 def store_plan(folder: Folder, request: Request, job: Job, shards: Sequence[Shard]) -> None:
-    """Write the unfinished shards to .work/, with a key that ties them to this request."""
+    """Write the list of unfinished shards to .work/, with a hash of what the command asked for."""
     note = {
         "key": _key(request),
         "overwrote": request.overwrite,
@@ -33,7 +33,7 @@ def store_plan(folder: Folder, request: Request, job: Job, shards: Sequence[Shar
 
 
 def stored_share(folder: Folder, request: Request, task: int, tasks: int) -> list[Shard]:
-    """Return this task's unfinished shards, if the stored plan was made for the same request.
+    """Return this task's unfinished shards from the stored plan, if that is for the same job.
 
     If there are none, the caller plans afresh, so that a repeated task finds new or damaged work.
     """
@@ -52,7 +52,7 @@ def stored_share(folder: Folder, request: Request, task: int, tasks: int) -> lis
 
 
 def _key(request: Request) -> str:
-    """Return a hash of the request and of its inputs' stamps, without reading the inputs."""
+    """Return a hash of what the command asks for, and of its input files' sizes and times."""
     given = {
         stage: {key: value for key, value in values.items() if key != "device"}
         for stage, values in request.given.items()

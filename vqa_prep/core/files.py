@@ -93,7 +93,7 @@ def open_binary(location: Location, *, scattered: bool = False) -> IO[bytes]:
 
 
 def stamp(location: Location) -> str:
-    """Return a file's stamp: its size and its time or version, found without reading it.
+    """Return a file's *stamp*: its size and its time or version, found without reading it.
 
     A stamp only decides whether to hash the file again.
     """
@@ -102,7 +102,7 @@ def stamp(location: Location) -> str:
 
 
 def input_stamp(location: Location) -> str:
-    """Return the stamp of a user's file, with the ctime of a local one.
+    """Return the size and time of a user's file as text, with the ctime too if it is local.
 
     `cp -p` and `rsync -t` can replace a file and keep its size and mtime, but not its ctime.
     """
@@ -111,7 +111,7 @@ def input_stamp(location: Location) -> str:
 
 
 def stamp_of(info: dict[str, Any]) -> str:
-    """Return the stamp of a file, from what fsspec's `info` says of it."""
+    """Return a file's size and its time or version as text, from fsspec's `info` on it."""
     # Each file system names the time or version differently. Keep this order: another one would
     # make the stored stamps differ.
     signs = (

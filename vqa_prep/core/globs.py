@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from vqa_prep.core import files
 
-_JOINT = re.compile(r" \+ (?=/|[a-z][a-z0-9+]+://)")  # each place is absolute
+_JOINT = re.compile(r" \+ (?=/|[a-z][a-z0-9+]+://)")  # each joined path or URL is absolute
 SHARD_NUMBER = re.compile(r"-(\d{3,9})-of-(\d{3,9})(?=[-.][^/]*$)")
 
 
@@ -16,12 +16,15 @@ def places(location: str) -> list[str]:
 
 
 def expand(location: str) -> list[str]:
-    """Return the files, in order. A place that matches nothing is returned as it is."""
+    """Return the files that a location names, in order. A glob without a match is kept as it is."""
     return [path for place in places(location) for path in _matches(place) or [place]]
 
 
 def join(paths: Sequence[str]) -> str:
-    """Return a location for these files: a glob, if they are a whole set of numbered shards."""
+    """Return one location that names all these files.
+
+    A whole set of numbered shards gives a glob. Other files are joined by ` + `.
+    """
     if len(paths) > 1 and (number := SHARD_NUMBER.search(paths[0])):
         suffix = paths[0].rpartition(".")[2]
         pattern = f"{glob.escape(paths[0][: number.start()])}-*-of-{number[2]}*.{suffix}"

@@ -1,6 +1,7 @@
-"""The locks that this process holds, and the check of them that comes before a write.
+"""The locks that this process holds, and the check before a write that it still holds them.
 
-This is apart from locks.py so that files.py, which locks.py imports, can make the check too.
+The module is separate from locks.py so that files.py, which locks.py imports, can make the check
+too.
 """
 
 import os

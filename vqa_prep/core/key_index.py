@@ -21,7 +21,7 @@ class KeyIndex:
         self._count, self._keys_of = count, keys_of
 
     def find(self, key: str) -> Iterator[int]:
-        """Yield the numbers that have this key, in order."""
+        """Yield, in order, the number of each item that has this key."""
         entries, first = self._entries, _first_entry(key)
         for place in range(bisect_left(entries, first), len(entries)):
             if (number := entries[place] - first) >= _NUMBERS:
@@ -40,5 +40,5 @@ class KeyIndex:
 
 
 def _first_entry(key: str) -> int:
-    """Return the entry that `key` would have with the number 0."""
+    """Return the smallest entry that `key` can have: its hash, with the number 0."""
     return hash(key) // _NUMBERS * _NUMBERS

@@ -126,7 +126,7 @@ class _Lease:
             )
 
     def _acquire(self, waiting: str) -> None:
-        """Wait until our lease file has no rival, ending the leases that have gone silent."""
+        """Wait until no other job's lease excludes ours, deleting any that is no longer renewed."""
         contents: dict[str, tuple[bytes | None, ...]] = {}
         changed_at: dict[str, float] = {}
         while True:

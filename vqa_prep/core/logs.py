@@ -13,7 +13,7 @@ log = logging.getLogger("vqa_prep")
 # `quiet_libraries` calls `logging.disable`, which silences every logger of the default manager.
 # Our logger has a manager of its own, so that it goes on working.
 log.manager = logging.Manager(log)  # type: ignore[arg-type]
-IN_SUMMARY = {"in_summary": True}  # as `extra`: the command prints this in its summary instead
+IN_SUMMARY = {"in_summary": True}  # a log call's `extra`: print this in the summary instead
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:

@@ -111,7 +111,7 @@ def process_map(workers: int) -> Iterator[Any]:
 
 
 def _start_worker() -> None:
-    # numpy is not loaded yet, so its BLAS still reads these.
+    # numpy is not loaded yet, so its BLAS will still read these variables.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
     quiet_libraries()

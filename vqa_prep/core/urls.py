@@ -22,12 +22,12 @@ _NAMED_CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://", "oci
 
 
 def without_secrets(text: str) -> str:
-    """Return a URL's safe form, and any other text as it is."""
+    """Return a URL with its secrets replaced by their hash, and any other text as it is."""
     return _split(text)[0] if "://" in text else text
 
 
 def hide(text: str) -> str:
-    """Return a URL's safe form, and remember its secrets so that it can still be opened."""
+    """Replace a URL's secrets by their hash, and remember them so that it can still be opened."""
     if re.match(r"\w+://[^/?#]*:[^/?#]*@", text):
         raise UsageError(
             "A URL holds a password. Give credentials through the environment or fsspec's "
@@ -45,7 +45,7 @@ def learn(secrets: dict[str, list[str]]) -> None:
 
 
 def all_without_secrets(value: Any) -> Any:
-    """Return JSON data with each URL in its safe form."""
+    """Return JSON data with the secrets of each URL replaced by their hash."""
     # Stored by an earlier release: URLs with their secrets, in manifests and in job.json.
     if isinstance(value, dict):
         return {without_secrets(key): all_without_secrets(each) for key, each in value.items()}
@@ -61,7 +61,7 @@ def is_forgotten(location: str) -> bool:
 
 
 def reveal(location: str) -> str:
-    """Return the real URL of a safe form, and any other location as it is."""
+    """Put back the secrets that `hide` took from a URL. Any other location is returned as it is."""
     mark = _mark_of(location)
     if mark is None:
         return location
@@ -83,7 +83,7 @@ def redact(message: str) -> str:
 
 
 def _split(text: str) -> tuple[str, dict[str, list[str]]]:
-    """Return a URL's safe form, and its credentials and query keyed by their mark."""
+    """Return a URL with its secrets hidden, and those secrets by the mark that replaced them."""
     if not (url := _URL.fullmatch(text)):
         return text, {}
     scheme, credentials, place, query = url.groups("")

@@ -1,4 +1,7 @@
-"""Write the text vectors and the regions' names, from stored features and without any image."""
+"""Write an open-vocab folder's text vectors, and name each region by the word that fits it best.
+
+The work needs only the stored features, and no image.
+"""
 
 import io
 import json
@@ -29,9 +32,10 @@ _TEXTS_A_FILE = 128  # texts encoded into each work file; a job that dies loses 
 
 
 def grounding_key(regions: StageRecord | None) -> list[Any]:
-    """Return what decides the files of `ground`, apart from the folder's other files.
+    """Return the values whose change means that `ground` must run again: VERSION and `--names`.
 
-    The list is empty if the folder gets no such files, because its detector is not open-vocab.
+    The output of `ground` also depends on the folder's other files, which this list does not cover.
+    The list is empty if the detector is not open-vocab, since `ground` then has nothing to write.
     """
     if regions is None or regions.identity.get("detector") != OPEN_VOCAB:
         return []
@@ -43,8 +47,8 @@ def ground(
 ) -> tuple[dict[str, Receipt], dict[str, int]]:
     """Write the text vectors and the regions' names into .work/.
 
-    Return their receipts by public path, and their figures for the manifest. `results` are the
-    folder's examples and vocabularies, and `files` its region files.
+    Return the new files' receipts (records) by final path, and their figures for the manifest.
+    `results` are the folder's examples and vocabularies, and `files` its region files.
     """
     modules = ModuleWords()
     for receipt in (r for r in results.values() if r.stage == "examples" and MODULES in results):
@@ -122,7 +126,7 @@ def _vectors(
 
 
 def _published_vectors(work: Workspace, encoder: str) -> dict[str, np.ndarray]:
-    """Return the folder's published vectors by text, if they are whole and `encoder` made them."""
+    """Return the folder's existing vectors by text, if they are intact and from `encoder`."""
     if not (work.is_intact(TEXTS) and work.is_intact(TEXT_VECTORS)):
         return {}
     texts = work.folder.read_json(TEXTS)
@@ -139,7 +143,7 @@ def _read_npy(work: Workspace, path: str) -> np.ndarray:
 def _name_regions(
     work: Workspace, files: Sequence[Receipt], vectors: np.ndarray, names_key: str
 ) -> dict[str, Receipt]:
-    """Write a file of names for each region file, and return their receipts by public path."""
+    """Write a file of names for each region file, and return the new receipts by final path."""
     made = {}
     with progress("names", sum(file.rows for file in files), "images") as advance:
         for file in files:

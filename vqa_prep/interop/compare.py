@@ -32,7 +32,7 @@ class Comparison:
     same on both sides.
     """
 
-    images: int  # on both sides
+    images: int  # how many images both sets have
     images_not_in_reference: int
     images_of_other_size: int
     boxes: int
@@ -74,7 +74,7 @@ def compare(directory: str, reference: str) -> Comparison:
             places[key].append(place)
 
     def closest(keys: list[str]) -> tuple[int, list[Place]]:
-        """Return the rank of the first key that the folder knows, and its images with that key."""
+        """Return the position of the first of `keys` that the folder has, and its images."""
         return next(((rank, places[k]) for rank, k in enumerate(keys) if k in places), (0, []))
 
     location = files.absolute(reference)
@@ -122,7 +122,7 @@ def _region_files(directory: str) -> list[str]:
 
 
 def _stored_images(directory: str) -> Iterator[tuple[Place, str, list[str]]]:
-    """Yield the place, the name and the keys of each image in a folder."""
+    """Yield each image of a folder: its region file and row, its name, and its `_keys`."""
     for path in _region_files(directory):
         index = read_index(Folder(directory).location(path))
         images = zip(index.image_ids, index.image_names, index.image_sha256, strict=True)
@@ -140,7 +140,7 @@ def _reference_images(location: str) -> Iterator[StoredImage]:
 
 
 def _keys(image_id: Id, name: str, sha256: str) -> list[str]:
-    """Return the keys by which an image can be found on the other side, the surest first."""
+    """Return the keys that pair a folder's image with the reference's, the most reliable first."""
     bare = stem(name)
     ids = (image_id, id_from_name(f"{bare}.jpg"))  # the second finds a COCO id in a name
     return [f"file {name} {sha256}", f"name {name}", f"stem {bare}", *(f"id {i}" for i in ids)]

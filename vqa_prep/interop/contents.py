@@ -111,7 +111,7 @@ class Contents:
         return self._reader.read(image.file, image.row)
 
     def questions(self, split: ExportSplit, *columns: str) -> Iterator[dict[str, Any]]:
-        """Yield the split's `rows`, each with its Image as `image` and its new id as `number`."""
+        """Yield a split's questions, each with its Image as `image` and its new id as `number`."""
         for position, (image, row) in enumerate(self.rows(split.source, *columns)):
             number = int(row["question_id"]) if split.start is None else split.start + position
             row.update(image=image, number=number)
@@ -143,7 +143,7 @@ class Contents:
         return image.name if imported == "lxmert-tsv" else stem(image.name)
 
     def name_images(self, safe: Callable[[str], str]) -> None:
-        """Give each image a unique `key`: its stem, as `safe` rewrites it."""
+        """Give each image a unique `key`: its name without extension, as `safe` rewrites it."""
         images = list(self._images.values())
         stems = [safe(self.stem(image)) or "image" for image in images]
         for image, key in zip(
@@ -171,7 +171,7 @@ class Contents:
         if self.has_regions:
             return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
         if (image_id := row.get("image_id")) is not None and image_id not in self._images:
-            # The user has the features elsewhere, and published ones go by COCO's names.
+            # The user has the features elsewhere, and published features use COCO's names.
             coco = COCO_NAMES.get(split.removesuffix("_dev")) if type(image_id) is int else None
             name = f"COCO_{coco}_{image_id:012d}" if coco else str(image_id)
             self._images[image_id] = Image(image_id, name)

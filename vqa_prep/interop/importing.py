@@ -140,9 +140,9 @@ class _Shards:
         return [r for r in self.listed.values() if not is_intact(self._folder, r)]
 
     def screen(self) -> Screen:
-        """Return a Screen that knows the images which the folder already holds.
+        """Return a filter for new rows, which knows the images that the folder already holds.
 
-        It does not know those of a damaged shard, so they are imported again and rebuild that
+        The images of a damaged shard count as unknown, so they are imported again and rebuild that
         shard.
         """
         screen, damaged = Screen({}, None), self.damaged()

@@ -1,7 +1,7 @@
-"""Put an export's files into a folder that may also hold files which are not ours.
+"""Put an export's files into a folder that may also hold the user's own files.
 
 The files are first written to a hidden folder, where a rerun finds those that a killed job
-finished. They move to their names only when all are whole.
+finished. They move to their final names only when all are complete.
 """
 
 import json
@@ -43,16 +43,16 @@ def link(name: str, original: str) -> Output:
 
 
 def one_at_a_time(root: Path) -> AbstractContextManager[None]:
-    """Return a lock that makes exports into one folder take turns, as they share its record."""
+    """Return a lock that makes exports into one folder take turns, since all update RECORD."""
     return lock(root / f"{RECORD}-lock", f"Waiting for another export into {root}.")
 
 
 class Target:
     """The folder that an export writes to. Call `check`, `stage` and `publish`, in that order.
 
-    `origin` identifies the prepared folder and all options but `--splits`. Exports of one format
-    and origin add up, a split at a time. One of another origin replaces that format's earlier
-    files.
+    `origin` identifies the prepared folder and all options but `--splits`. An export with the same
+    format and origin as an earlier one keeps the earlier files of other splits. An export with
+    another origin replaces all earlier files of its format.
     """
 
     def __init__(self, root: Path, format: str, origin: str, fingerprint: str) -> None:
@@ -66,7 +66,7 @@ class Target:
             self._record = {}
 
     def check(self, outputs: Sequence[Output], overwrite: bool, whole: bool) -> list[Output]:
-        """Return the outputs to write, or refuse if one would replace a file that is not ours.
+        """Return the outputs to write. Raise if one would replace a file that no export wrote.
 
         `whole` says that the export has every split, and so replaces all earlier files of its
         format.
@@ -101,7 +101,7 @@ class Target:
         return outputs
 
     def pending(self, outputs: Sequence[Output]) -> list[Output]:
-        """Return the outputs that no earlier, killed run has staged."""
+        """Return the outputs that a killed run has not already left in the hidden folder."""
         return [output for output in outputs if not os.path.lexists(self._staging / output.name)]
 
     def stage(self, outputs: Sequence[Output]) -> None:
@@ -122,7 +122,7 @@ class Target:
                 list(pool.map(self._stage, singles[start : start + 256]))
 
     def publish(self, outputs: Sequence[Output]) -> int:
-        """Move the staged files to their names, and return their size."""
+        """Move the files from the hidden folder to their final names, and return their size."""
         confirm_held(self._root)
         for name in self._stale:  # a trainer would load them beside the new ones
             (self._root / name).unlink()

@@ -15,7 +15,7 @@ _ONLY_ENGLISH = """
     the what which how where who whose why when there this that these those does did any many much
     and with from you your they their it its could would should please
 """
-_ENGLISH_OPENERS = "is are was were do can has have will"  # other languages have some of these
+_ENGLISH_OPENERS = "is are was were do can has have will"  # other languages use some too
 # Short words of common languages that are rare in English questions.
 _FOREIGN = """
     el la los las le les un una une uno du des de del della di da il lo est esta estan que qual quel
@@ -31,7 +31,7 @@ _WORD = re.compile(r"[^\W\d_]{2,}|[^\W\d_α-ω]")  # a lone Greek letter is a sy
 def is_english(question: str) -> bool:
     """Tell whether a question is English, by its common words, its script and its unknown words."""
     only_english, openers, foreign = _SETS
-    if not only_english.isdisjoint(question.lower().split()):  # settles most, and costs little
+    if not only_english.isdisjoint(question.lower().split()):  # a quick test that settles most
         return True
     words = _WORD.findall(unicodedata.normalize("NFKC", question).casefold())
     if not words or not only_english.isdisjoint(words):

@@ -26,7 +26,7 @@ VERSION = 3  # raise it whenever the rules give another query for some question
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
 BATCH = 5_000  # questions whose trees are in memory at once
 _MOST_WORKERS = 16  # past this, reading and writing take longer than parsing
-_QUESTIONS_PER_WORKER = 7_500  # about as long to parse as a worker takes to start
+_QUESTIONS_PER_WORKER = 7_500  # as slow to parse as a worker is to start
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +37,12 @@ class QuestionLayout:
     layout: str
     has_content: bool  # False: nothing in the question says where to look
     parse: Parse | None = None
-    refused: str | None = None  # why the question is past a limit; it then has no content
+    refused: str | None = None  # why it could not be laid out; it then has no content
     modules: tuple[str, ...] = field(default=(), repr=False)  # the layout's module instances
 
 
 def identify(settings: LayoutSettings) -> dict[str, Any]:
-    """Check that the parser is installed, and return everything that decides the output."""
+    """Check that the parser is installed, and return all settings that affect the layouts."""
     identity = {"version": VERSION, "detail": settings.detail, "roots": settings.roots}
     if settings.parser == "shapes":
         return identity | {"parser": "shapes"}
@@ -52,7 +52,7 @@ def identify(settings: LayoutSettings) -> dict[str, Any]:
 def lay_out(
     questions: Sequence[str], settings: LayoutSettings, with_parse: bool = False
 ) -> list[QuestionLayout]:
-    """Return one result for each question, in order. Each distinct question is parsed once."""
+    """Return each question's query and layout, in order. A repeated question is parsed once."""
     if settings.parser == "shapes":
         return [_result(shapes_query(question), True, None, settings) for question in questions]
     if settings.parser == "conllu":  # a treebank may give one text two trees
@@ -121,7 +121,7 @@ def count_foreign(without_content: Iterable[str]) -> int:
 
 
 def count_modules(layouts: Iterable[str]) -> Counter[str]:
-    """Count each use of each module instance, such as `attend[truck]`, in stored layouts."""
+    """Count the uses of each module with its word, such as `attend[truck]`, in printed layouts."""
     counts: Counter[str] = Counter()
     for layout, uses in Counter(layouts).items():
         for instance in parse_layout(layout).modules:
@@ -130,7 +130,7 @@ def count_modules(layouts: Iterable[str]) -> Counter[str]:
 
 
 def modules_json(counts: Counter[str]) -> dict[str, int]:
-    """Return the content of vocab/modules.json: the commonest instance first."""
+    """Return the content of vocab/modules.json: each module's count, the commonest first."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
@@ -160,7 +160,7 @@ def _lay_out_all(
 
 
 def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> QuestionLayout:
-    """Return the layout of a parsed question, or an empty one if it is past a limit."""
+    """Return the layout of a parsed question, or one without content if it cannot be laid out."""
     if len(parse.words) > 2 * MAX_WORDS:  # a ready parse may be longer than its text
         return _empty_layout(f"its tree has {len(parse.words):,} words", settings)
     query, has_content = to_query(parse, settings.detail)

@@ -6,7 +6,8 @@ from vqa_prep.core.query import Layout, Query, parse_layout
 def nmn2_line(layout: str) -> str:
     """Return a layout as an s-expression, such as `(is (and circle (next-to square)))`.
 
-    The layout is used and not the query, because a root in an `.sp` file has only one argument.
+    The layout is printed and not the query, because the outermost word of a line in an `.sp` file
+    takes only one argument.
     """
     return _without_types(parse_layout(layout)).s_expression()
 

@@ -1,4 +1,4 @@
-"""The layouts stage. Its shards are distinct questions, so that each is parsed only once."""
+"""The layouts stage. It divides up the distinct questions, so that each is parsed only once."""
 
 import json
 from collections import Counter
@@ -31,7 +31,7 @@ _checked: set[str] = set()  # the stage records whose parser this process has ha
 
 
 class LayoutStage(TextStage[LayoutSettings]):
-    """Adds a query and a layout to each question, and counts the module instances."""
+    """Adds a query and a layout to each question, and counts modules such as `attend[truck]`."""
 
     name = "layouts"
     settings_type = LayoutSettings
@@ -73,9 +73,9 @@ class LayoutStage(TextStage[LayoutSettings]):
                 shard.deliver(partial(write_table, pa.table(columns, schema=schema)))
 
     def results(self, work: Workspace, shards: list[Shard], chunks: list[str]) -> dict[str, str]:
-        """Look up the layout of each chunk's questions, and return each chunk's file of results.
+        """Write the layouts of each chunk of questions to a file, and return those files by chunk.
 
-        This runs once for all chunks, in the planning process, so that no worker holds every
+        This method runs once for all chunks, in the planning process, so that no worker holds every
         layout.
         """
         parsed = pa.concat_tables(read_table(work.folder, shard.path) for shard in shards)

@@ -16,7 +16,7 @@ class Statistics:
     layouts: int
     max_depth: int
     max_size: int
-    no_content: int  # questions
+    no_content: int  # how many questions have no word that says where to look
 
 
 def summarize(layouts: Sequence[str], has_content: Sequence[bool]) -> Statistics:

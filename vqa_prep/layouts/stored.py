@@ -1,4 +1,4 @@
-"""Lay out one shard in a worker process. This module imports no Arrow, so it loads quickly."""
+"""Lay out one shard of questions in a worker. Arrow is not imported, so workers start quickly."""
 
 from typing import Any
 

@@ -13,7 +13,7 @@ LABELS = frozenset(["root", "cop", "obj", "obl", "case", "nsubj:pass", "nmod:pos
 _RENAMED = {
     "obj": "dobj",
     "iobj": "dative",
-    "obl": "npadvmod",  # those with a preposition become pobj
+    "obl": "npadvmod",  # an `obl` that has a preposition becomes `pobj`
     "nsubj:pass": "nsubjpass",
     "aux:pass": "auxpass",
     "nmod:poss": "poss",

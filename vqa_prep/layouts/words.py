@@ -72,7 +72,7 @@ def split_sentences(words: list[str]) -> list[list[str]]:
 
 
 def body(sentence: list[str]) -> tuple[str, ...]:
-    """Return what a parser needs of a sentence: lower case, without the closing marks."""
+    """Return what a parser needs of a sentence: lower case, without the final punctuation."""
     end = len(sentence)
     while end > 1 and is_stop(sentence[end - 1]):
         end -= 1

@@ -1,4 +1,4 @@
-"""Run the nodes above a layout's roots, which combine answers: not, and, or, and comparisons."""
+"""Run the nodes of a layout that combine whole answers: not, and, or, and comparisons."""
 
 import operator
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _NEVER = -100.0  # a log-probability that rounds to zero, yet stays finite
 class AnswerLogic:
     """Applies a logic or comparison node to answer logits [n, A], and returns logits.
 
-    The answers of two roots are taken to be independent.
+    A node's two input answers are taken to be independent.
     """
 
     @property
@@ -77,7 +77,7 @@ class AnswerLogic:
         return (p @ pairs * second[:, labels].softmax(1)).sum(1)
 
     def _logits(self, chance: Tensor, like: Tensor) -> Tensor:
-        """Return logits shaped as `like`, in which yes has this chance and no has the rest."""
+        """Return logits of the shape of `like`, which give yes this `chance` and no the rest."""
         if not self.yes_no:  # the run has no yes and no; equal logits let training go on
             return like * 0
         logits = torch.full_like(like, _NEVER)

@@ -128,9 +128,9 @@ def _check_request(run: Run, question: str | None, query: str | None, picture: P
 
 
 def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) -> Any:
-    """Return the settings that the run's data was prepared with, changed by `moved`.
+    """Return a stage's settings from training, with the new file paths of `moved`.
 
-    Raise if they would now give other output, as they do when a file of weights has changed.
+    Raise if the stage would now give other output, as it does when a file of weights has changed.
     """
     name, stage, prefix = kind.name, run.stages[kind.name], f"{kind.name}."
     changes = {k.removeprefix(prefix): v for k, v in moved.items() if k.startswith(prefix)}
@@ -154,8 +154,8 @@ def _stage_settings(run: Run, kind: type[Stage[Any]], moved: Mapping[str, str]) 
 
 
 def _token_ids(run: Run, tokens: list[str]) -> np.ndarray:
-    # Only the version is compared. The whole identity would need the GloVe file, whose vectors the
-    # model already holds.
+    # Only the tokeniser's version is compared. A full comparison would need the GloVe file, whose
+    # vectors the model already holds.
     if run.stages["tokens"]["identity"]["version"] != TokenStage.version:
         raise VqaPrepError(
             "This run's questions were tokenised by another release. Use the version in run.json."
@@ -203,10 +203,10 @@ def _logits(model: nn.Module, batch: Batch, trace: Trace, modules_only: bool) ->
 
 
 def _likeliest(answers: Sequence[str], chances: Tensor, top: int) -> list[tuple[str, float]]:
-    """Return the `top` answers and their chances, without those that answer logic ruled out."""
+    """Return the `top` answers with their chances, leaving out those that are impossible."""
     values, labels = chances.topk(min(top, len(chances)))
     ranked = zip(labels.tolist(), values.tolist(), strict=True)
-    # What answer logic has ruled out is left off.
+    # AnswerLogic gives the answers that it rules out a chance of nearly zero.
     return [(answers[label], p) for n, (label, p) in enumerate(ranked) if not n or p > 1e-30]
 
 
@@ -218,7 +218,7 @@ def _draw(
     trace: Trace,
     title: str,
 ) -> Any:
-    """Draw the trace: a tree of modules for NMN, and a column for each level otherwise."""
+    """Draw the attention weights: a tree of modules for NMN, or else a column for each level."""
     image, boxes = pictures.thumbnail(pixels), batch.boxes[0].cpu().numpy()
     if not isinstance(model, Nmn):
         weights = {name: value[0].cpu().numpy() for name, value in trace.items()}

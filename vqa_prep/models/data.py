@@ -76,7 +76,7 @@ class MakeBatch:
     text_vectors: Mapping[str, np.ndarray] | None = None
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> tuple[Batch, Tensor | None]:
-        keys = [key for key in _MODEL_INPUTS if key in items[0]]  # splits may differ in the others
+        keys = [key for key in _MODEL_INPUTS if key in items[0]]  # other keys may vary by split
         items = [{key: item[key] for key in keys} for item in items]
         columns = Collate(len(self.shape.answers))(items)
         tokens = columns["token_ids"]
@@ -111,7 +111,8 @@ def epoch_order(splits: Sequence[Examples], seed: int, epoch: int) -> np.ndarray
     answered = np.zeros(len(turns), bool)  # a row without annotations must not teach "all wrong"
     window = max(_SHARDS_AT_ONCE // len(splits), 1)
     for number, split in enumerate(splits):
-        # Every process computes the whole order, so that a batch does not depend on their number.
+        # Every process computes the whole order, so that batches do not depend on how many
+        # processes there are.
         sampler = ShardSampler(split, seed=seed, window=window, rank=0, world_size=1)
         sampler.set_epoch(epoch)
         start = sum(sizes[:number])

@@ -61,7 +61,7 @@ class Team:
 
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
-    """Yield this process's team: all that torchrun started, or else this process alone."""
+    """Yield the processes that train together: all that torchrun started, or this one alone."""
     # A cluster may set WORLD_SIZE for every job; only a launcher sets LOCAL_RANK too.
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(device)

@@ -1,10 +1,10 @@
-"""Layers that start from the text vectors of an `open-vocab` folder.
+"""Layers that start from the text vectors of a folder made by the `open-vocab` detector.
 
 In such a folder, a region's feature times a word's vector is a logit of how well they match. Region
 0 is the whole image. A feature has SigLIP's part, OWL-ViT's, or both in that order.
 
 NMN's modules, in the second half of this file, work for any word before any training. Their
-parameters are offsets from that start, so weight decay pulls them back to it.
+parameters are offsets from that untrained behaviour, so weight decay pulls them back to it.
 """
 
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def unstandardized_regions(batch: Batch) -> Regions:
 
 
 def directions(vectors: Tensor, centre: Tensor, parts: list[int]) -> Tensor:
-    """Return text vectors less `centre` as unit vectors, in which each encoder weighs the same."""
+    """Subtract `centre` from text vectors and normalise them, weighting the encoders equally."""
     each = [F.normalize(part) for part in (vectors - centre).split(parts, 1)]
     return torch.cat(each, 1) / len(parts) ** 0.5
 
@@ -91,7 +91,7 @@ class AnswerSpace(nn.Module):
 
 
 class MatchAnswers(nn.Module):
-    """An answer layer that sums AnswerSpace's views, with weights computed from a state `h`."""
+    """An answer layer that sums AnswerSpace's match scores, weighted by the model's state `h`."""
 
     def __init__(self, width: int, shape: DataShape) -> None:
         super().__init__()
@@ -130,7 +130,7 @@ class WordHints(nn.Module):
         self.register_buffer("answer_stems", torch.full((len(shape.answers),), -1))
 
     def fit(self, words: Sequence[str], answers: Sequence[str], vectors: Tensor) -> None:
-        """Compute the axes from the answers' vectors, and pair answers with the words for them."""
+        """Compute the answer vectors' principal axes, and note which words name which answers."""
         U, S, _ = torch.linalg.svd(directions(vectors, vectors.mean(0), self.parts), False)
         self.axes[:, : len(S)] = (U * S)[:, :_AXES]
         # All numbers share one point on the axes, and so do yes and no. A word can then favour that
@@ -190,7 +190,7 @@ class Attend(nn.Module):
 
 
 class And(nn.Module):
-    """Intersects two attentions: the stronger is kept where the weaker is near its own peak.
+    """Intersects two attentions, keeping the stronger where the weaker is near its own peak.
 
     Adjectives and verbs score far below nouns, so a plain product would find no red car anywhere.
     """
@@ -224,10 +224,11 @@ class Classify(nn.Module):
 
 
 class Measure(nn.Module):
-    """Answers a count, or yes or no, from an attention.
+    """A module that turns an attention over boxes into a count, or into yes or no.
 
     It ranks the boxes by attention, and weighs the evidence that each is one more object. The logit
-    of a count n sums that evidence over the first n boxes. The logit of yes is the first's.
+    of a count n sums that evidence over the first n boxes. The logit of yes is the first box's
+    evidence.
     """
 
     numbers: Tensor  # [A]: the count that each answer stands for, or -1
@@ -269,9 +270,9 @@ def _nesting(boxes: Tensor) -> Tensor:
 class Mix(nn.Module):
     """Adds the modules' logits to those that come from the question alone.
 
-    The modules get a learned weight, `trust`, for each kind of root: classify, yes/no and count. A
-    yes/no question's verbs and adjectives seldom have a box, so yes also gains SigLIP's logit for
-    the layout's least visible word.
+    The modules get a learned weight, `trust`, for each kind of question: classify, yes/no and
+    count. A yes/no question's verbs and adjectives seldom have a box, so yes also gains SigLIP's
+    logit for the layout's least visible word.
     """
 
     def __init__(self, width: int, shape: DataShape) -> None:

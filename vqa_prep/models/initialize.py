@@ -72,7 +72,7 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
 
 
 def fit_settings(settings: TrainSettings, shape: DataShape, examples: Examples) -> TrainSettings:
-    """Return the settings with those that depend on the folder decided, such as `modules=auto`."""
+    """Fill in the settings that depend on the folder, such as `modules=auto`, and return all."""
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
         if settings.modules == "auto":
             return replace(settings, modules="learned" if shape.grid else "fixed")

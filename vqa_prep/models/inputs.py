@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-# A model that is given a trace leaves its attention weights in it, by name.
+# A trace is a dict in which a model leaves its attention weights, by name, for drawing.
 Trace = dict[str, Tensor]
 
 

@@ -33,7 +33,7 @@ class Position:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The metrics of the best epoch on val; the latest, among equals or without val."""
+        """The best epoch's metrics, by val accuracy. In a tie, or without val, the latest wins."""
         return max(self.epochs, key=lambda line: (line["val_accuracy"] or 0, line["epoch"]))
 
     def stalled(self, patience: int) -> bool:

@@ -18,14 +18,15 @@ ATTENTION_TYPES = ("attend", "re-attend", "combine")
 
 
 class ModuleNetwork(nn.Module):
-    """Runs each question's layout. Each module instance, such as attend[truck], has its weights."""
+    """Runs each question's layout, with separate weights for each module such as attend[truck]."""
 
     def __init__(self, settings: NmnSettings, shape: DataShape) -> None:
         super().__init__()
         self.fixed = settings.modules == "fixed"
         self.answers = grounded.answers_of(shape.answers) if settings.grounded else shape.answers
         self.logic = AnswerLogic(self.answers)
-        # Each type numbers its instances from 1. Row 0 is shared by the rare and the unseen.
+        # An instance is a module with its word. Each type of module numbers its instances from 1,
+        # and keeps row 0 for those that were rare or unseen in training.
         rows = dict.fromkeys(MODULE_TYPES, 1)
         self.ids = {}
         for instance in shape.instances:
@@ -67,10 +68,10 @@ class ModuleNetwork(nn.Module):
         return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)
 
     def forward(self, regions: Regions, batch: Batch, trace: Trace | None) -> Tensor:
-        """Run the batch's trees from the leaves up: one call for each height and operation.
+        """Run the batch's layouts from the leaves up, with one call for each height and operation.
 
-        So layouts of one shape run as one batch, and other layouts share what calls they can.
-        A trace gets the outputs of the first question's steps, by position.
+        So layouts of one shape run as one batch, and other layouts share what calls they can. If
+        `trace` is given, it gets the output of each step of the first question, by position.
         """
         programs = [program_of(layout) for layout in batch.layouts]
         groups: dict[tuple[int, str], list[tuple[int, int, Step]]] = defaultdict(list)

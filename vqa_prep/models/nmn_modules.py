@@ -19,7 +19,10 @@ from vqa_prep.models.layers import Regions, masked_softmax
 
 @dataclass(frozen=True)
 class Scene:
-    """The image and the word of each of n nodes. A tensor is gathered only when it is read."""
+    """The inputs of n module nodes that run together: each node's image and word.
+
+    A tensor is gathered only when it is read.
+    """
 
     regions: Regions
     questions: Tensor  # [n] rows of `regions`
@@ -47,7 +50,7 @@ class Scene:
 
 
 class InstanceLinear(nn.Module):
-    """An affine layer with its own weights for each instance: [n, ..., in] -> [n, ..., out]."""
+    """An affine layer with a set of weights for each id: [n, ..., in] -> [n, ..., out]."""
 
     def __init__(
         self, instances: int, inputs: int, outputs: int, bias: float | None = None
@@ -95,8 +98,8 @@ class Attend(nn.Module):
 class Classify(nn.Module):
     """Averages the features under the attention, and maps the result to answer logits.
 
-    A full matrix for each instance would hold millions of numbers, so a shared output layer
-    follows a small one of the instance's own.
+    A full matrix for each word, as in classify[color], would hold millions of numbers. So each word
+    has a small layer of its own, and all share the output layer.
     """
 
     def __init__(

@@ -151,7 +151,7 @@ def draw_levels(
 
 
 def check_target(path: Path, overwrite: bool) -> None:
-    """Refuse a path that is not PNG or JPEG or, without `overwrite`, a file that is not ours."""
+    """Refuse a name that is not PNG or JPEG and, without `overwrite`, a file `ask` did not draw."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"--picture {path}: the name must end in {', '.join(_FORMATS)}.")
     if not overwrite:
@@ -159,7 +159,7 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 
 def save_picture(page: Image.Image, path: Path) -> None:
-    """Write the picture, with the comment by which `check_target` knows it as ours."""
+    """Write the picture, with a comment by which `check_target` can tell that `ask` drew it."""
     notes = PngImagePlugin.PngInfo()
     notes.add_text("comment", _MARK)
     with atomic_path(path) as temporary:

@@ -19,7 +19,8 @@ from vqa_prep.models.devices import Team
 from vqa_prep.models.run import Run, check_folder, load_model, read_run
 from vqa_prep.store.reader import Examples
 
-# A submission file has no field for a signature, so we know our own by its first bytes.
+# A submission file has no field for a signature, so one that `predict` wrote is recognised by its
+# first bytes.
 _OUR_START = b'[\n {"question_id": '
 
 

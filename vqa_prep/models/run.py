@@ -1,4 +1,4 @@
-"""Read and write a run folder, and check that a prepared folder matches its run."""
+"""Read and write a training run's folder, and check that prepared data matches the run."""
 
 import json
 from collections.abc import Mapping
@@ -24,8 +24,9 @@ from vqa_prep.store.reader import Examples
 FORMAT = 1
 RUN, METRICS = "run.json", "metrics.jsonl"
 BEST, LAST = "best.safetensors", "last.safetensors"
-# The keys of a stage's identity that may differ from training. A vocabulary may be built from other
-# splits if its entries agree, and other layout rules only cause a warning.
+# A stage's identity is the dict of all that decides its output. These keys of it may differ from
+# training: a vocabulary may be built from other splits if its entries agree, and other layout rules
+# only cause a warning.
 _IGNORED = {"tokens": ["splits"], "answers": ["splits"], "layouts": ["version"]}
 
 MODELS: dict[str, type[nn.Module]] = {"nmn": Nmn, "hiecoatt": HieCoAtt, "dfaf": Dfaf}
@@ -94,7 +95,7 @@ def load_model(folder: Path, run: Run, checkpoint: str = "best") -> nn.Module:
 
 
 def identity_to_match(stage: str, identity: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the part of a stage's identity that must be as it was in training."""
+    """Return the facts about a stage, from `identity`, that must be as they were in training."""
     return {key: value for key, value in identity.items() if key not in _IGNORED.get(stage, ())}
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import build
 
-# These say when to stop and how to use the machine, so a resumed run may change them.
+# The settings that a resumed run may change. They only say when to stop and how to use the machine.
 MAY_CHANGE = ("epochs", "patience", "checkpoint_steps", "workers", "device")
 
 _MAY_BE_ZERO = {

@@ -40,7 +40,7 @@ class Detector(ABC):
     def extract_shards(
         self, shards: Iterable[Iterable[ImageInput]], dtype: str
     ) -> Generator[Regions | BadRecord, None, None]:
-        """Yield the results of `extract` for one shard of images after another.
+        """Yield each image's regions or BadRecord, for one shard (list of images) after another.
 
         The features may already be cast to `dtype`.
         """
@@ -65,7 +65,7 @@ def load_detector(settings: RegionSettings) -> Detector:
 
 
 def identify(settings: RegionSettings) -> dict[str, Any]:
-    """Check the settings, download what is missing, and return all that decides the output."""
+    """Check the settings, download missing weights, and return the facts that decide the output."""
     _require_packages(settings)
     spec, used = settings.spec, settings.spec.settings
     identity: dict[str, Any] = {"version": spec.version, "detector": settings.detector}
@@ -75,7 +75,7 @@ def identify(settings: RegionSettings) -> dict[str, Any]:
     identity |= {"dtype": settings.dtype, "exif_orientation": "applied"}
     identity["size"] = settings.size or spec.size
     if "precision" in used:
-        # `mixed` must match float32, so both have one identity, and a folder can move between
+        # `mixed` must match float32, so both are recorded as float32, and a folder can move between
         # machines.
         like_float32 = settings.precision in ("auto", "mixed")
         identity["precision"] = "float32" if like_float32 else settings.precision

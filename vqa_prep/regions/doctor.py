@@ -37,7 +37,7 @@ class Diagnosis:
     device: str | None = None
     weights: str | None = None
     weights_check: str | None = None
-    path: dict[str, Any] | None = None  # the compute path that extraction would use
+    path: dict[str, Any] | None = None  # the kernels and precision that extraction would use
     trials: list[dict[str, Any]] = field(default_factory=list)
     missing: list[dict[str, str]] = field(default_factory=list)  # `what`, and its `command`
     problems: list[str] = field(default_factory=list)
@@ -74,7 +74,7 @@ def _versions() -> dict[str, str]:
 
 
 def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
-    """Run butd on the shipped photograph, and record its device, checks and speed in `found`."""
+    """Run butd on the package's cat photograph, and put its device, checks and speed in `found`."""
     import torch
 
     from vqa_prep.regions.backends.butd import seeded
@@ -100,7 +100,7 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
             found.weights_check = f"passed; they see {require_cat(detector, checkpoint)}"
         except VqaPrepError as error:
             found.weights_check = "failed: they see no cat in a photograph of one"
-            # extraction refuses only the default weights for this
+            # Extraction stops for a missing cat only if the weights are the default ones.
             if weights.are_default(settings):
                 found.problems.append(str(error))
 
@@ -113,7 +113,7 @@ def _try_extraction(settings: RegionSettings, found: Diagnosis) -> None:
 
 
 def _images_a_second(detector: Any) -> float:
-    """Return the rate from JPEG to features on the shipped photograph, after a warm-up."""
+    """Return the images extracted a second, from JPEG to features, after a warm-up."""
     from vqa_prep.regions.runtime.compute_paths import PHOTOGRAPH
 
     group = [PHOTOGRAPH] * detector.group_size

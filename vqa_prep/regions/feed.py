@@ -63,7 +63,7 @@ def extract_in_groups(
 
 
 def _groups(shards: Iterable[Iterable[ImageInput]], size: int) -> Iterator[list[ImageInput]]:
-    """Yield the images in groups of up to `size`, none of which spans two shards.
+    """Yield the images in batches of up to `size`, none of which spans two shards.
 
     A shard then has the same batches, and so the same rounding, wherever a job resumes.
     """

@@ -26,7 +26,7 @@ class RegionSettings:
     precision: Literal["auto", "float32", "mixed", "float16", "bfloat16"] = "auto"
     dtype: Literal["float16", "float32"] = "float16"  # of the stored features
     proposals: int | None = None  # at most this many boxes are scored; butd's default is 300
-    cascade: int | None = None  # finish only this many proposals, chosen by a quick score
+    cascade: int | None = None  # only this many proposals, by a quick score, get full features
     given_boxes: str | None = field(default=None, metadata=PATH)
     labels: str | None = field(default=None, metadata=PATH)
     names: str | None = field(default=None, metadata=PATH)  # words to name open-vocab's regions

@@ -36,7 +36,10 @@ _loaded: dict[str, Detector] = {}
 
 
 def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> None:
-    """Extract and publish these shards. One whose file exists already only gets its receipt."""
+    """Extract the regions of these shards of images, and write each shard's file into the folder.
+
+    If a shard's file exists already, it is only recorded as done.
+    """
     todo: deque[_ShardImages] = deque()
     for shard in shards:
         if shard.folder.exists(shard.path):  # its worker died before it wrote the receipt
@@ -47,7 +50,8 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
         return
     detector, dtype = cached_detector(stage), stage.settings.dtype
     with closing(Background(SHARDS_WRITTEN_AT_ONCE)) as publisher:
-        # If a shard fails its check, the detector drops that path and we start again from there.
+        # If a shard fails its check against float32, the detector falls back to a slower way, and
+        # extraction starts again from that shard.
         while todo:
             waiting = deque(todo)
             feed = (waiting.popleft() for _ in range(len(waiting)))  # lets finished shards be freed
@@ -57,7 +61,7 @@ def extract_shards(stage: Stage[RegionSettings], shards: Sequence[Shard]) -> Non
 
 
 def cached_detector(stage: Stage[RegionSettings]) -> Detector:
-    """Return the stage's detector, and load it only if the last call was for another record.
+    """Return the stage's detector, loading it only if the last call had other settings or weights.
 
     The cache is global, because each list of shards arrives with its own copy of the stage.
     """
@@ -120,7 +124,7 @@ def _collect(
     dtype: str,
     publisher: Background,
 ) -> bool:
-    """Take one shard's results, and publish them unless they fail the detector's check."""
+    """Take one shard's results, and write its file unless they fail the detector's check."""
     shard, set_aside = work.shard, []
     heartbeat = Heartbeat(shard.folder, shard.path)
     heartbeat.beat(0)
@@ -162,6 +166,6 @@ def _publish(shard: Shard, writer: RegionWriter, **details: Any) -> None:
 
 
 def _mark_done(shard: Shard) -> None:
-    """Write a finished shard's receipt, and report it as done."""
+    """Record a finished shard in the folder, and report it as done."""
     record_regions(shard.folder, shard.path, shard.fingerprint)
     shard.report_done()

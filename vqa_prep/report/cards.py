@@ -1,4 +1,4 @@
-"""The text of an example's card."""
+"""Gather what the report shows of one example: its picture, tokens, layout and answers."""
 
 from collections import Counter
 from dataclasses import dataclass

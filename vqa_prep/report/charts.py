@@ -18,7 +18,10 @@ class Column:
 
 
 def histogram(counts: Counter[int], cut: int | None = None) -> list[Column]:
-    """Return at most about 32 columns. With `cut`, the long tail past it shares the last one."""
+    """Return the bars of a histogram of `counts`: at most about 32.
+
+    With `cut`, the long tail past that value shares the last bar.
+    """
     low, high = min(counts), max(counts)
     if cut is None:
         low, high = max(min(low, high - 4), 0), max(high, low + 4)  # a lone value needs neighbours

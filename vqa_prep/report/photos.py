@@ -1,4 +1,4 @@
-"""Find the photographs behind the examples, and shrink them to fit the page's budget."""
+"""Find the examples' photographs, and shrink them to keep the report within its size limit."""
 
 import base64
 import hashlib
@@ -40,7 +40,7 @@ class Photos:
         self._lock = threading.Lock()
         self._sources: dict[str, ImageSource | None] = {}
         self._finders: dict[str, ImageFinder] = {}
-        if given:  # a wrong --images is an error, where a recorded place may simply be gone
+        if given:  # a wrong --images is an error, whereas a folder in the manifest may be gone
             self._sources[given] = open_images(given)
 
     @property
@@ -53,11 +53,11 @@ class Photos:
             source.close()
 
     def load(self, places: list[str], name: str | None, image_id: Id, sha256: str) -> Photo:
-        """Return an image's photograph, from `places` or, if that was given, from `--images`."""
+        """Return an image's photograph, from `--images` if given, or else from one of `places`."""
         if time.monotonic() > self._deadline:
             return Photo(problem="Photograph left out: reading the others took too long.")
         places = [self._given] if self._given else places
-        # A recorded place holds an extracted image under its own name, or no longer at all.
+        # An extracted image is where the manifest says, under its own name, or is gone.
         search = bool(self._given or not sha256)
         try:
             found = (self._read(place, name, image_id, search) for place in places)
@@ -72,7 +72,7 @@ class Photos:
         return Photo(_data_url(image, self._most_bytes), size, changed)
 
     def _read(self, place: str, name: str | None, image_id: Id, search: bool) -> bytes | None:
-        """Return an image's bytes from one place, or None. `search` also looks by id or stem."""
+        """Return an image's bytes from one folder or zip, or None. `search` also tries its id."""
         if (source := self._open(place)) is None:
             return None
         with suppress(*_ABSENT):
@@ -88,7 +88,7 @@ class Photos:
             if place not in self._sources:
                 try:
                     self._sources[place] = open_images(place)
-                except Exception:  # each store's client has its own; the page names the place
+                except Exception:  # each store has its own errors; the page names the place
                     self._sources[place] = None
             return self._sources[place]
 

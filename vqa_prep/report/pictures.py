@@ -90,7 +90,7 @@ def add_pictures(
 
 
 def add_photos(found: list[Picture], images: str | None) -> list[str]:
-    """Load each picture's photograph. Return the places that cannot be reached."""
+    """Load each picture's photograph. Return the folders and zips that could not be opened."""
     with closing(Photos(images, len(found))) as photos, ThreadPoolExecutor(4) as pool:
         loaded = pool.map(lambda p: photos.load(p.places, p.name, p.image_id, p.sha256), found)
         for picture, photo in zip(found, loaded, strict=True):

@@ -1,4 +1,4 @@
-"""Lay a layout out as a tree for drawing, with its root module at the top."""
+"""Compute where to draw each module of a layout, as a tree with the answering module on top."""
 
 from dataclasses import dataclass, field
 

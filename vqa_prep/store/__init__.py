@@ -1,1 +1,1 @@
-"""The prepared folder: writing, receipts, the manifest and reading."""
+"""Write and read a prepared folder: its files, the records of them, and its manifest."""

@@ -87,7 +87,7 @@ def _pad(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _lie_end_to_end(arrays: Sequence[np.ndarray]) -> bool:
-    """Tell whether equally long arrays make up one array, in order, as the reader leaves them."""
+    """Tell whether equally long arrays are consecutive slices of one array in memory."""
     block, length = arrays[0].base, len(arrays[0])
     if not isinstance(block, np.ndarray) or block.shape[:1] != (length * len(arrays),):
         return False
@@ -148,7 +148,7 @@ class ShardSampler:
 
 
 def _shard_of_rows(examples: Any) -> np.ndarray:
-    """Number each row's region file or, without regions, its example file."""
+    """Return the number of each row's region file or, without regions, of its example file."""
     if hasattr(examples, "indices"):  # a Subset
         return _shard_of_rows(examples.dataset)[np.asarray(examples.indices, np.int64)]
     if hasattr(examples, "datasets"):  # a ConcatDataset

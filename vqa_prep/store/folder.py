@@ -20,7 +20,7 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class Folder:
-    """A prepared folder. Every `name` is a path from its root, with forward slashes.
+    """A prepared folder. Every `name` is a path within it, with forward slashes.
 
     Each method that changes a file of the folder first confirms that this process has not lost its
     lock.
@@ -120,7 +120,7 @@ class Folder:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Yield a unique local path to write and then publish. It is deleted afterwards."""
+        """Yield a unique local path to write and pass to `publish`. It is deleted afterwards."""
         directory = Path(self.location(_TEMPORARY) if self.is_local else tempfile.gettempdir())
         directory.mkdir(parents=True, exist_ok=True)
         path = directory / f"vqa-prep-{uuid.uuid4().hex}"
@@ -159,7 +159,7 @@ class Folder:
 
 def _create_only(fs: Any) -> dict[str, Any]:
     """Return the option of `put_file` that makes the store refuse a second writer."""
-    # Many releases of adlfs ignore fsspec's mode, and overwrite. All heed their own option.
+    # Many releases of adlfs ignore fsspec's `mode`, and overwrite. All heed adlfs's own option.
     return {"overwrite": False} if "abfs" in fs.protocol else {"mode": "create"}
 
 

@@ -11,7 +11,7 @@ from vqa_prep.store.region_reader import RegionReader
 
 
 class AddRegions:
-    """Adds `features`, `boxes` and the other arrays of `load` to a batch of `datasets`.
+    """Adds `features`, `boxes` and the other region arrays to a batch of Hugging Face `datasets`.
 
         load_dataset("out").with_transform(AddRegions("out"))
 

@@ -27,8 +27,11 @@ def _lines(path: Path) -> list[str]:
 
 
 def read_label_names(folder: Folder, manifest: Manifest) -> LabelNames:
-    """Return the names of a folder's labels, where they are known. Its files all have the same."""
-    if manifest.has(NAMES):  # an open-vocab folder's, which were given after extraction
+    """Return the names of a folder's object and attribute labels, where they are known.
+
+    All region files of a folder hold the same names, so only the first is read.
+    """
+    if manifest.has(NAMES):  # open-vocab's regions are named after extraction
         return LabelNames(json.loads(read_listed(folder, manifest, NAMES)))
     first = next((entry for entry in manifest.region_files() if entry.rows), None)
     if first is None:

@@ -1,4 +1,4 @@
-"""Read a folder's files as one manifest listed them, or say that the folder has changed."""
+"""Read a folder's files, and raise if they are no longer those that its manifest listed."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ def changed_error(location: str) -> VqaPrepError:
 
 
 def read_listed(folder: Folder, manifest: Manifest, path: str) -> bytes:
-    """Return a small file's content, once it matches the manifest's hash."""
+    """Return a small file's content, or raise if it does not have the hash in the manifest."""
     listed = next((entry.sha256 for entry in manifest.files if entry.path == path), None)
     if listed is None:
         raise VqaPrepError(f"{folder} has no {path}. Prepare it with the stage that makes that.")

@@ -9,7 +9,7 @@ from vqa_prep.store.folder import WORK, Folder
 def locked(
     folder: Folder, name: str = "folder", *, shared: bool = False
 ) -> AbstractContextManager[None]:
-    """Return a context that waits for one of a folder's locks, and holds it.
+    """Return a context manager that waits for one of a folder's locks, and holds it.
 
     Jobs that only add shards share the lock. A job that publishes holds it alone.
     """

@@ -27,7 +27,7 @@ _PUBLISHED = re.compile(r"README\.md|(examples|regions|names|vocab)/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class FileEntry:
-    """One published file, as the manifest lists it."""
+    """One finished file of the folder, as the manifest lists it."""
 
     path: str
     stage: str  # "examples", "regions", "names", "vocab" or "card"
@@ -47,7 +47,7 @@ class Manifest:
 
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
-    image_sources: list[str] = field(default_factory=list)  # extracted whole, without questions
+    image_sources: list[str] = field(default_factory=list)  # folders or zips, without questions
     files: list[FileEntry] = field(default_factory=list)
     set_aside: list[SetAside] = field(default_factory=list)
     fingerprint: str = ""

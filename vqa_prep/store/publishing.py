@@ -22,7 +22,7 @@ _MARK = f"{WORK}/vqa-prep"
 
 
 def check_output(folder: Folder) -> None:
-    """Refuse an output folder in which our files could replace someone else's."""
+    """Refuse an output folder in which vqa-prep could replace files that it did not write."""
     if folder.is_local and files.exists(folder.root) and not files.is_dir(folder.root):
         raise VqaPrepError(f"{folder} is a file. Give -o a folder, new or empty.")
     if find_manifest(folder) or folder.exists(_MARK):
@@ -36,7 +36,10 @@ def check_output(folder: Folder) -> None:
 
 
 def claim(folder: Folder) -> dict[str, Receipt]:
-    """Mark a locked folder as ours and return its receipts, remaking any that were lost."""
+    """Mark a locked folder as vqa-prep's, and return the receipt (record) of each of its files.
+
+    A receipt that was lost is made again from the manifest.
+    """
     if not folder.exists(_MARK):
         folder.write_bytes(_MARK, b"")
     receipts = read_receipts(folder)
@@ -47,13 +50,13 @@ def claim(folder: Folder) -> dict[str, Receipt]:
 
 
 def mark_unfinished(folder: Folder) -> None:
-    """Delete the manifest and the card. Call this before a published file changes."""
+    """Delete the manifest and the dataset card. Call this before changing a file that they list."""
     folder.remove(MANIFEST)
     _remove_card(folder)
 
 
 def publish(folder: Folder, manifest: Manifest) -> Manifest:
-    """Mark the folder as finished: write the card, and then the manifest, which is returned."""
+    """Mark the folder as finished: write the dataset card, then the manifest, and return that."""
     listed = [entry for entry in manifest.files if entry.path != CARD]
     staged = f"{WORK}/{CARD}"
     folder.write_bytes(staged, render_card(manifest).encode())

@@ -36,9 +36,10 @@ _BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
 
 
 class Examples:
-    """A loaded split. Item i is row i: its columns, and the arrays of its image's regions.
+    """A loaded split. Item i has row i's columns, and the arrays of its image's regions.
 
-    It gives what the folder held when it was loaded, or raises an error that says it has changed.
+    The object gives what the folder held when it was loaded, or raises an error that says that the
+    folder has changed.
     """
 
     def __init__(self, folder: Location, split: str, *, regions: bool = True) -> None:
@@ -50,7 +51,7 @@ class Examples:
             raise VqaPrepError(f"{self.folder} has no split {split!r}. Its splits: {known}.")
         self._regions = RegionReader(self.folder, self.manifest) if regions else None
         self._rows = self.manifest.splits[split]["rows"]
-        # Read now, so that the ids keep their meaning whenever these are first looked at.
+        # Read the vocabularies now, so that they match the ids even if the folder changes.
         lists = filter(self.manifest.has, (WORDS, ANSWERS))
         self._lists = {path: self.folder.read_bytes(path) for path in lists}
         self._text = self._read_text()
@@ -64,7 +65,7 @@ class Examples:
                 raise changed_error(self.folder.location(MANIFEST))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle a handle in place of the text, and none of the large arrays."""
+        """Return the state to pickle: a handle to the text's file, and no text or large arrays."""
         state = {k: v for k, v in vars(self).items() if k not in ("embeddings", "text_vectors")}
         return state | {"_text": self._text.handle}
 
@@ -86,7 +87,8 @@ class Examples:
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """Return a batch's items for a DataLoader, each with dense `targets` too.
 
-        transformers.Trainer keeps only the keys that the model names, before Collate sees them.
+        The targets are added here because transformers.Trainer drops `labels` and `scores` before
+        Collate sees them, unless the model names them.
         """
         items = self._items(self._text.take([*map(self._checked, indices)]))
         if items and "labels" in items[0] and ANSWERS in self._lists:
@@ -102,7 +104,7 @@ class Examples:
         return index % self._rows
 
     def _items(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Turn rows into items, in place."""
+        """Add the numpy arrays and the regions to each row's dict, and return the dicts."""
         for row in rows:
             for name, dtype in ARRAYS.items():
                 if name in row:
@@ -158,7 +160,10 @@ class Examples:
 
     @cached_property
     def text_vectors(self) -> dict[str, np.ndarray] | None:
-        """The vector of each answer, module word and name. None unless made by `open-vocab`."""
+        """The text vector of each answer, word of a layout, and region name.
+
+        None unless the folder was made with the `open-vocab` detector.
+        """
         if not self.manifest.has(TEXTS):
             return None
         vectors = np.load(io.BytesIO(self._read(TEXT_VECTORS)))
@@ -181,7 +186,7 @@ def dense_targets(
 
 
 def read_list(folder: Folder, path: str) -> list[str]:
-    """Read the vocabulary that a folder has now."""
+    """Read a vocabulary of words or answers, as the folder has it now."""
     return parse_list(folder.read_bytes(path))
 
 

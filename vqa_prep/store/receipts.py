@@ -1,4 +1,8 @@
-"""Read and write receipts. A receipt records that we wrote a file, from what, and its hash."""
+"""Read and write receipts.
+
+A *receipt* is a small file which records that vqa-prep wrote another file, from which inputs, and
+with which hash.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +26,7 @@ class Receipt:
 
     path: str
     stage: str
-    fingerprint: str  # of everything that decides the content
+    fingerprint: str  # a hash of everything that decides the content
     rows: int
     bytes: int
     sha256: str
@@ -101,7 +105,10 @@ def produce(folder: Folder, path: str, write: Callable[[Path], object]) -> None:
 
 
 def is_intact(folder: Folder, receipt: Receipt) -> bool:
-    """Return whether a file still matches its receipt. It is hashed only if its stamp differs."""
+    """Return whether a file still matches its receipt.
+
+    The file is hashed only if its size or time has changed.
+    """
     location = folder.location(receipt.path)
     try:
         stamp = files.stamp(location)
@@ -116,13 +123,13 @@ def is_intact(folder: Folder, receipt: Receipt) -> bool:
 
 
 def install(folder: Folder, staged: Receipt, path: str) -> Receipt:
-    """Move a finished file from .work/ to its public `path`, and return its new receipt."""
+    """Move a finished file from .work/ to its final `path`, and return its new receipt."""
     if folder.exists(path) and read_receipt(folder, path) is None:
         raise VqaPrepError(
             f"{folder.location(path)} was not written by vqa-prep, which needs that name. "
             "Move it away and run the command again."
         )
-    # The receipt goes first, so that no moment leaves a file of ours that we cannot recognise.
+    # The receipt is written first, so that a crash never leaves the file without one.
     receipt = write_receipt(folder, replace(staged, path=path))
     folder.move(staged.path, path)
     folder.remove(_name(staged.path))

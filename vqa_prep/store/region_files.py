@@ -35,7 +35,7 @@ class StoredImage:
 
 @dataclass
 class RegionIndex:
-    """All of a region file but its large arrays."""
+    """What a region file says of its images and labels: everything but the large arrays."""
 
     image_ids: list[Id]
     image_names: list[str]
@@ -49,10 +49,11 @@ class RegionIndex:
 
 
 class RegionWriter:
-    """Gathers images for one file.
+    """Gathers images' regions, and writes them as one file.
 
-    A contiguous dataset needs its size up front, so features wait in a temporary file in
-    `spool_directory`, and memory does not grow with the shard. Without one, they wait in memory.
+    A contiguous HDF5 dataset needs its size up front. So features wait in a temporary file in
+    `spool_directory`, and memory does not grow with the shard. Without that directory, they wait in
+    memory.
     """
 
     def __init__(self, spool_directory: Path | None, dtype: str | None = None) -> None:
@@ -144,7 +145,7 @@ def names_path(region_path: str) -> str:
 
 
 def has_name(file: h5py.File, path: str) -> bool:
-    """Tell whether a region file was written for `path`, and not copied over that one."""
+    """Tell whether a region file was written as `path`, and is not a copy of another file."""
     # Stored by an earlier release: a file without this note passes.
     return json.loads(file.attrs["notes"]).get("path", path) == path
 
@@ -202,7 +203,10 @@ def read_index(location: files.Location) -> RegionIndex:
 def read_images(
     location: files.Location, rows: Sequence[int] | None = None
 ) -> Iterator[StoredImage]:
-    """Stream a file's images, or those in `rows`. Only RegionReader adds open-vocab's names."""
+    """Yield a region file's images, or those in `rows`.
+
+    The labels of an open-vocab folder lie in other files, and only RegionReader adds them.
+    """
     index = read_index(location)
     with open_region_file(location) as file:
         arrays = {key: file[key] for key in ("boxes", "features", *LABEL_TYPES) if key in file}

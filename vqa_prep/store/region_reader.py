@@ -23,8 +23,8 @@ from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.region_files import LABEL_TYPES, has_name, names_path, open_region_file
 
 PER_REGION = ("features", "boxes", *LABEL_TYPES)
-_LOCAL_FILES = 2048  # whose layout is remembered; VQA v2 has 800
-_REMOTE_FILES = 256  # whose boxes and labels are held; each takes about 300 kB
+_LOCAL_FILES = 2048  # for this many, the arrays' positions are cached; VQA v2 has 800
+_REMOTE_FILES = 256  # for this many, boxes and labels are cached; each takes about 300 kB
 
 Arrays = dict[str, np.ndarray]
 
@@ -64,7 +64,7 @@ class RegionReader:
     """Reads the regions that a manifest lists, and raises if their files have changed since."""
 
     def __init__(self, folder: Folder, manifest: Manifest, with_names: bool = True) -> None:
-        """`with_names` adds the labels that open-vocab computed afterwards, from words."""
+        """Make a reader. `with_names` also reads the labels that open-vocab stores apart."""
         self._folder, self._manifest, self._with_names = folder, manifest, with_names
         self._entries = {entry.path: entry for entry in manifest.files}
         self._opener = descriptor_cache()
@@ -150,7 +150,7 @@ def _empty_features(opened: list[_File], spans: list[slice]) -> list[np.ndarray]
 
 
 def _read_arrays(file: PinnedFile, places: dict[str, _Place], span: slice, image: Arrays) -> None:
-    """Add an image's arrays from a local file. Its features go into the array that it has."""
+    """Read an image's arrays from a local file, filling its preallocated features in place."""
     descriptor = file.open()
     for key, place in places.items():
         if key not in image:

@@ -12,13 +12,19 @@ from vqa_prep.store.region_files import read_index
 
 
 def record_regions(folder: Folder, path: str, fingerprint: str) -> Receipt:
-    """Write a region file's receipt, from the published file: another worker may have made it."""
+    """Write and return the receipt (record) of a finished region file.
+
+    The details are read from the file itself, since another worker may have made it.
+    """
     details = describe_regions(folder, path)
     return record(folder, path, "regions", fingerprint, len(details["names"]), **details)
 
 
 def with_details(folder: Folder, receipt: Receipt) -> Receipt:
-    """Return the receipt with its file's details, which one remade from the manifest lacks."""
+    """Return a region file's receipt, after adding the file's details if they are missing.
+
+    They are missing from a receipt that was rebuilt from the manifest.
+    """
     if receipt.details:
         return receipt
     return write_receipt(folder, replace(receipt, details=describe_regions(folder, receipt.path)))

@@ -13,14 +13,17 @@ import pyarrow as pa
 
 
 class Handle(NamedTuple):
-    """Lets another process on the same Linux machine open the file, which has no name."""
+    """A path by which another process on the same Linux machine can open a MappedRows' file."""
 
     path: str
-    stamp: tuple[int, int]  # a process's number and its descriptors' may be used again
+    stamp: tuple[int, int]  # identifies the file, since process ids and descriptors are reused
 
 
 class MappedRows:
-    """Decoded Arrow batches. Their file has no name, so a killed job leaves nothing behind."""
+    """A split's rows, as Arrow batches in a memory-mapped temporary file.
+
+    The file has no name, so a killed job leaves nothing behind.
+    """
 
     def __init__(self, descriptor: int) -> None:
         """Map an open file, and keep it open for as long as this object lasts."""
@@ -45,7 +48,7 @@ class MappedRows:
 
     @classmethod
     def reopen(cls, handle: Handle) -> "MappedRows | None":
-        """Map another process's file. Return None on another machine, or if it has ended."""
+        """Map another process's file. Return None on another machine, or if that process ended."""
         try:
             is_there = _stamp(handle.path) == handle.stamp
             return cls(os.open(handle.path, os.O_RDONLY)) if is_there else None

@@ -55,7 +55,7 @@ def _check_bytes(folder: Folder, entry: FileEntry) -> str | None:
 
 
 def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str | None:
-    """Say what is wrong with a file's number of rows or its pointers, or return None."""
+    """Say what is wrong with a file's row count or its references to regions, or return None."""
     rows = entry.rows
     if entry.stage == "regions":
         rows = len(read_index(folder.location(entry.path)).image_ids)
@@ -73,7 +73,7 @@ def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str 
 
 
 def _check_pointers(file: pq.ParquetFile, manifest: Manifest) -> str | None:
-    """Describe a pointer from an example to a region row that does not exist, or return None."""
+    """Return a message if an example refers to a region row that does not exist, or else None."""
     if "region_file" not in file.schema_arrow.names:
         return None
     sizes = {entry.path: entry.rows for entry in manifest.region_files()}
@@ -87,7 +87,7 @@ def _check_pointers(file: pq.ParquetFile, manifest: Manifest) -> str | None:
 
 
 def _force_rehash(folder: Folder, path: str) -> None:
-    """Clear the stamp in a file's receipt, so that the next `prepare` hashes the file.
+    """Clear the size and time recorded for a file, so that the next `prepare` hashes it again.
 
     A bad disk can damage a file without changing its size or time.
     """

@@ -82,7 +82,7 @@ class Layout:
 
     @property
     def modules(self) -> list[str]:
-        """The `instance` of each node that has weights, parents first."""
+        """Each node that has weights, as text such as `attend[truck]`, parents first."""
         found = [self.instance] if self.type in MODULE_TYPES else []
         for child in self.children:
             found += child.modules

@@ -41,7 +41,7 @@ def check_query(query: Query) -> None:
 
 
 def check_layout(layout: Layout) -> None:
-    """Raise QueryError unless every node gets the inputs it needs and the root answers."""
+    """Raise QueryError unless every node gets the inputs it needs, and the top gives an answer."""
     if (output := _output(layout)) in (_ATTENTION, _NUMBER):
         raise QueryError(
             f"{layout.instance} gives {output}, but the root must give an answer.", layout.column
@@ -129,7 +129,7 @@ def _attention(query: Query, depth: int) -> Layout:
 
 
 def _descend(query: Query, depth: int) -> int:
-    """Check the number of a query's arguments, and return their depth after `_fold`."""
+    """Check how many arguments a query has, and return the depth at which they will be nested."""
     count = len(query.arguments)
     if query.name in _CONNECTIVES and (count == 1) != (query.name == "not"):
         wanted = "one argument" if query.name == "not" else "two or more arguments"

@@ -1,4 +1,7 @@
-"""Read hengyuan's and BAN's HDF5 features, fixed or adaptive, and their pickled index."""
+"""Read the HDF5 features of BAN and of hengyuan-hu's trainer, with their pickled index.
+
+A *fixed* file has the same number of boxes for each image, and an *adaptive* one does not.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -56,7 +59,7 @@ def _dataset(file: h5py.File, name: str, location: str) -> h5py.Dataset:
 def _decode(
     features: h5py.Dataset, boxes: h5py.Dataset, spatial: h5py.Dataset, where: int | slice
 ) -> Regions:
-    """Return the regions at `where`: a row of the fixed layout, or a slice of the adaptive one."""
+    """Return one image's regions. `where` is its row in a fixed file, or its slice otherwise."""
     count = features.shape[1]
     if isinstance(where, slice):
         if not 0 <= where.start < where.stop <= len(features):

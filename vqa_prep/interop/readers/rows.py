@@ -44,7 +44,7 @@ def checked(regions: Regions) -> Regions:
 
 
 def without_spatial(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split Oscar's rows into the features, and the boxes as fractions of the image.
+    """Split Oscar's rows into features and boxes, with the boxes as fractions of the image.
 
     Each row ends in six such fractions: x1, y1, x2, y2, width and height.
     """

@@ -1,4 +1,4 @@
-"""Decide which rows of a feature file are imported: whole ones, of one width, each image once."""
+"""Filter the rows that `import` reads, to keep complete rows of one width, and each image once."""
 
 import hashlib
 import itertools
@@ -18,7 +18,7 @@ from vqa_prep.store.region_files import StoredImage
 Kind = tuple[int, str]  # the features' width, and their type
 _Decoded = tuple[Row, Regions | BadRecord]
 
-# A row torn at the wrong byte decodes to narrower features, so the first rows vote on the width.
+# A row that was cut short can decode to narrower features, so the first rows vote on the width.
 _VOTERS = 8
 
 

@@ -1,4 +1,4 @@
-"""Find the feature files that a SOURCE means, and stream their rows in a fixed order."""
+"""Find the feature files that `import` was given, and stream their rows in a fixed order."""
 
 import re
 from collections import Counter
@@ -31,7 +31,7 @@ class FeatureSource:
     """The feature files of one `import`. Calling `rows` reads them."""
 
     location: str
-    size: int | None  # None if the files are packed
+    size: int | None  # in bytes; None if the files are compressed
     stamp: str  # changes when a file's size or time does
     rows: Callable[[], Iterator[Row]]
 

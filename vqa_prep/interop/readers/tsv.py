@@ -42,7 +42,7 @@ _TYPES = {
 
 
 def read_tsv(location: Location) -> Iterator[tuple[Id, Regions]]:
-    """Yield each row's id and regions, in either layout. A torn row is an error."""
+    """Yield each row's id and regions, from either kind of TSV. An incomplete row is an error."""
     for row in tsv_file_rows(str(location)):
         try:
             regions = row.decode()
@@ -92,7 +92,11 @@ def numbered_lines(stream: IO[bytes], source: str) -> Iterator[tuple[int, bytes]
 
 
 def _rows(stream: IO[bytes], source: str, layout: str | None) -> Iterator[Row]:
-    """Yield a TSV's rows. The first whole row decides the layout, or must fit `layout`."""
+    """Yield a TSV's rows.
+
+    The first complete row shows whether the columns are Anderson's or LXMERT's. If `layout` names
+    one of the two, that row must fit it.
+    """
     columns, confirmed = LAYOUTS.get(layout or ""), False
     for number, line in numbered_lines(stream, source):
         fields = split_fields(line)
@@ -157,9 +161,9 @@ def whole_number(field: memoryview) -> int | None:
 
 
 def _layout_of(fields: list[memoryview]) -> str | None:
-    """Return the name of the layout that a row fits, or None."""
+    """Return the name of the set of columns, Anderson's or LXMERT's, that a row fits, or None."""
     for name, columns in LAYOUTS.items():
-        # An LXMERT row torn after six columns has no count in the fourth.
+        # An LXMERT row that was cut after six columns has no count in the fourth.
         if len(fields) == len(columns) and whole_number(fields[-3]) is not None:
             return name
     return None

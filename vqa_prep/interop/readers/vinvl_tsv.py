@@ -169,7 +169,7 @@ def _decode(
 def _regions(
     own: dict[str, Any], about: dict[str, Any], numbers: Mapping[str, int] | None
 ) -> Regions:
-    """Build an image's regions from its `own` row, and from all that the TSVs say `about` it."""
+    """Build an image's regions from its feature row, `own`, and its sizes and boxes in `about`."""
     objects = about.get("objects", [])
     size: list[Any] = [
         about.get(f"image_{side[0]}", about.get(side)) for side in ("width", "height")

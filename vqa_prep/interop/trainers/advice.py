@@ -30,9 +30,10 @@ def quoted(path: object) -> str:
 
 
 def enter_checkout(root: Path, data: str, script: str, parts: tuple[str, ...] = ()) -> list[str]:
-    """Return the commands after which a trainer finds the export in its built-in `data` folder.
+    """Return the shell commands that put the export where a trainer looks for its `data` folder.
 
-    Unless the export is there already, they link it, or only its `parts`.
+    If the export already lies there, the command only enters the checkout. Otherwise the commands
+    link the export, or only its `parts`.
     """
     checkout = Path(str(root).removesuffix(f"/{data}"))
     if checkout != root and (checkout / script).is_file():
@@ -46,7 +47,7 @@ def enter_checkout(root: Path, data: str, script: str, parts: tuple[str, ...] = 
 
 
 def holds(path: Path) -> bool:
-    """Tell whether `path` is a folder, or a file that is not a stand-in for openvqa or MMF."""
+    """Tell whether `path` is a folder or a real file, and not a placeholder for openvqa or MMF."""
     if not path.is_file():
         return path.is_dir()
     with path.open("rb") as stream:

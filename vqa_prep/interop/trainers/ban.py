@@ -21,7 +21,7 @@ from vqa_prep.interop.trainers.text import asked_splits, questions_file, vqa_ids
 
 _FEWEST = 10  # BAN's counting module picks this many boxes, and fails on a batch without them
 _ANSWERS = ("cache/trainval_ans2label.pkl", "cache/trainval_label2ans.pkl")
-# test.py writes question ids only for a test split, so it gets val under those names.
+# BAN's test.py writes question ids only for a test split, so val is linked under test's names.
 _VAL_AS_TEST = {
     "test2015.hdf5": "val.hdf5",
     "test2015_imgid2idx.pkl": "val_imgid2idx.pkl",
@@ -100,7 +100,7 @@ def _feature_files(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def _write_hdf5(contents: Contents, split: ExportSplit, adaptive: bool, path: Path) -> None:
-    """Write a split's regions: one after another if `adaptive`, or else 36 for each image."""
+    """Write a split's regions: all images' end to end if `adaptive`, or else 36 for each image."""
     offsets = np.cumsum([0, *(max(image.count, _FEWEST) for image in split.images)])
     rows = (offsets[-1],) if adaptive else (len(split.images), features.FIXED)
     widths = {"image_features": contents.width, "image_bb": 4, "spatial_features": 6}

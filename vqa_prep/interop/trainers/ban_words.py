@@ -18,8 +18,8 @@ from vqa_prep.text import glove_files
 from vqa_prep.text.glove import embed
 from vqa_prep.text.settings import TokenSettings
 
-WIDTH = 300  # both models have it built in
-_SPREAD = 0.4  # about that of GloVe's values
+WIDTH = 300  # of a word vector; both trainers have it built in
+_SPREAD = 0.4  # of random vectors; about that of GloVe's values
 
 
 def word_files(contents: Contents, glove: str | None) -> list[Output]:
@@ -48,7 +48,10 @@ def word_files(contents: Contents, glove: str | None) -> list[Output]:
 
 
 def _words(question: str) -> Iterator[str]:
-    """Yield a question's words as these trainers split it. hengyuan-hu's fails on one it lacks."""
+    """Yield a question's words, split as the two trainers split them.
+
+    hengyuan-hu's trainer fails on a word that its dictionary lacks.
+    """
     lowered = [question.lower()]
     if not question.isascii():  # Python 2 lowers letter by letter, and knows no final sigma
         lowered.append("".join(letter.lower()[0] for letter in question))

@@ -56,7 +56,7 @@ def width_note(contents: Contents, where: str) -> list[str]:
 
 
 def is_fixed(images: Sequence[Image]) -> bool:
-    """Tell whether at least half the images have 36 boxes, and none has more.
+    """Tell whether the folder counts as having 36 boxes an image: half or more do, and none more.
 
     A detector that is set to 36 may find fewer in a small image.
     """

@@ -51,7 +51,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
-    """Return the commands that train LXMERT and predict on minival."""
+    """Return the commands that train LXMERT and predict on minival, its own part of val."""
     needed = {
         "vqa/train.json": "train's questions",
         "mscoco_imgfeat/train2014_obj36.tsv": "train's features",

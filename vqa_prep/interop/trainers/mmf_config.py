@@ -34,7 +34,8 @@ def _config(contents: Contents, model: str, labels: int) -> dict[str, Any]:
     updates, interval = _EPOCHS * epoch, min(max(epoch, 100), _EPOCHS * epoch)
     dataset = {
         "data_dir": "${env.data_dir}",  # given on the command line, so that the export can move
-        # An empty list stands for COCO's archives. A name that MMF does not know stands for none.
+        # With an empty list, MMF would download COCO. With a name that it does not know, it
+        # downloads nothing.
         "zoo_requirements": ["nothing"],
         "features": {split: ["features"] for split in ANNOTATIONS},
         "annotations": {split: [name] for split, name in ANNOTATIONS.items()},
@@ -69,7 +70,7 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
         f"config={advice.quoted(root / 'visual_bert.yaml')} model=visual_bert dataset=vqa2 "
         f"env.data_dir={advice.quoted(root)} env.save_dir=save/visual_bert"
     )
-    # Without val, MMF would report a score for the stand-in.
+    # Without val, MMF would report a score for the placeholder question in that split.
     run_type = "train_val" if has_val else "train training.evaluation_interval=1000000000"
     notes = score_notes(contents, "MMF", lambda answers: text.ten_answers(answers)[:10])
     newest = '"$(ls -t save/visual_bert/*/reports/*_val_*.json | head -1)"'

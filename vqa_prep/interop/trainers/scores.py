@@ -1,4 +1,4 @@
-"""Say where the score that a trainer prints for val is not the one that `evaluate` gives."""
+"""Explain why the score that a trainer prints for val differs from that of `vqa-prep evaluate`."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -29,9 +29,10 @@ def score_notes(
 ) -> list[str]:
     """Return a note on why the trainer's score on val is not the true one, or an empty list.
 
-    A trainer with a `ballot` counts votes by VQA's formula, and the others add up the folder's
-    targets. `drops_unanswered` says that it skips questions without an answer. `drops_unknown` says
-    that it skips those too, and those with no answer in the vocabulary.
+    `ballot` is given for a trainer that counts votes by VQA's formula, and returns the answers that
+    it counts. Other trainers add up the folder's soft scores. `drops_unanswered` says that the
+    trainer skips questions without an answer. `drops_unknown` says that it skips those too, and
+    those with no answer in the vocabulary.
     """
     val, vocabulary = contents.split("val"), contents.answers()
     if val is None or val.source is None or not val.answered or vocabulary is None:
@@ -55,7 +56,7 @@ def score_notes(
     def count_differing(rows: list[dict[str, Any]]) -> int:
         """Count the questions where the trainer and the metric score a label differently."""
         true = [score for row in rows for score in row["scores"]]
-        if metric not in ("given", "choice"):  # there, the targets are the score
+        if metric not in ("given", "choice"):  # under these two, the stored scores are true
             texts = [vocabulary[label] for row in rows for label in row["labels"]]
             answers = [row["answers"] for row in rows for _ in row["labels"]]
             column = pa.chunked_array([answers], pa.list_(pa.string()))

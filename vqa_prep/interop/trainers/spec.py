@@ -24,7 +24,7 @@ class ExportSpec:
     advise: Callable[[Contents, ExportOptions, Path], Advice] | None = None
     # Given a name, returns one TSV of all images. Only with it does `-o FILE.tsv` work.
     one_file: Callable[[Contents, ExportOptions, str], Output] | None = None
-    options: tuple[str, ...] = ()  # the fields of ExportOptions that it reads, beside the shared
+    options: tuple[str, ...] = ()  # its own fields of ExportOptions, beside SHARED_OPTIONS
     id_limit: int = ANY_ID  # an id from this number up is replaced by a smaller one
     has_text: bool = True  # False: it holds only features, so the folder must have regions
     keeps_ids: bool = False  # True: it writes the dataset's own ids, and takes any split name

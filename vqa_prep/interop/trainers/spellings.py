@@ -30,15 +30,16 @@ def _mmf_rule(answer: str) -> str:
 
 
 OPENVQA = Habits("openvqa", _vqa_rule, says=str, keeps=lambda entry: True)
-# MMF predicts its keys, and `1000` would not tell `evaluate` that it stands for `1,000`.
+# MMF predicts the normalised text, and `evaluate` could not tell that `1000` stands for `1,000`.
 MMF = Habits("MMF", _mmf_rule, says=_mmf_rule, keeps=lambda entry: not re.search("[,?]", entry))
 
 
 class Spellings:
-    """The text under which each answer of the vocabulary is exported to one trainer.
+    """Chooses a text for each answer that stays distinct after one trainer has normalised it.
 
-    An answer keeps its own text where it can. Otherwise it gets its label as a suffix, as in `cd4-
-    label1`. By label, `keys` holds what the trainer looks up, and `predictions` what it predicts.
+    An answer keeps its own text where it can. Otherwise its index in the vocabulary is appended:
+    `cd4-` becomes `cd4- label1`. Two lists follow the vocabulary's order: `keys` has the normalised
+    texts that the trainer looks up, and `predictions` has the texts that it predicts.
     """
 
     def __init__(self, vocabulary: list[str], settings: AnswerSettings, habits: Habits) -> None:
@@ -77,7 +78,7 @@ class Spellings:
         return answer
 
     def way_back(self) -> dict[str, str]:
-        """Return the vocabulary's answer for each prediction that would not be scored as it."""
+        """Map the trainer's predictions back to the folder's answers, where the two differ."""
         pairs = zip(self.predictions, self._vocabulary, strict=True)
         return {a: b for a, b in pairs if normalize(a, self._rule) != normalize(b, self._rule)}
 
@@ -91,8 +92,8 @@ class Spellings:
             )
 
     def _is_free(self, text: str) -> bool:
-        """Tell whether the trainer turns `text` into a key that no label has yet."""
+        """Tell whether `text`, once the trainer normalises it, differs from every answer so far."""
         key = self._habits.clean(text)
-        # openvqa's annotations hold keys, which its loader cleans once more.
+        # openvqa's annotations are exported normalised, and its loader normalises them again.
         is_stable = self._habits is not OPENVQA or self._habits.clean(key) == key
         return is_stable and key not in self._labels and key != "<unk>"

@@ -38,7 +38,7 @@ def parse_questions(questions: Sequence[str], settings: LayoutSettings) -> list[
 
 
 def _parse(sentence: list[str], words: Sentence, analysis: Analysis) -> Parse:
-    """Return a sentence's parse, with the closing marks that the network did not see put back."""
+    """Return a sentence's parse, adding the final punctuation that the network was not given."""
     tags, heads, deps = analysis
     marks = sentence[len(words) :]
     return Parse(

@@ -127,7 +127,7 @@ class Network:
         """Run both directions over `gates` [T, B, 2 * 4H], the projected inputs."""
         steps, batch = gates.shape[:2]
         matrices, scales = self._weights[name], self._weights[f"{name}.scale"]
-        width = matrices.shape[2]  # they are [direction, gate, H, H]
+        width = matrices.shape[2]  # `matrices` is [direction, gate, H, H]
         gates = gates.reshape(steps, batch, 2, 4, width).transpose(0, 2, 3, 1, 4)
         states = np.empty((steps, batch, 2, width), np.float32)
         for direction, (first, *rest) in enumerate((range(steps), range(steps)[::-1])):
@@ -145,7 +145,7 @@ class Network:
 
 def _lstm_step(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the new state and cell, [B, H] each, in the memory of `gates` [4, B, H]."""
-    # sigmoid(x) = (tanh(x / 2) + 1) / 2, and the stored weights hold the inner half.
+    # sigmoid(x) = (tanh(x / 2) + 1) / 2. The stored weights already include the division of x.
     np.tanh(gates, out=gates)
     gates[:3] += 1
     enter, keep, show, candidate = gates

@@ -1,4 +1,7 @@
-"""Find the noun that names the kind of answer, and so the root: color(truck), price(pizza)."""
+"""Find a question's attribute noun: the one that names the kind of answer, such as "color".
+
+That noun becomes the outermost word of the query, as in `color(truck)` or `price(pizza)`.
+"""
 
 from itertools import pairwise
 
@@ -10,7 +13,8 @@ from vqa_prep.layouts.tree import Word
 _ALSO_THINGS = ("shape", "model")
 _ARTICLES = ("the", "a", "an", "this", "that")
 _BEFORE_NUMBER = lexicon.BE | {"the", "total", "exact", "approximate", "maximum", "minimum"}
-# Nouns that cannot be a root: "the top of the cake" is a place to look, and the rest are syntax.
+# Nouns that never name the kind of answer: "the top of the cake" is a place to look, and the listed
+# words are the query language's own or name a side.
 _NEVER = (lexicon.PARTS | lexicon.PLACES | lexicon.VAGUE_NOUNS) - lexicon.PROPERTIES | frozenset(
     ["is", "and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "left", "right"]
 )
@@ -58,7 +62,10 @@ def names_answer(noun: Word) -> bool:
 
 
 def spend(noun: Word) -> str:
-    """Mark an attribute noun as spent, and return its root: "make and model" gives one for both."""
+    """Mark an attribute noun as used up, and return the word for it in the query.
+
+    Joined nouns give one word: "make and model" becomes `make-and-model`.
+    """
     conjuncts = [c for c in noun.children if c.dep == "conj" and _is_in(c, lexicon.PROPERTIES)]
     for word in (noun, *conjuncts):
         word.spent = True
@@ -67,7 +74,7 @@ def spend(noun: Word) -> str:
 
 
 def spend_number_of(following: list[Word]) -> bool:
-    """Tell whether the words ask for a count with "number of", and if so mark "number" as spent.
+    """Tell whether the words ask for a count with "number of". If so, mark "number" as used up.
 
     "What is the number of dogs" asks for a count, and "the number of the bus" does not.
     """
@@ -81,14 +88,14 @@ def spend_number_of(following: list[Word]) -> bool:
 
 
 def is_counted(words: list[Word]) -> bool:
-    """Tell whether "the number of" these words means how many they are, and not a label."""
+    """Tell whether "the number of" `words` asks how many there are, and not for a label."""
     noun = first_run(words)[-1]
     is_bare = words[0].tag not in ("DT", "PRP$")
     return noun.tag in ("NNS", "NNPS") or (is_bare and noun.text in lexicon.NO_PLURAL)
 
 
 def spend_made_of(following: list[Word]) -> bool:
-    """Tell whether the words ask "what is X made of", and if so mark "made of" as spent."""
+    """Tell whether the words ask "what is X made of". If so, mark "made of" as used up."""
     for verb, preposition in pairwise(following):
         if verb.text == "made" and preposition.text in ("of", "from", "out-of"):
             is_stranded = all(child.index < verb.index for child in preposition.children)

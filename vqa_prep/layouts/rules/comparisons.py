@@ -29,7 +29,7 @@ _SEARCHING = lexicon.INDEFINITE_PRONOUNS | {"there", "any", "you", "we", "anothe
 _PARTS = {
     "A": r"(?P<a>(?:\S+ )+?)",
     "B": r"(?P<b>(?:\S+ )+?)",
-    "AND": r"and (?!(?:\S+ )*and the )",  # not that of "the black and white cat and the dog"
+    "AND": r"and (?!(?:\S+ )*and the )",  # skips the "and" of "black and white cat"
     "NOT": r"(?P<negated>not |n't )?",
     # What joins a thing to its attribute: "have", "are both made of", "seem to be".
     "HAS": r"(?:(?:both|all|is|are|was|were|be|have|has|got|share|shares|of|in|on|to|look|looks"
@@ -123,7 +123,7 @@ def read_comparison(words: list[Word], opening: Opening, before: list[Word]) -> 
         is_search = spans["a"][0].text in _SEARCHING or spans["a"][-1].text in RELATIVES
         if is_choice or is_list or is_search:
             return None
-        key = None if text.startswith("there ") else found.get("key")  # "there are" counts
+        key = None if text.startswith("there ") else found.get("key")  # "there are": a count
         operator, sides = _operator(found), _sides(spans, key, words[: opening.start] or before)
         if sides and (operator in ("eq", "ne") or sides[0].root == "count"):
             return Comparison(operator, sides, negated != bool(found.get("negated")))
@@ -139,7 +139,7 @@ def _operator(found: dict[str, str]) -> str:
 
 
 def _sides(spans: dict[str, list[Word]], key: str | None, before: list[Word]) -> list[Reading]:
-    """Return the readings of the two sides, or [] unless they name two different things."""
+    """Return a Reading for each side, or [] unless the sides name two different things."""
     first, second = spans.pop("a"), spans.pop("b")
     if first[0].text in ("it", "its", "they", "their") and len(first) == 1:
         first = before or first  # "There is a cube; is it the same size as the ball?"

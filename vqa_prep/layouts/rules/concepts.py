@@ -52,7 +52,10 @@ class Clause:
 
 
 def describe(word: Word) -> list[Concept]:
-    """Return the concepts of a word's subtree. A word that names nothing yields its dependents'."""
+    """Return the concepts that a word and the words below it name.
+
+    For a word that names nothing itself, return the concepts of its dependents.
+    """
     if not word.children:
         return [] if names_nothing(word) else _phrase(word)
     if is_clause(word):
@@ -143,9 +146,10 @@ def _phrase(word: Word) -> list[Concept]:
 
 
 def _stands_alone(relation: Concept, had_object: bool) -> bool:
-    """Tell whether a preposition without a target still has meaning, as in "is the light on".
+    """Tell whether a preposition without an object still has meaning, as in "is the light on".
 
-    One that names a place is renamed to it: "left of the picture" becomes `left`.
+    A preposition that contains a place is renamed to that place: "left of the picture" becomes
+    `left`.
     """
     if had_object:
         for part in relation.name.split("-"):

@@ -1,4 +1,4 @@
-"""Read each kind of question into the root of its query and the concepts below that root."""
+"""Work out what each kind of question asks for, and which concepts it asks about."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,11 @@ _DETERMINING = ("det", "poss", "amod", "nummod", "advmod", "compound", "nmod", "
 
 @dataclass(slots=True)
 class Reading:
-    """A question as a root and what it asks about."""
+    """A question's meaning: the kind of answer that it wants, and the concepts that it is about.
+
+    `root` names the kind of answer, such as `color`, `count` or `is`, and becomes the query's
+    outermost word.
+    """
 
     root: str
     asked: list[Concept]  # the rest of the wh-phrase: which "animal"
@@ -25,7 +29,7 @@ class Reading:
 
 
 def interpret_question(words: list[Word], opening: Opening) -> Reading:
-    """Return the reading of a wh-question, a yes/no question, a choice or a fragment."""
+    """Return the meaning of a wh-question, a yes/no question, a choice or a fragment."""
     head, statements = _split_off_statement(words, opening)
     words, position = words[opening.start :], opening.word - opening.start
     if opening.form == "wh":
@@ -39,9 +43,10 @@ def interpret_question(words: list[Word], opening: Opening) -> Reading:
 
 
 def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, list[Word]]:
-    """Detach any statement before the question. Return the question's head, and the statements'.
+    """Detach any statement that comes before the question.
 
-    An example is "The man is skiing, what is he wearing?".
+    Return the head word of the question, and the head word of each statement. An example is "The
+    man is skiing, what is he wearing?".
     """
     head = root = words[opening.word].root()
     if not opening.start:
@@ -60,7 +65,7 @@ def _split_off_statement(words: list[Word], opening: Opening) -> tuple[Word, lis
 
 
 def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
-    """Return the reading of a question whose wh-word is at `position`."""
+    """Return the meaning of a question whose wh-word is at `position`."""
     wh, following = words[position], words[position + 1 :]
     phrase = _wh_phrase(wh, following)
     root, is_attribute = _wh_root(wh, following)
@@ -80,7 +85,10 @@ def _wh_question(words: list[Word], position: int, head: Word) -> Reading:
 
 
 def _wh_root(wh: Word, following: list[Word]) -> tuple[str, bool]:
-    """Return the root and whether it is an attribute, and mark the words that name it as spent."""
+    """Return the query's outermost word, such as `count`, and whether that names an attribute.
+
+    The words of the question that it stands for are marked as used up.
+    """
     if wh.text == "how" and following and following[0].text in ("many", "come"):
         following[0].spent = True
         return "count" if following[0].text == "many" else "why", False
@@ -117,7 +125,7 @@ def _lift_out(phrase: Word) -> None:
     phrase.detach()
     if above and above.dep == "prep" and above.text in lexicon.WEAK_PREPOSITIONS:
         is_stranded = above.index > phrase.index and above.head and above.head.lemma == "be"
-        above.spent = not is_stranded  # but "what is the cat on" asks with it
+        above.spent = not is_stranded  # but "what is the cat on" needs its "on"
 
 
 def _has_pointer(head: Word) -> bool:
@@ -141,7 +149,7 @@ def _reading(root: str, head: Word, asked: list[Concept]) -> Reading:
 
 
 def _choice(words: list[Word], head: Word) -> Reading | None:
-    """Return the reading of a choice such as "is it red or blue", or None if it is not one.
+    """Return the meaning of a choice such as "is it red or blue", or None for another question.
 
     "Is there a cat or a dog" is no choice, since it wants yes or no.
     """
@@ -157,7 +165,7 @@ def _choice(words: list[Word], head: Word) -> Reading | None:
 
 
 def _yes_no(head: Word) -> Reading:
-    """Return the reading of a yes/no question.
+    """Return the meaning of a yes/no question.
 
     A negation of the whole question swaps its answer. Any other negation stays on its word.
     """
@@ -201,7 +209,7 @@ def _fragment_attribute(words: list[Word], head: Word) -> Word | None:
 
 
 def _fragment(words: list[Word], position: int, head: Word) -> Reading:
-    """Return the reading of a fragment or a request.
+    """Return the meaning of a fragment or a request.
 
     Examples: "Color of the cat's eyes?", "number of dogs?", "tell me the brand", "name this
     animal".

@@ -7,7 +7,7 @@ from vqa_prep.layouts.rules import lexicon
 from vqa_prep.layouts.rules.concepts import Concept
 from vqa_prep.layouts.rules.constructions import Reading
 
-# With an argument these would be roots, so the verb "count" takes another name.
+# The query language reserves `count(...)` and `is(...)`, so these verbs take other names.
 _RESERVED = {"count": "counting", "is": "be"}
 
 
@@ -31,7 +31,7 @@ def _full_query(concepts: list[Concept]) -> Query:
 
 
 def _parts(concept: Concept) -> list[Query]:
-    """Return the attentions whose intersection is the concept."""
+    """Return the queries that together describe a concept: `red` and `bus` for "red bus"."""
     if concept.kind == "group":
         members = [_full_query([member]) for member in concept.target]
         parts = members if concept.name == "and" else [Query("or", tuple(members))]
@@ -50,7 +50,7 @@ def _apply(name: str, argument: Query) -> Query:
 
 
 def paper_arguments(reading: Reading) -> list[Query]:
-    """Return the arguments for `--detail paper`.
+    """Return a query's arguments for `--detail paper`, which keeps only the main words.
 
     They are the heads of the phrases nearest the wh-word or copula, and every negation and choice.
     """
@@ -103,7 +103,7 @@ def _second_concept(
 ) -> Concept | None:
     """Return the concept that best narrows a lone word: "next to a square", for "circle"."""
     if first.kind == "action" and (first.target or root not in ("is", "count")):
-        return None  # what(stand), as published
+        return None  # the NMN paper has what(stand) for "what is standing in the field"
     if first.negated:
         return None
     links = sorted(first.links, key=lambda link: link.name == "of")
@@ -144,7 +144,10 @@ def _brief_query(concept: Concept, kept: set[Concept], with_object: bool = True)
 
 
 def _differences(members: list[Concept]) -> list[Concept]:
-    """Reduce members with the same noun to what differs: "big pool", "small pool" to big, small."""
+    """Return, for concepts that share a noun, the part of each that differs.
+
+    "Big pool" and "small pool" give `big` and `small`. Other concepts are returned as they are.
+    """
     if any(member.name != members[0].name or member.target for member in members):
         return members
     shared = set.intersection(*({c.name for c in member.modifiers} for member in members))

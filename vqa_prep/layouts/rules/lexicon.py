@@ -36,7 +36,8 @@ FILLER = _words(
     "here please likely probably possibly maybe perhaps really very quite actually currently now "
     "exactly approximately roughly also so just else visible such ever yet then clearly"
 )
-# Filler in "in the picture" and "does this image show"; content in "a picture on the wall".
+# Nouns that give no module in "in the picture" or "does this image show", but do give one in "a
+# picture on the wall".
 PICTURES = _words("picture photo photograph image pic scene shot snapshot")
 # One of these beside "picture" shows that it means a picture within the image.
 OF_A_HUNG_PICTURE = _words(
@@ -44,18 +45,19 @@ OF_A_HUNG_PICTURE = _words(
 )
 # As participles ("is shown"), these verbs only say that something is in the picture.
 SHOWING = _words("show picture see depict display feature locate represent situate call portray")
-# With the picture as their subject ("does the photo contain"), these say no more than that.
+# With the picture as their subject ("does the photo contain"), these verbs also only say that
+# something is in the picture.
 CONTAINING = _words("show depict contain have include feature display take portray capture")
-# With "you" as their subject these only frame the question.
+# With "you" as their subject ("do you see"), these verbs only introduce the question.
 FRAMING = _words("see think say believe suppose guess know tell call consider spot find")
 SEEMING = _words("seem appear look")
 
-# Nouns that name the kind of answer, and so the root: color(truck).
+# Nouns that name the kind of answer, and so become the query's outermost word: color(truck).
 ATTRIBUTES = _words(
     "color type kind sort material brand shape size breed species pattern style flavor gender "
     "make model name texture shade age height sex"
 )
-# These name the kind of answer only if they belong to something: "the man's job", "the same
+# Nouns that name the kind of answer only if they belong to something: "the man's job", "the same
 # length". "What time is it" and "what number is on the bus" look for the noun itself.
 PROPERTIES = ATTRIBUTES | _words(
     "price cost value number amount quantity length width depth weight thickness diameter volume "
@@ -78,15 +80,15 @@ SPELLINGS = {
     "specie": "species",
 }
 
-# With `--detail paper`, these are replaced by what describes them: "a red shape" is `red`.
+# Nouns that `--detail paper` replaces by what describes them: "a red shape" is `red`.
 VAGUE_NOUNS = _words("thing object item shape one stuff something anything side")
-# With `--detail paper`, these are replaced by the noun after "of": "a slice of pizza" is `pizza`.
+# Nouns that `--detail paper` replaces by the noun after "of": "a slice of pizza" is `pizza`.
 PARTS = PICTURES | _words(
     "type kind sort piece slice pair group bunch lot set part side bit couple number amount most "
     "many few several majority rest half pile stack row herd flock portion front top bottom "
     "description"
 )
-# With `--detail paper`, these are replaced by the verb after them: "trying to catch" is `catch`.
+# Words that `--detail paper` replaces by the verb after them: "trying to catch" is `catch`.
 INTRODUCING = _words("try want attempt begin start get have need able prepare")
 # Words that `--detail paper` leaves out where it can.
 WEAK_WORDS = _words(

@@ -44,7 +44,10 @@ class Opening:
 
 
 def find_opening(words: list[Word]) -> Opening:
-    """Return a sentence's opening. The words of a request, such as "tell me", are marked spent."""
+    """Return where a sentence's question starts, and what form it has.
+
+    The words of a request, such as "tell me", are marked as used up.
+    """
     first = words[0].text
     if first in ("what", "how", "where", "why", "who", "which"):
         return Opening("wh")
@@ -69,7 +72,7 @@ def find_opening(words: list[Word]) -> Opening:
 
 
 def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
-    """Return the opening of a question that starts at the clause at `start`, if one does."""
+    """Return the Opening of a question that begins in the clause at `start`, if one does."""
     position = start
     while position + 1 < len(words) and words[position].text in _LEAD_INS:
         position += 1
@@ -84,7 +87,7 @@ def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
         if start == 0 or words[start - 1].spent or is_inverted:
             return Opening("yes/no", start, position)
     if word.text in lexicon.WH_WORDS:
-        # "When the light is green, can cars go?" asks no when.
+        # "When the light is green, can cars go?" does not ask for a time.
         is_condition = word.text == "when" and lexicon.AUXILIARIES.isdisjoint(following[:1])
         if (is_last or not is_condition) and not (start and _is_relative(word)):
             return Opening("wh", start, position)
@@ -94,7 +97,7 @@ def _opening_at(words: list[Word], start: int, is_last: bool) -> Opening | None:
 
 
 def _request(words: list[Word], start: int, position: int) -> Opening | None:
-    """Return the opening of a request at `position`, if there is one, and mark its words spent.
+    """Return the Opening of any request at `position`, and mark its words as used up.
 
     "Can you tell me what this is" is read as a wh-question, and not as a yes/no one.
     """

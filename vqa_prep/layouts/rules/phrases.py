@@ -8,8 +8,8 @@ from vqa_prep.layouts.tree import Word, merge
 _HAS_LETTER = re.compile(r"[^\W_]")
 _BREAKS = frozenset([",", ";", ":", "-", "--", "–", "—", ".", "?", "!", "..."])
 _PLACING = ("in", "on", "at", "to")
-# Greetings, thanks and tags such as "right?", at either end of a sentence. In the text that this
-# matches, each break between clauses is written as " ,".
+# Matches greetings, thanks and tag questions such as "right?", at either end of a sentence. In the
+# text that is matched, each break between clauses is written as " ,".
 _COURTESY = re.compile(
     r"^(?:(?:hi there|hi|hello|hey|ok|okay|um|uh|sorry|yes or no|true or false|yes)"
     r"(?: ,)?(?: |$))+"
@@ -95,7 +95,7 @@ def _drop_punctuation(words: list[Word]) -> list[Word]:
 
 
 def _spend_courtesy(words: list[Word]) -> None:
-    """Mark greetings, thanks and tags as spent."""
+    """Mark greetings, thanks and tag questions ("right?") as used up, so they give no module."""
     text = " ".join([f", {w.text}" if w.opens_clause else w.text for w in words])[2:]
     for match in _COURTESY.finditer(text):
         start, end = (sum(w != "," for w in text[:edge].split()) for edge in match.span())

@@ -13,7 +13,7 @@ from vqa_prep.layouts.rules.opening import find_opening
 from vqa_prep.layouts.rules.phrases import tidy_sentence
 from vqa_prep.layouts.tree import Parse, Word, build_sentences
 
-# A root needs something to attend to, even in "what is this?".
+# The argument of a query whose question names nothing to look at, such as "what is this?".
 ANYTHING = Query("thing")
 
 
@@ -38,7 +38,7 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
 
 
 def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Query:
-    """Return a comparison's query, at full detail if `cut` would make its sides the same."""
+    """Return a comparison's query, with all its words if `cut` would make the sides the same."""
     first, second = (Query(side.root, tuple(cut(side))) for side in comparison.sides)
     if first == second and cut is not full_arguments:  # "the red cube" and "the blue cube"
         return _compare(comparison, full_arguments)
@@ -47,7 +47,7 @@ def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Q
 
 
 def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparison:
-    """Read the first sentence that asks something; the others are its context."""
+    """Return the meaning of the first sentence that asks something, with the others as context."""
     if is_universal:
         for words in sentences:
             universal.convert(words)
@@ -65,9 +65,9 @@ def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparis
 
 
 def _separate_denials(reading: Reading) -> list[Reading]:
-    """Split a question such as "is there a cat and no dog" into one reading for each part.
+    """Split a question such as "is there a cat and no dog" into one question for each part.
 
-    As one reading, it would look for a single place that is a cat and is not a dog.
+    As one query, it would look for a single place that is a cat and is not a dog.
     """
     if reading.root != "is" or reading.negated:
         return [reading]

@@ -81,8 +81,7 @@ class EncoderGrid(NeuralDetector[Prepared, ComputePath]):
         tokens = 1024 * (1 if device.type == "cpu" else 16)  # a CPU's batch must fit its cache
         super().__init__(settings, device, min(max(tokens // tower.cells**2, 1), 256))
         self.tower = tower
-        # Later layers magnify the rounding of early ones, so the first half keeps torch's own
-        # layers.
+        # Later layers magnify the rounding of early ones, so the first half is not sped up.
         tower.place(device, settings.precision, plain_share=0.5)
         self.start(lambda path: path)
 

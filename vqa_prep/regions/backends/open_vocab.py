@@ -135,7 +135,10 @@ class OpenVocabDetector(NeuralDetector[Prepared, ComputePath]):
 
 
 def _every_box(model: Any, states: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each OWL-ViT patch's box and feature, with its logit's scale and shift built in."""
+    """Return the box and the feature that OWL-ViT predicts for each patch.
+
+    The feature includes the scale and shift that OWL-ViT applies to that patch's logits.
+    """
     states = model.owlvit.vision_model.post_layernorm(states)
     patches, head = model.layer_norm(states[:, 1:] * states[:, :1]), model.class_head
     centred = (model.box_head(patches) + model.box_bias).sigmoid()

@@ -1,4 +1,4 @@
-"""The `pixels` detector: each cell's own pixels, for a model that trains its own small stem."""
+"""The `pixels` detector: each cell's raw pixels, for a model that learns its own small CNN."""
 
 from collections.abc import Generator, Iterable
 from typing import Any

@@ -1,4 +1,8 @@
-"""Choose which boxes to keep, by Anderson's rule, on the device and for several images at once."""
+"""Choose which boxes to keep, on the device and for several images at once.
+
+The rule is that of Anderson's bottom-up attention: run NMS for each class, give each box its best
+surviving score, and keep the most confident boxes.
+"""
 
 import torch
 from torch import Tensor
@@ -17,7 +21,7 @@ def select_boxes(
 
 
 def choose_boxes(confidence: Tensor, fewest: int, most: int) -> Tensor:
-    """Return the rows of the confident boxes, in their order.
+    """Return the rows of the boxes whose confidence is at least MIN_CONFIDENCE, in their order.
 
     If there are too few or too many of those, return the `fewest` or `most` best, best first.
     """

@@ -1,4 +1,4 @@
-"""Decide whether a fast path's result is close enough to plain float32's."""
+"""Decide whether the result of faster kernels or lower precision is close enough to float32's."""
 
 from dataclasses import dataclass, field
 
@@ -67,7 +67,10 @@ def _judge_error(error: float, limit: float) -> Verdict:
 
 
 def judge_rows(found: Regions, expected: Detection) -> Verdict:
-    """Compare boxes, features and labels. Rows pair by box, since near-equal scores swap rows."""
+    """Compare two results for one image, by their boxes, features and labels.
+
+    Regions are paired by box and not by position, since near-equal scores can swap their order.
+    """
     wanted = expected.regions
     errors = relative_error(found.features[:, None], wanted.features[None], axis=2)
     same_box = (abs(found.boxes[:, None] - wanted.boxes) <= BOX_PIXELS).all(axis=2)

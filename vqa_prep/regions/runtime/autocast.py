@@ -16,9 +16,9 @@ EXACT_CONVOLUTIONS = 11
 
 
 def autocast(path: ComputePath, device: torch.device) -> torch.autocast:
-    """Return the context in which a model runs in the path's precision."""
+    """Return the context manager in which a model runs in the precision of `path`."""
     dtype = torch.bfloat16 if path.precision == "bfloat16" else torch.float16
-    # The cache of cast weights serves all threads and ignores streams, so one lane could read a
+    # The cache of cast weights serves all threads and ignores streams, so one thread could read a
     # cast that the other has only queued. Each weight is used once a pass, so nothing is lost.
     return torch.autocast(device.type, dtype, path.precision != "float32", cache_enabled=False)
 

@@ -1,4 +1,4 @@
-"""The ways to run a network, called *paths*, and how to rank them after a trial."""
+"""The ways to run a network, called *paths*, and how to rank them by a trial on one photograph."""
 
 import time
 from collections.abc import Callable
@@ -30,23 +30,26 @@ FUSED = ComputePath("triton", "mixed")
 
 @dataclass
 class Trial:
-    """A path's error and speed on the shipped photograph, or why it failed."""
+    """The error and speed of one way to run the network on a test photograph, or why it failed."""
 
     path: ComputePath
-    error: float | None = None  # of its features, relative to the reference's
+    error: float | None = None  # of its features, relative to plain float32's
     images_a_second: float | None = None  # one group at a time, without decoding
     failure: str | None = None
 
 
 def candidate_paths(precision: str, on_gpu: bool, fast: list[ComputePath]) -> list[ComputePath]:
-    """List the paths to try. The last is used if no other passes, and is never dropped."""
+    """List the kernels and precisions to try.
+
+    The last entry is the fallback: it is used if no other passes its check, and is never dropped.
+    """
     last = REFERENCE if precision == "auto" else ComputePath("torch", precision)
     others = [path for path in fast if precision in ("auto", path.precision) and path != last]
     return [*others, last] if on_gpu else [last]
 
 
 def rank_paths(trials: list[Trial]) -> list[ComputePath]:
-    """Return the paths that passed and beat the last one, fastest first, and then the last."""
+    """Return the paths that passed and beat the fallback, fastest first, and then the fallback."""
     *others, last = trials
     faster = [t for t in others if not t.failure and _rate(t) > _rate(last)]
     return [trial.path for trial in (*sorted(faster, key=_rate, reverse=True), last)]
@@ -67,7 +70,7 @@ def best_seconds(run: Callable[[], Any]) -> float:
 
 
 def describe_failure(error: Exception) -> str:
-    """Put an exception from a fast path into one line."""
+    """Return a one-line description of an exception that the faster kernels raised."""
     lines = str(error).strip().splitlines() or [""]
     # Triton's compiler prints the source first, and the cause last.
     cause = lines[-1] if "Compilation" in type(error).__name__ else lines[0]

@@ -17,7 +17,10 @@ GPU_LANES = 2
 
 
 class Streams:
-    """A detector's lanes and its bulk stream. On a CPU, `lane` and `bulk` do nothing."""
+    """A detector's CUDA streams: one for each computing thread, and one for all long kernels.
+
+    On a CPU, `lane` and `bulk` do nothing.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
@@ -45,10 +48,11 @@ class Streams:
 
     @contextmanager
     def bulk(self) -> Iterator[None]:
-        """Queue the block's kernels on the bulk stream. Call this from within a lane.
+        """Queue the block's kernels on the stream for long kernels. Call this inside `lane`.
 
-        Allocate their results before the block, and keep their inputs until after it. Memory that
-        is allocated inside belongs to the bulk stream, which may hand it to the other lane.
+        Allocate the kernels' results before the block, and keep their inputs until after it. Memory
+        that is allocated inside belongs to the shared stream, which may hand it to the other
+        thread.
         """
         if not self._on_gpu:
             yield

@@ -1,7 +1,9 @@
-"""The base class of detectors with a network. It chooses a path, checks it, and recovers.
+"""The base class of detectors with a network, which chooses how to run it and checks the choice.
 
-A *path* is one way to run the network, such as Triton kernels in mixed precision. A fast path runs
-only after it has matched plain float32 on this machine, and only for as long as it still does.
+A *path* is one way to run the network, such as Triton kernels in mixed precision. The *reference*
+path is plain float32. A fast path runs only after it has matched the reference on this machine, on
+the package's photograph of a cat, and only for as long as it still does. A *group* is a batch of
+images.
 """
 
 import threading
@@ -39,14 +41,14 @@ from vqa_prep.regions.settings import RegionSettings
 Prepared = TypeVar("Prepared")  # a decoded and resized image
 Network = TypeVar("Network")  # whatever a detector needs to run on one path
 Result = TypeVar("Result")
-# groups that overflow before a path is dropped; one odd image is not enough
+# How many batches in a row must overflow before a path is dropped; one odd image is not enough.
 MAX_OVERFLOWS_IN_A_ROW = 3
 NOT_FINITE = "it gives NaN or infinite values"
 
 
 @dataclass
 class _Done(Generic[Prepared]):
-    """One image's result, with the input and the path that are needed to check it later."""
+    """One image's result, with its input and the way it was computed, for a later check."""
 
     image: Prepared
     detection: Detection
@@ -55,7 +57,7 @@ class _Done(Generic[Prepared]):
 
 
 class NeuralDetector(Detector, Generic[Prepared, Network]):
-    """A detector that runs a torch network on the fastest path that matches float32.
+    """A detector that runs a torch network in the fastest way that still matches float32.
 
     A subclass supplies `prepare` and `detect`, and ends its __init__ by calling `start`.
     """
@@ -90,13 +92,13 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         """Return each image's regions, with features in `settings.dtype`. May raise NotFinite."""
 
     def judge_features(self, image: Prepared, found: Detection) -> Verdict:
-        """Compute the features of the regions found again, on the reference path, and compare."""
+        """Compute the features of the `found` regions again in plain float32, and compare."""
         (expected,) = self.run(REFERENCE, [image], self.trial_settings)
         assert isinstance(expected, Detection)
         return judge_features(found.regions.features, expected.regions.features)
 
     def judge_photograph(self, image: Prepared, found: Detection, expected: Detection) -> Verdict:
-        """Judge a path's result on the shipped photograph, given the reference path's result."""
+        """Compare a fast result on the test photograph with plain float32's, `expected`."""
         return self.judge_features(image, found)
 
     def use_less_memory(self) -> bool:
@@ -106,7 +108,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         return could_shrink
 
     def start(self, build: Callable[[ComputePath], Network]) -> None:
-        """Build each path's network and, if there is a choice, try them all on the photograph."""
+        """Build the network for each way to run it. If there are several, check and time them."""
         devices.use_exact_arithmetic()
         on_gpu = self.device.type == "cuda"
         self.paths = compute_paths.candidate_paths(
@@ -136,7 +138,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         vars(self).update(sizes)
 
     def detect_photograph(self) -> tuple[Prepared, Detection]:
-        """Return the shipped photograph, and the reference path's result for it."""
+        """Return the test photograph, and the regions that plain float32 finds in it."""
         image = self.prepare(PHOTOGRAPH, decode_image(PHOTOGRAPH.read()), self.trial_settings)
         (found,) = self._run_reference([image], self.trial_settings)
         if isinstance(found, BadRecord):
@@ -150,7 +152,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         image: Prepared,
         expected: Detection,
     ) -> Trial:
-        """Build a path's network, check and time it on the photograph, and drop it if it fails."""
+        """Build, check and time one way to run the network, and drop it if it fails."""
         trial, group = Trial(path), [image] * self.group_size
         run = partial(self.run, path, group, self.trial_settings)
         try:
@@ -176,8 +178,8 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         return trial
 
     def _drop(self, path: ComputePath, reason: str) -> None:
-        """Stop using a path, and warn once with the reason."""
-        with self._lock:  # both lanes may find the same fault
+        """Stop using one way to run the network, and warn once with the reason."""
+        with self._lock:  # two threads may find the same fault
             if path in self.paths:
                 self.failures[path] = reason
                 self.paths = [other for other in self.paths if other != path]
@@ -186,7 +188,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
     def run(
         self, path: ComputePath, group: list[Prepared], settings: RegionSettings
     ) -> list[Detection | BadRecord]:
-        """Run a group on one path, in as many parts as the device's memory calls for."""
+        """Run a batch of images on `path`, in as many parts as the device's memory calls for."""
         results: list[Detection | BadRecord] = []
 
         def next_part() -> Sequence[Detection | BadRecord]:
@@ -198,7 +200,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
         return results
 
     def within_memory(self, compute: Callable[[], Result]) -> Result:
-        """Call `compute` in a lane, and again with smaller batches while memory runs out."""
+        """Call `compute` on a free CUDA stream, with smaller batches while memory runs out."""
         while True:
             try:
                 with self.streams.lane(), torch.inference_mode(), self._without_autocast():
@@ -237,7 +239,7 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
     def _compute(
         self, settings: RegionSettings, group: list[Prepared]
     ) -> list[_Done[Prepared] | BadRecord]:
-        """Run a group on the best path that still works."""
+        """Run a batch of images in the fastest way that still works."""
         remaining = self.paths
         path, has_successor, overflowed = remaining[0], len(remaining) > 1, False
         try:
@@ -290,7 +292,10 @@ class NeuralDetector(Detector, Generic[Prepared, Network]):
                 yield done.detection.regions
 
     def finish_shard(self) -> dict[str, Any] | None:
-        """Check the shard's last image against float32 if a fast path ran. None means it failed."""
+        """Check the shard's last image against plain float32, if a faster way computed it.
+
+        Return how the shard was computed, or None if the check failed.
+        """
         path = self._shard_path
         # A fault that began anywhere within the shard still shows in its last image.
         if self._sample and path in self.paths[:-1]:

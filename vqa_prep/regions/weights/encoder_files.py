@@ -13,8 +13,8 @@ from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.specs import BOX_WEIGHTS, OPEN_VOCAB
 from vqa_prep.regions.weights.model_files import model_file, read_json_object
 
-# The class that runs a model's image encoder, by its config's model_type. Each gives a token a
-# patch.
+# The class that runs a model's image encoder, by its config's model_type. Each of them gives one
+# token for each patch.
 IMAGE_TOWERS = {
     "clip": "CLIPVisionModel",
     "clip_vision_model": "CLIPVisionModel",

@@ -99,7 +99,7 @@ def _explain(error: Exception, repository: str, revision: str | None) -> str:
         return f"the model is gated. Accept its terms at {page}, and {log_in}."
     if isinstance(error, errors.RevisionNotFoundError):
         return f"it has no commit, tag or branch {revision!r}. They are listed at {page}."
-    if isinstance(error, errors.RepositoryNotFoundError):  # the hub hides which of the two it is
+    if isinstance(error, errors.RepositoryNotFoundError):  # the hub hides private models
         return f"there is no such model, or it is private. Check its name, or {log_in}."
     reason = str(error).strip().partition("\n")[0].rstrip(".")
     return (

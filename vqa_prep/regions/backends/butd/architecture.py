@@ -1,13 +1,16 @@
-"""The network's convolutions, described once. Each path supplies its own `Layers` to run them."""
+"""The structure of the bottom-up network, described once for every device and precision.
+
+Plain torch, the CPU code and the Triton kernels each supply a `Layers` that runs the operations.
+"""
 
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
 
 from torch import Tensor
 
-Maps = TypeVar("Maps")  # feature maps, laid out as the `Layers` like
+Maps = TypeVar("Maps")  # feature maps, in whatever form a `Layers` chooses
 Shape = tuple[int, int]  # rows, columns
-BACKBONE = ("stem", "res2", "res3", "res4", "rpn")  # how the names of its layers begin
+BACKBONE = ("stem", "res2", "res3", "res4", "rpn")  # prefixes of its layers' names
 RES5 = ("res5",)
 # A GPU takes grids in blocks of this many. cuDNN plans anew for each count that it meets, and the
 # Triton kernels lay their rows out by block (see `tables`).
@@ -15,7 +18,7 @@ GRID_BLOCK = 128
 
 
 class Layers(Protocol[Maps]):
-    """Holds some of the network's layers on a device, in one precision."""
+    """An interface for running some of the network's layers on one device, in one precision."""
 
     names: list[str]  # in the order in which they run
     grid_multiple: int  # `spread` takes a multiple of this many grids

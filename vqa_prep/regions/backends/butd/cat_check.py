@@ -1,7 +1,7 @@
-"""Check that the default weights find the cat in the shipped photograph, before extraction.
+"""Check, before extraction, that the default weights find the cat in the package's photograph.
 
-The layout of their file is inferred from other people's source. If that is wrong, they would load
-without complaint and give useless features.
+The names and order of their tensors are inferred from other people's source. If that inference is
+wrong, the weights would load without complaint and give useless features.
 """
 
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Float32 layers for a CPU: maps in memory that is reused, and Winograd's 3x3 in res5."""
+"""Float32 layers for a CPU, which reuse memory and run res5's 3x3 layers by Winograd's method."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,10 @@ _POSITIONS = GRID * GRID
 
 
 class CpuLayers(TorchLayers):
-    """The layers for a CPU. G grids are one tall map [49 * G, C], ordered by position first."""
+    """Implements `architecture.Layers` on a CPU.
+
+    G grids of 7x7 are stored as one tall map [49 * G, C], ordered by position first.
+    """
 
     def __init__(self, layers: dict[str, Layer]) -> None:
         self._memory = Arena()

@@ -32,7 +32,8 @@ from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.regions.weights.weights import are_default, weight_files
 from vqa_prep.store.label_names import butd_names
 
-# For the checks on the shipped photograph, which must not depend on the user's size or boxes.
+# The settings for checks on the package's cat photograph, which must not depend on the user's size
+# or boxes.
 TRIAL_SETTINGS = RegionSettings(dtype="float32")
 
 
@@ -56,7 +57,7 @@ class Proposals:
 
 
 def batch_sizes(device: torch.device, side: int) -> tuple[int, int]:
-    """Return how many images run at once, and how many grids (four to a RoI) res5 takes at once."""
+    """Return two batch sizes: images for the backbone, and 7x7 grids (four to a RoI) for res5."""
     if device.type == "cpu":  # one image keeps a CPU busy, and this chunk keeps it under 2 GB
         return 1, 400
     gigabytes = torch.cuda.get_device_properties(device).total_memory / 1e9
@@ -179,7 +180,10 @@ class ButdDetector(NeuralDetector[Prepared, Network]):
     def _cascade(
         self, network: Network, scan: Scan, grids: Tensor, boxes: list[Tensor], count: int
     ) -> tuple[list[Tensor], Tensor]:
-        """Score every RoI on one of its four grids. Return each image's best `count`, finished."""
+        """Return the rows of each image's `count` most promising RoIs, and their full features.
+
+        To save work, every RoI is first scored from only one of its four 7x7 grids.
+        """
         first = network.describe(scan, grids[:, :1], self.chunk_size)
         scores = network.classify(first[:, 0])[:, 1:].split([len(each) for each in boxes])
         best = [
@@ -232,7 +236,7 @@ def _take(boxes: list[Tensor], kept: list[Tensor]) -> list[Tensor]:
 
 
 def _joined_rows(kept: list[Tensor], boxes: list[Tensor]) -> Tensor:
-    """Turn rows of each image's boxes into rows of all the boxes, end to end."""
+    """Turn indexes into each image's boxes into indexes into all images' boxes, concatenated."""
     starts = np.cumsum([0, *map(len, boxes)]).tolist()
     return torch.cat([keep + start for keep, start in zip(kept, starts, strict=False)])
 

@@ -51,7 +51,7 @@ def _store(
 def _live_taps(
     table: tl.tensor, table_rows: tl.tensor, taps: tl.tensor, rows: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Return the taps that any of `rows` reads, as hexadecimal digits, and their count."""
+    """Return the kernel positions that any of `rows` reads, as hexadecimal digits, and how many."""
     tap = tl.arange(0, 16)
     entries = table + tap[:, None] * table_rows + rows[None, :]
     live = (tl.max(tl.load(entries, (tap < taps)[:, None], -1), 1) >= 0).to(tl.int64)
@@ -88,7 +88,8 @@ def convolve(
 ) -> None:
     """Compute one convolution, with its bias, residual and ReLU, as a matrix product.
 
-    The input rows are gathered through `table`, as the module `tables` explains.
+    `table` gives the input row that each output row reads at each *tap*, or position of the
+    convolution's kernel. The module `tables` builds it.
     """
     # Neighbouring programs share their input rows, which therefore come from the cache.
     across = outputs // TILE_OUTPUTS

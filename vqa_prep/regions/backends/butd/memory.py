@@ -1,4 +1,4 @@
-"""Keep a CPU worker's memory quick to touch, and flat however many image shapes it meets."""
+"""Keep a CPU worker's memory fast to use, and stop it growing with each new image shape."""
 
 import ctypes
 import math
@@ -53,6 +53,6 @@ def limit_kernel_caches() -> None:
 
 
 def return_freed_memory() -> None:
-    """Give freed memory back to the system. glibc would keep holes that no next image fits."""
+    """Give freed memory back to the system. glibc would keep gaps that later images do not fit."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

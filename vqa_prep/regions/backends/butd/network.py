@@ -1,4 +1,4 @@
-"""The network's steps on one path, each over a group of images: scan, propose, describe, label."""
+"""Run the network's steps on a batch of images: backbone, proposals, features and labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,10 +34,10 @@ class Scan:
 def build_layers(
     weights: Weights, device: torch.device, path: ComputePath
 ) -> tuple[Layers[Any], Layers[Any]]:
-    """Return the backbone's layers and res5's.
+    """Return two sets of layers: one for the backbone, and one for ResNet's last stage, res5.
 
-    Rounding in the backbone moves RoIs by whole cells, and rounding in res5 does not. So `mixed`
-    keeps float32's accuracy in the first, and runs the second in float16.
+    Rounding in the backbone moves RoIs by whole cells, and rounding in res5 does not. So the
+    precision `mixed` keeps float32's accuracy in the backbone, and runs res5 in float16.
     """
     backbone, res5 = weights.starting_with(BACKBONE), weights.starting_with(RES5)
     if path == FUSED:
@@ -53,7 +53,7 @@ def build_layers(
 
 
 class Network:
-    """The detector's network on one device, with the layers of one compute path."""
+    """The detector's network on one device, with one choice of kernels and precision."""
 
     def __init__(
         self, weights: Weights, device: torch.device, streams: Streams, path: ComputePath
@@ -87,7 +87,7 @@ class Network:
         return [(boxes[image][keep], logits[image][keep]) for image, keep in enumerate(kept)]
 
     def locate(self, scan: Scan, rois: list[Tensor]) -> Tensor:
-        """Return the grids [R, 4, 49] of all the images' RoIs, end to end."""
+        """Return the four 7x7 grids of pooling windows [R, 4, 49] of all the images' RoIs."""
         firsts, counts = first_rows(scan.shapes), [len(each) for each in rois]
         maps = [(first, *shape) for first, shape in zip(firsts, scan.shapes, strict=True)]
         each_roi = torch.tensor(maps).repeat_interleave(torch.tensor(counts), dim=0)

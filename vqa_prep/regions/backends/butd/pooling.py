@@ -23,9 +23,10 @@ def name_windows(first_cell: Tensor, map_width: Tensor, height: Tensor, width: T
 
 
 def roi_grids(rois: Tensor, maps: Tensor) -> Tensor:
-    """Return the windows [R, 4, 49] of RoIs [R, 4] in resized pixels.
+    """Return each RoI's 14x14 pooling windows, as four 7x7 grids [R, 4, 49].
 
-    `maps` [R, 3] gives each RoI's map: its first row in the table of cells, its height, its width.
+    The RoIs [R, 4] are in resized pixels. `maps` [R, 3] gives each RoI's feature map: its first row
+    in the table of cells, its height, and its width.
     """
     first_cell, rows, columns = maps.T[..., None]
     corners = (rois.double() / STRIDE + 0.5).floor().long()  # halves round up, not to even

@@ -49,7 +49,7 @@ def clip_boxes(boxes: Tensor, sizes: Tensor) -> Tensor:
 
 
 def best_candidates(boxes: Tensor, logits: Tensor, min_side: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the best of boxes [..., K, 4] and their logits, best first; ties in anchor order.
+    """Return the best of boxes [..., K, 4] with their logits, sorted; ties keep the anchors' order.
 
     Boxes that are too small come last with a logit of -inf, which keeps the shapes fixed.
     """
@@ -59,12 +59,12 @@ def best_candidates(boxes: Tensor, logits: Tensor, min_side: Tensor) -> tuple[Te
 
 
 def exclusive(boxes: Tensor) -> Tensor:
-    """Move x2 and y2 one pixel on, so that a side is a plain difference."""
+    """Add 1 to x2 and y2, so that a box's width is x2 - x1 and its height y2 - y1."""
     return torch.cat([boxes[..., :2], boxes[..., 2:] + 1], dim=-1)
 
 
 def suppress(boxes: Tensor, logits: Tensor, limit: int) -> Tensor:
-    """Return the rows of one image's candidates that become proposals."""
+    """Apply NMS to one image's candidate boxes, and return the rows that become proposals."""
     keep = (device_nms if boxes.is_cuda else host_nms)(exclusive(boxes), limit)
     return keep[logits[keep] > -torch.inf]
 

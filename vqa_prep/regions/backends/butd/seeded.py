@@ -1,7 +1,9 @@
 """A full-size bottom-up attention checkpoint with seeded random weights.
 
 The weights detect nothing. Tests compare their outputs with the original network's, and `doctor`
-uses them where the trained ones are not downloaded. Both layouts encode the same function.
+uses them where the trained ones are not downloaded. The checkpoint comes in two layouts of tensors,
+which encode the same function: that of the Hugging Face hub's file, and that of the PyTorch port
+MILVLG/bottom-up-attention.pytorch.
 
 The values are the same bit for bit on every machine. They come from RandomState.random_sample,
 whose stream numpy has frozen, and go through element-wise arithmetic only. Whatever had to be
@@ -72,7 +74,10 @@ def cell_anchors() -> np.ndarray:
 
 
 def uncalibrated() -> State:
-    """Return everything that depends on the seeds alone, under MILVLG's names."""
+    """Return the random tensors, without the statistics and gains that were measured on images.
+
+    The tensors are named as in a checkpoint of MILVLG/bottom-up-attention.pytorch.
+    """
     state = {}
     for name, shape in convolutions():
         gamma, beta = norm_ranges(name)
@@ -91,7 +96,7 @@ def uncalibrated() -> State:
 
 
 def milvlg_state() -> State:
-    """Return the seeded checkpoint in MILVLG's layout."""
+    """Return the seeded checkpoint as MILVLG/bottom-up-attention.pytorch would store it."""
     state = uncalibrated()
     with np.load(CALIBRATION) as stored:
         calibration = dict(stored)
@@ -110,7 +115,7 @@ def milvlg_state() -> State:
 
 
 def hub_state() -> State:
-    """Return the same checkpoint in the layout of the Hugging Face hub's."""
+    """Return the seeded checkpoint as the Hugging Face hub's file would store it."""
     state = milvlg_state()
     for name, _ in convolutions():
         state[name + ".norm.num_batches_tracked"] = np.zeros((), np.int64)

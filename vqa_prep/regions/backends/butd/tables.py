@@ -41,7 +41,10 @@ def _corners(
 def conv_table(
     inputs: list[Shape], outputs: list[Shape], kernel: Shape, stride: Shape, device: torch.device
 ) -> Tensor:
-    """Return int32 [taps, output rows] for a kernel that is padded by half its size."""
+    """Return the input row that each output row reads at each position of a convolution's kernel.
+
+    The table is int32 [taps, output rows], for a kernel that is padded by half its size.
+    """
     first, height, width, y, x = _corners(inputs, outputs, stride, device)
     down, across = (torch.arange(n, device=device, dtype=torch.int32) - n // 2 for n in kernel)
     y, x = y + down[:, None, None], x + across[:, None]
@@ -50,7 +53,7 @@ def conv_table(
 
 
 def stem_windows(inputs: list[Shape], outputs: list[Shape], device: torch.device) -> Tensor:
-    """Return the 3x3 windows of the stem's pooling, as `pooling.name_windows` names them."""
+    """Return the 3x3 windows of the first max pooling, each packed by `pooling.name_windows`."""
     first, height, width, y, x = (c.long() for c in _corners(inputs, outputs, (2, 2), device))
     return name_windows(
         first + y * width + x, width, (height - y).clamp(max=3), (width - x).clamp(max=3)
@@ -58,10 +61,10 @@ def stem_windows(inputs: list[Shape], outputs: list[Shape], device: torch.device
 
 
 def blocked(places: Tensor) -> Tensor:
-    """Lay grids [G, 49] out as rows: block by block, and position first within a block.
+    """Reorder 7x7 grids [G, 49] into rows: block by block, and by position within a block.
 
-    A tile of rows then holds one position of many grids. All its rows lack the same taps, and the
-    kernel skips those: a sixth of a 3x3's products.
+    The rows that one Triton program computes then hold one position of many grids. So the same taps
+    fall on padding for all of them, and the program skips those: a sixth of a 3x3's products.
     """
     return places.view(-1, GRID_BLOCK, GRID * GRID).transpose(1, 2).flatten().int()
 

@@ -1,4 +1,4 @@
-"""The few tile shapes that the Triton convolution is tuned over.
+"""Choose the Triton convolution's *tile*: the block of the output that one program computes.
 
 scripts/check_kernels.py compiles each of them for every layer, and fails if one spills registers.
 """
@@ -24,7 +24,10 @@ class Tile(NamedTuple):
 
 
 class Work(NamedTuple):
-    """The properties of a layer that decide its best tile. The number of rows hardly matters."""
+    """A description of one layer's convolution, from which its fastest Tile is chosen.
+
+    The number of rows is left out, because it hardly affects the choice.
+    """
 
     kind: str  # a key of _TILES
     inputs: int
@@ -34,14 +37,16 @@ class Work(NamedTuple):
     adds: bool  # a residual
 
 
-# Split layers and means keep two sums in registers, and a residual needs some too.
+# The tiles to try for each kind of layer. "split" layers (see `kernels`) and "mean" layers keep two
+# sums in registers, and a residual needs some registers too.
 _TILES = {
     "plain": [Tile(128, 256, 64, 8, 3), Tile(128, 128, 64, 8, 3)],
     "residual": [Tile(128, 128, 64, 8, 3), Tile(64, 128, 64, 4, 3)],
     "split": [Tile(64, 128, 32, 4, 3), Tile(128, 64, 32, 8, 3)],
     "mean": [Tile(128, 64, 64, 8, 3)],
 }
-# These fit from sm_90 on, whose tensor cores read their operands straight from shared memory.
+# Larger tiles, which fit from sm_90 on: those tensor cores read their operands straight from shared
+# memory.
 _HOPPER_TILES = {
     "plain": [Tile(128, 256, 64, 8, 4)],
     "split": [Tile(128, 128, 32, 8, 4)],

@@ -1,4 +1,4 @@
-"""The plain path's layers: torch's own operations, on any device and in any precision."""
+"""The network's layers as torch's own operations, on any device and in any precision."""
 
 from collections.abc import Iterator
 

@@ -23,7 +23,7 @@ STEM_PIXELS, STEM_CHANNELS = 8, 4
 
 
 class Halves(NamedTuple):
-    """Float16 values and, if they are split, what rounding took from them; see `kernels`."""
+    """Float16 values in `high` and, optionally, what rounding lost in `low`; see `kernels`."""
 
     high: Tensor
     low: Tensor | None
@@ -86,9 +86,9 @@ class TritonLayers:
         return _Conv(self._halves(weight), bias, (height, width), outputs)
 
     def load(self, images: list[Tensor]) -> Iterator[Rows]:
-        """Yield the images as one input for the stem.
+        """Put the images on the device, and yield them as one input for the first convolution.
 
-        Its rows overlap: each has 8 pixels, and begins 2 pixels after the one before it.
+        The input's rows overlap: each has 8 pixels, and begins 2 pixels after the one before it.
         """
         sizes = [(image.shape[0], image.shape[1]) for image in images]
         shapes = _stem_inputs(sizes)

@@ -1,7 +1,8 @@
-"""Check a hub, airsplay or MILVLG checkpoint of butd, and convert it to one common form.
+"""Check a checkpoint of the bottom-up network, and convert it to one common form.
 
-That form has every norm folded into its convolution, anchors in Caffe's order, one objectness
-logit an anchor, and background first.
+The checkpoint may come from the Hugging Face hub, airsplay/py-bottom-up-attention or
+MILVLG/bottom-up-attention.pytorch. The common form has every norm folded into its convolution,
+anchors in Caffe's order, one objectness logit an anchor, and background first.
 """
 
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ STAGES = {  # blocks, inner width
 }
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 NORM_EPSILON = 1e-5
-# Each layout's names for the class embedding, the hidden layer and the attribute scores.
+# What each kind of checkpoint calls the class embedding, the hidden layer and the attribute scores.
 _HUB_ATTRIBUTES = ("cls_embedding", "fc_attr", "attr_score")
 _MILVLG_ATTRIBUTES = ("cls_embed", "attr_linear1", "attr_linear2")
 
@@ -165,9 +166,10 @@ def _anchor_order(stored: Tensor | None, milvlg: bool, source: str) -> Tensor:
 
 
 def _anchors(stored: Tensor | None, order: Tensor) -> Tensor:
-    """Return Caffe's anchors, or the stored ones if they differ: the deltas were fitted to those.
+    """Return the anchors to decode boxes with: Caffe's, unless the checkpoint's own differ.
 
-    A port may, for example, centre its anchors on 0 and keep the 8 px in its delta layer.
+    The checkpoint's box deltas were fitted to its own anchors. A port may, for example, centre its
+    anchors on 0 and keep the 8 px in its delta layer.
     """
     caffe = caffe_anchors()
     if stored is None:

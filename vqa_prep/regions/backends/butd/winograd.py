@@ -14,7 +14,7 @@ from vqa_prep.regions.backends.butd.weights import Layer
 from vqa_prep.regions.runtime.devices import has_onednn
 
 SIDE, POINTS = 7, 9
-_PIECE = 25_600  # columns
+_PIECE = 25_600  # how many columns `_transform` multiplies at a time
 _USUAL_GRIDS = 400  # oneDNN packs the weights for about this many rows
 
 
