@@ -32,6 +32,7 @@ class RunOptions:
     sbatch: tuple[str, ...] = ()
     dry_run: bool = False
     overwrite: bool = False
+    keep_rest: bool = False  # `overwrite` replaces only what conflicts with the command
     allow_missing: bool = False
     beam: tuple[str, ...] = ()
     command: tuple[str, ...] = ()  # the command's own arguments, which Slurm's jobs repeat

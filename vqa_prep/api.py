@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vqa_prep.core import files, globs, urls
@@ -54,25 +55,31 @@ def prepare(
         result = prepare("qa.csv", "out", images="photos", settings={"regions.detector": "detr"})
 
     `source` is a file of questions, a glob or a list of files; a Hugging Face dataset's folder, a
-    Dataset or a DataFrame; or a config: a TOML file, or a shipped one such as "vqa2". `settings`
-    are those of `--set`. Every other option is a keyword too, such as `val_fraction=0.2`,
+    Dataset or a DataFrame; a prepared folder; or a config: a TOML file, or a shipped one such as
+    "vqa2". `settings` are those of `--set`.
+    Every other option is a keyword too, such as `val_fraction=0.2`,
     `where={"q_lang": "en"}`, `device="cpu"`, `workers=4` or `overwrite=True`.
 
     Bad records are listed in `result.set_aside`. Anything else that is wrong raises VqaPrepError.
     """
     from vqa_prep.datasets.in_memory import is_table, named_tables
-    from vqa_prep.jobs.config import prepare_request
-    from vqa_prep.jobs.job import load_job, store_table
+    from vqa_prep.jobs.config import frame_settings, prepare_request
+    from vqa_prep.jobs.frames import store_table
+    from vqa_prep.jobs.job import Job, load_job
     from vqa_prep.store.folder import Folder
 
     changes, running = sort_options(settings, options)
     with explained(), tempfile.TemporaryDirectory() as nowhere:
         folder = Folder(output)
-        stored = None if running.overwrite else load_job(folder).stages.get("regions")
+        earlier = Job() if running.overwrite and not running.keep_rest else load_job(folder)
+        stored = earlier.stages.get("regions")
         targets: Sequence[str] | Mapping[str, str]
         if is_table(source):
             home = Folder(nowhere) if running.dry_run else folder
-            targets = {n: store_table(home, n, t) for n, t in named_tables(source, split).items()}
+            targets = {
+                name: store_table(home, name, table, frame_settings(name, earlier, changes))
+                for name, table in named_tables(source, split).items()
+            }
         else:
             targets = _locations(source)
         request = prepare_request(
@@ -109,6 +116,9 @@ def _launch(request: Request, output: Location, options: RunOptions) -> PrepareR
     """Run a request, and pass on its notes about the input."""
     from vqa_prep.pipelines.launch import launch
 
+    # A folder that is its own source would otherwise lose what it is to be copied from.
+    keep_rest = options.keep_rest or request.template == files.absolute(output)
+    request = replace(request, keep_rest=keep_rest)
     for note in request.notes:
         log.warning(note, extra=IN_SUMMARY)
     return replace(launch(request, output, options), notes=list(request.notes))
@@ -201,12 +211,10 @@ def evaluate(
     `by` names more columns to score by.
     """
     from vqa_prep.answers.settings import AnswerSettings
-    from vqa_prep.datasets.in_memory import is_table, named_tables
+    from vqa_prep.datasets.in_memory import is_table, named_tables, write_parquet
     from vqa_prep.datasets.selection import where_texts
     from vqa_prep.datasets.settings import InputSettings
     from vqa_prep.evaluation.evaluate import evaluate as score
-    from vqa_prep.jobs.job import store_table
-    from vqa_prep.store.folder import Folder
 
     reject_unknown(options, _READING)
     reading = {k.removeprefix("input."): v for k, v in sort_options(settings, options)[0].items()}
@@ -219,7 +227,7 @@ def evaluate(
         if is_table(annotations):
             tables = named_tables(annotations, None if isinstance(annotations, Mapping) else split)
             name = choose_split(tables, split, "The dataset")
-            annotations = store_table(Folder(scratch), name, tables[name])
+            write_parquet(tables[name], annotations := Path(scratch, "table.parquet"))
         places = _locations(annotations)
         return score(
             _location(predictions) if isinstance(predictions, str | os.PathLike) else predictions,

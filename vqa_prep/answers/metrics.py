@@ -27,6 +27,12 @@ _NEEDED = {"choice": ("choices", "choices"), "given": ("answer_scores", "scores 
 NORMALIZING = ("vqa", "textvqa")  # the metrics whose official form has VQA's normaliser
 
 
+def title_of(metric: str, has_one_answer: bool) -> str:
+    """Return a metric's title. Most are exact match if every question has a single answer."""
+    is_exact = has_one_answer and metric not in ("anls", "relaxed", "choice", "given")
+    return TITLES["exact" if is_exact else metric]
+
+
 def given_score(
     prediction: str, answers: Sequence[str], scores: Sequence[float], rule: str
 ) -> float:

@@ -20,7 +20,7 @@ class AnswerSettings:
     normalize: Literal["vqa", "plain"] | None = None  # None: the input format's rule
     # The metric decides the targets, and `choice` also the vocabulary. None: the input format's.
     metric: Metric | None = None
-    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default train, or else all
+    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default, training splits
 
     def __post_init__(self) -> None:
         rules = [key for key in ("min_count", "top", "vocab") if getattr(self, key) is not None]

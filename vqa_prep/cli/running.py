@@ -38,7 +38,10 @@ class Reading:
     ] = None
     where: Annotated[
         list[str] | None,
-        _input("Keep only the rows whose COLUMN is A or B; may be repeated.", "COLUMN=A,B"),
+        _input(
+            "Keep only the rows whose COLUMN is A or B; COLUMN!=A,B drops them. May be repeated.",
+            "COLUMN=A,B",
+        ),
     ] = None
     keep: Annotated[Text, _input("Copy these columns of the input into the output.", "A,B")] = None
     limit: Annotated[Text, _input("Read only the first N questions of each split.", "N")] = None
@@ -98,6 +101,13 @@ class Running:
         bool,
         _running(
             "Replace what the folder holds, where it conflicts with this command.", "--overwrite"
+        ),
+    ] = False
+    keep_rest: Annotated[
+        bool,
+        _running(
+            "With --overwrite: keep the folder's other splits, its settings, its val and its ids.",
+            "--keep-rest",
         ),
     ] = False
     allow_missing: Annotated[

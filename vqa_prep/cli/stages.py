@@ -16,8 +16,8 @@ def prepare(
         str,
         Argument(
             metavar="SOURCE",
-            help="A file or glob of questions, a Hugging Face dataset's folder, a TOML config, or "
-            "a shipped config such as vqa2.",
+            help="A file or glob of questions, a Hugging Face dataset's folder, a prepared "
+            "folder, a TOML config, or a shipped config such as vqa2.",
         ),
     ],
     output: options.Output,

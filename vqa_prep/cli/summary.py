@@ -75,7 +75,7 @@ def print_result(result: PrepareResult, output: str, seconds: float) -> None:
 
 def _print_inputs(manifest: Manifest) -> None:
     """Say how each input was read, so that a wrong reading shows."""
-    from vqa_prep.answers.metrics import TITLES
+    from vqa_prep.answers.metrics import title_of
 
     answers, rows = manifest.stages.get("answers", {}), []
     for name, split in manifest.splits.items():
@@ -83,9 +83,10 @@ def _print_inputs(manifest: Manifest) -> None:
         source = " + ".join(_file_names(entry["location"]) for entry in roles)
         rule = metric = "-"
         if "answers" in split:
-            rule, metric = answers["settings"]["normalize"], TITLES[split["metric"]]
-            if split["metric"] == "consensus" and answers.get("answer_lists", "votes") is None:
-                metric = TITLES["exact"]  # which it is, while every question has one answer
+            # Stored by an earlier release: splits without these two keys.
+            rule = split.get("normalize", answers["settings"]["normalize"])
+            is_single = split["metric"] == "consensus" and not answers.get("answer_lists", "votes")
+            metric = title_of(split["metric"], split.get("one_answer", is_single))
         rows.append([name, split["format"], rule, metric, printable(source)])
     print_table([["split", "format", "answer rule", "metric", "read from"], *rows], left=5)
     print()
@@ -107,6 +108,7 @@ def print_manifest(manifest: Manifest) -> None:
     columns = {
         "questions": lambda s: f"{s['rows']:,}",
         "set aside": lambda s: f"{s['rows_in'] - s['rows']:,}",
+        "unanswered": lambda s: f"{s['rows'] - s['answers']['answered']:,}",
         "images": lambda s: f"{s['images']:,}",
         "unknown words": lambda s: _share(s["tokens"]["unknown"], s["tokens"]["tokens"]),
         "answer coverage": lambda s: _share(s["answers"]["covered"], s["answers"]["answered"]),

@@ -69,9 +69,14 @@ def choose_split(splits: Collection[str], wanted: str | None, location: str) -> 
     return spellings[wanted]
 
 
+def is_training(name: str) -> bool:
+    """Return whether a split is for training alone, as `train_extra` is and `trainval` is not."""
+    return name.startswith("train") and not re.search("val|dev|test", name)
+
+
 def counted_splits(named: Sequence[str], present: list[str], fall_back: bool = True) -> list[str]:
-    """Return the splits that build a vocabulary: those `named`, or train, or else all."""
-    wanted = [find_split(name, present) for name in named] or ["train"]
+    """Return the splits that build a vocabulary: those `named`, the training splits, or all."""
+    wanted = [find_split(name, present) for name in named] or [*filter(is_training, present)]
     found = [name for name in present if name in wanted]
     if found or not fall_back:
         return found

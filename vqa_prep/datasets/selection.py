@@ -1,5 +1,6 @@
 """Choose rows by `--where`, whose conditions name the file's own columns."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -9,20 +10,32 @@ from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.datasets.record_fields import ABSENT, fold
 
 VALUES_SHOWN = 10
+# Names are compared without their marks, so `n>=5` must not be read as the column `n>`.
+_CONDITION = re.compile(r"([^=]*[^=!<>~^*$|\s])\s*(!?=)(?!=.)(.*)", re.DOTALL)
+_OTHER_OPERATOR = re.compile(r"=|\w\s*[<>~]|\s(in|like|is)\s", re.IGNORECASE)
 
 
-def parse_where(conditions: Iterable[str]) -> dict[str, list[str]]:
-    """Return each column's wanted values. An item without `=` is one more value of the last."""
-    wanted: dict[str, list[str]] = {}
-    column = None
+def parse_where(conditions: Iterable[str]) -> dict[str, dict[str, list[str]]]:
+    """Return each column's values, by operator: `=` or `!=`.
+
+    An item without an operator is one more value of the condition before it.
+    """
+    parsed: dict[str, dict[str, list[str]]] = {}
+    values: list[str] | None = None
     for condition in map(str, filter(None, conditions)):
-        name, equals, values = condition.partition("=")
-        if (equals and not name.strip()) or (not equals and column is None):
-            raise UsageError(f"--where {condition}: write COLUMN=VALUE, such as q_lang=en.")
-        if equals or column is None:
-            column = next((each for each in wanted if fold(each) == fold(name)), name.strip())
-        wanted.setdefault(column, []).extend((values if equals else name).split(","))
-    return wanted
+        if match := _CONDITION.fullmatch(condition):
+            name, operator, listed = match.groups()
+            column = next((each for each in parsed if fold(each) == fold(name)), name.strip())
+            values = parsed.setdefault(column, {}).setdefault(operator, [])
+            values += listed.split(",")
+        elif values is not None and not _OTHER_OPERATOR.search(condition):
+            values += condition.split(",")
+        else:
+            raise UsageError(
+                f"--where {condition}: write COLUMN=VALUE to keep rows or COLUMN!=VALUE to drop "
+                "them, such as q_lang=en. There is no other operator."
+            )
+    return parsed
 
 
 def where_texts(*given: Any) -> list[str]:
@@ -36,9 +49,9 @@ def where_texts(*given: Any) -> list[str]:
             raise UsageError(f"where is {each!r}, but must be COLUMN=VALUE, a list or a dict.")
         if isinstance(each, Mapping):
             each = [f"{column}={','.join(texts_of(values))}" for column, values in each.items()]
-        for column, values in parse_where([each] if isinstance(each, str) else each or ()).items():
-            merged[fold(column)] = f"{column}={','.join(values)}"
-    return list(merged.values())
+        for column, tests in parse_where([each] if isinstance(each, str) else each or ()).items():
+            merged[fold(column)] = [f"{column}{op}{','.join(v)}" for op, v in tests.items()]
+    return [text for texts in merged.values() for text in texts]
 
 
 def texts_of(value: Any) -> list[str]:
@@ -58,19 +71,24 @@ class Filter:
     def __init__(self, conditions: Iterable[str]) -> None:
         # A value may hold a comma itself, so the undivided text counts too.
         self.wanted = {
-            column: {text.strip().casefold() for text in (*values, ",".join(values))}
-            for column, values in parse_where(conditions).items()
+            column: {
+                operator: {text.strip().casefold() for text in (*values, ",".join(values))}
+                for operator, values in tests.items()
+            }
+            for column, tests in parse_where(conditions).items()
         }
         self._seen: dict[str, Counter[str]] = defaultdict(Counter)
 
     def accepts(self, cells: Mapping[str, Any]) -> bool:
         """Return whether a row's `cells` in the wanted columns meet every condition."""
         accepted = True
-        for column, wanted in self.wanted.items():
+        for column, tests in self.wanted.items():
             texts = texts_of(cells[column])
             if cells[column] is not ABSENT and len(self._seen[column]) < 1000:
                 self._seen[column].update(texts)
-            accepted &= not wanted.isdisjoint(text.casefold() for text in texts)
+            for operator, values in tests.items():
+                has_one = not values.isdisjoint(text.casefold() for text in texts)
+                accepted &= has_one == (operator == "=")
         return accepted
 
     def choose(

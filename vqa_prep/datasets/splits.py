@@ -51,7 +51,8 @@ def divide(
         if "train" not in parts or "val" in map(usual_name, parts):
             raise UsageError(
                 f"--val-fraction takes val from train, but the split column has "
-                f"{', '.join(parts)}. Leave it out, or ignore the column with --split-column ''."
+                f"{', '.join(parts)}. To use those splits, leave it out, in a new folder if yours "
+                "remembers it. With --split-column '', all of their rows would be divided anew."
             )
         held_out = _hold_out(parts["train"], settings.val_fraction, settings, known)
         parts["val"] = parts["train"].filter(held_out)
@@ -85,13 +86,14 @@ def _by_column(table: pa.Table, known: Known) -> dict[str, pa.Table]:
         if name is None:
             raise VqaPrepError(
                 f"The split column holds {value!r}. Name each row's split with {FORM}, or ignore "
-                "the column with --split-column ''."
+                "the column with --split-column '', which puts all rows in one split."
             )
         spellings.setdefault(name, []).append(value)
     if len(spellings) > MAX_SPLITS:
         raise VqaPrepError(
             f"The split column has {len(spellings):,} values; the limit is {MAX_SPLITS}. "
-            "To keep groups together, name the column with --split-by instead."
+            "If they are groups to keep together, add --split-column '' --val-fraction 0.2, and "
+            "name the column with --split-by."
         )
     names = name_splits(spellings, known.stored, known.taken)
     return {

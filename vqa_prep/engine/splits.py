@@ -24,6 +24,8 @@ class SplitSource:
     given_name: str | None = None  # its split's name, if the user or a dataset's folder gave it
     default_split: str | None = None  # of rows that name none; None: its key in the job
     declared: dict[str, Any] = field(default_factory=dict)  # by a dataset's folder; see `Declared`
+    metric: str | None = None  # its dataset's, if a shipped config names one
+    replaced: list[str] = field(default_factory=list)  # its splits that another file now gives
 
     @property
     def location(self) -> str:
@@ -59,6 +61,8 @@ class Split:
     header: list[str] = field(default_factory=list)  # its file's own columns, for messages
     # Each command fills these in, after reading.
     metric: str = ""
+    rule: str = ""  # how answers are normalised when predictions are scored
+    has_one_answer: bool = False  # no question has several
     source: SplitSource = field(default_factory=SplitSource)
 
     @property

@@ -34,6 +34,8 @@ class StageRecord:
     vocabulary_key: str | None = None  # a fingerprint of the settings and the counted text
     vocabulary_base: str | None = None  # the hash of the published list that the vocabulary extends
     answer_lists: str | None = None  # "votes" or "alternatives", once some input has shown it
+    # Which of `metric` and `normalize` the user set, for all splits. Otherwise each has its own.
+    for_all_splits: list[str] | None = None
 
 
 class VocabularyFile(NamedTuple):
@@ -76,6 +78,11 @@ class Stage(ABC, Generic[S]):
     def downloads(self) -> list[tuple[str, int]]:
         """Return the name and size of each file that `identity` would download."""
         return []
+
+    def check(self) -> None:
+        """Raise what `identity` would raise, as far as that is possible without a download."""
+        if not self.downloads():
+            self.identity()
 
     @abstractmethod
     def run(self, shards: Sequence[Shard]) -> None:

@@ -101,10 +101,12 @@ def plan_vocabulary(
     stage: VocabularyStage[Any],
     splits: Sequence[Split],
     before: StageRecord | None,
+    overwrite: bool = False,
 ) -> Vocabulary:
     """Plan a stage's vocabulary, and note in the stage's record what it is built from.
 
-    `before` is the stage's record in the folder. Give None to number the entries anew.
+    `before` is the stage's record in the folder. Give None to number the entries anew. With
+    `overwrite`, they are also numbered anew if the published list is damaged beyond repair.
     """
     chunks, sums = {split.name: split.chunks for split in splits}, {}
     for step in stage.record.vocabulary_steps:
@@ -112,6 +114,8 @@ def plan_vocabulary(
         sums[f"{WORK}/counts/{fingerprint(step, parts)}.json"] = parts
     key = fingerprint(stage.record.identity, list(sums))
     base = _list_to_keep(work, stage, before, key) if before else None
+    if base and overwrite and not _whole_copy(work, stage.vocabulary_paths()[0], base):
+        base = None
     stage.record.vocabulary_key, stage.record.vocabulary_base = key, base
     return Vocabulary(
         stage, fingerprint(key, base) if base else key, stage.vocabulary_paths(), sums
@@ -145,16 +149,23 @@ def copy_path(sha256: str) -> str:
     return f"{WORK}/lists/{sha256[:16]}"
 
 
+def _whole_copy(work: Workspace, path: str, base: str) -> str | None:
+    """Return the path of the published list, or of its spare copy, or None if neither is whole."""
+    digest = work.receipts[path].sha256 if path in work.receipts else base
+    for place, wanted in [(copy_path(base), base), (path, digest), (copy_path(digest), digest)]:
+        content = work.folder.read_bytes(place) if work.folder.exists(place) else b""
+        if hashlib.sha256(content).hexdigest() == wanted:
+            return place
+    return None
+
+
 def _published_entries(work: Workspace, path: str, base: str) -> list[str]:
     """Return the entries of the published list, from its spare copy if it is damaged."""
-    digest = work.receipts[path].sha256 if path in work.receipts else base
-    for place in (path, copy_path(digest)):
-        content = work.folder.read_bytes(place) if work.folder.exists(place) else b""
-        if hashlib.sha256(content).hexdigest() == digest:
-            return read_list(work.folder, place)
+    if place := _whole_copy(work, path, base):
+        return read_list(work.folder, place)
     raise VqaPrepError(
         f"{work.folder.location(path)} is damaged, and .work/ has no copy of it. Put it back, or "
-        "pass --overwrite to number its entries anew."
+        "add --overwrite --keep-rest to count it again; its ids may then change."
     )
 
 

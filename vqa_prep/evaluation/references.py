@@ -98,7 +98,8 @@ def from_folder(
     lost = [bad for bad in manifest.set_aside if bad.kind == "question" and bad.split == split]
     left_out = entry["rows"] - len(table) + sum(entry.get("left_out", {}).values())
     is_trial = settings.limit or entry["input"].get("limit")
-    rule = manifest.stages["answers"]["settings"]["normalize"]
+    # Stored by an earlier release: one rule for all splits.
+    rule = entry.get("normalize", manifest.stages["answers"]["settings"]["normalize"])
     return References(table, metric, rule, lost, float("inf") if is_trial else left_out)
 
 

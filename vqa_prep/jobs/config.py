@@ -25,8 +25,13 @@ from vqa_prep.datasets.hub import find_splits, has_splits, is_dataset_folder
 from vqa_prep.datasets.selection import where_texts
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
+from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.request import Request
+from vqa_prep.jobs.sources import shared_settings
 from vqa_prep.jobs.stages import STAGES, stage_names, stage_type
+from vqa_prep.jobs.template import find_template, template_inputs
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import read_manifest
 
 MAX_CONFIG = 1_000_000  # characters
 _ROLES = ("questions", "annotations", "images")
@@ -56,9 +61,9 @@ def prepare_request(
 ) -> Request:
     """Return the request of `prepare`.
 
-    `targets` are a config's name or file, a dataset's folder, files, or each split's file. `paths`
-    has --images and --annotations, and `changes` the settings as SECTION.KEY. A folder that is
-    `borrowing` its regions needs no images.
+    `targets` are a config's name or file, a dataset's folder, a prepared folder, files, or each
+    split's file. `paths` has --images and --annotations, and `changes` the settings as SECTION.KEY.
+    A folder that is `borrowing` its regions needs no images.
     """
     typed = {role: files.absolute(path) for role, path in paths.items() if path}
     listed = targets if isinstance(targets, Sequence) else [""]
@@ -69,6 +74,10 @@ def prepare_request(
         raise UsageError(f"Unexpected argument {listed[1]}. A config names its own files.")
     target = target if len(listed) == 1 else ""
     notes: tuple[str, ...]
+    if not is_config and (template := find_template(listed)):
+        others = {"annotations": typed.get("annotations"), "data": data, "splits": splits}
+        others |= {"split": split, "subset": subset}
+        return _template_request(template, typed.get("images"), stages, changes, others)
     if is_config:
         if typed or split or subset:
             option = next(iter(typed), "split" if split else "subset")
@@ -102,7 +111,50 @@ def prepare_request(
     stages = stages or [name for name in stage_names() if name in mentioned]
     request = _build_request(config, root, changes, splits, stages, borrowing)
     request = _mark_given_names(request, are_named)
-    return dataclasses.replace(request, suggested=suggested, notes=notes)
+    metric = suggested.get("answers", {}).get("metric")
+    sources = {name: dataclasses.replace(s, metric=metric) for name, s in request.sources.items()}
+    return dataclasses.replace(request, sources=sources, suggested=suggested, notes=notes)
+
+
+def _template_request(
+    template: str,
+    images: str | None,
+    stages: Sequence[str],
+    changes: Mapping[str, Any],
+    others: Mapping[str, Any],
+) -> Request:
+    """Return the request to copy a prepared folder. `others` are options that do not apply."""
+    typed, manifest = _nest(changes), read_manifest(Folder(template))
+    _check_keys(typed)
+    moved = typed.get("splits", {})
+    unfit = [f"--{name}" for name, value in others.items() if value]
+    unfit += [f"input.{key}" for key in typed.get("input", {})]
+    unfit += [f"splits.{n}.{key}" for n, entry in moved.items() for key in entry if key != "images"]
+    if unfit:
+        raise UsageError(
+            f"{template} is a prepared folder, whose questions are copied as they are. Leave out "
+            f"{unfit[0]}, or give the files that it was made from."
+        )
+    places = {
+        choose_split(manifest.splits, name, template): e["images"] for name, e in moved.items()
+    }
+    sources, gallery = template_inputs(manifest, images, places)
+    mentioned = {*manifest.stages, *typed, *(["regions"] if images or moved else [])}
+    stages = stages or [name for name in stage_names() if name in mentioned]
+    settings = {key: value for key, value in changes.items() if not key.startswith("splits.")}
+    request = _build_request({"splits": {}}, ".", settings, (), stages)
+    gallery = gallery if "regions" in stages else None
+    return dataclasses.replace(request, sources=sources, gallery=gallery, template=template)
+
+
+def frame_settings(split: str, earlier: Job, changes: Mapping[str, Any]) -> InputSettings:
+    """Return the settings that a table from Python will be read with, as the split `split`."""
+    typed, name = _nest(changes), _split_name(split)
+    _check_keys(typed)
+    own = {k: v for k, v in typed.get("splits", {}).get(name, {}).items() if k in _INPUT_KEYS}
+    given = _overlay_input(_overlay_input({}, typed.get("input", {})), own)
+    held = earlier.sources.get(find_split(name, earlier.sources))
+    return build(InputSettings, (held.input if held else shared_settings(earlier)) | given, "input")
 
 
 def _is_shipped(target: str, has_paths: bool, data: str | None) -> bool:
@@ -127,6 +179,9 @@ def stage_request(
             )
         if not input_exists(files.absolute(location)):
             raise UsageError(f"{location} does not exist. Check the path.")
+    if template := find_template(locations):
+        others = {"split": split, "subset": subset}
+        return _template_request(template, None, [stage], changes, others)
     if stage == "regions":
         if len(locations) > 1:
             raise UsageError(f"Unexpected argument {locations[1]}. Give one folder or zip.")

@@ -12,6 +12,7 @@ from vqa_prep.engine.stage import TextStage
 from vqa_prep.images.sources import is_image_name
 from vqa_prep.jobs.inputs import QUESTIONS_PER_SHARD, read_source
 from vqa_prep.jobs.job import load_job
+from vqa_prep.jobs.regions import check_detector
 from vqa_prep.jobs.request import Request, complete
 from vqa_prep.regions.planning.images import Images
 from vqa_prep.regions.planning.lookup import (
@@ -23,6 +24,7 @@ from vqa_prep.regions.planning.lookup import (
 )
 from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.receipts import read_receipts
 
 BYTES_PER_QUESTION = 200  # on disk: the example, and its copies in .work/
@@ -52,7 +54,10 @@ class Estimate:
 
 def estimate(asked: Request, folder: Folder) -> Estimate:
     """Read the questions and list the images of a request, and return what it would take."""
-    request = complete(asked, load_job(folder))
+    request = complete(asked, earlier := load_job(folder))
+    check_detector(folder, request, earlier)
+    for name in request.stages.keys() - request.unchanged - {"regions"}:
+        request.stages[name].check()
     result, listing = Estimate(), cache(list_images)
     regions = request.stages["regions"].settings if "regions" in request.stages else None
     extracts = regions is not None and not regions.from_
@@ -63,7 +68,11 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
             images.add(gallery, name, "")
     where: dict[str, str] = {}
     columns: set[str] = set()
-    for origin, source in request.sources.items():
+    template = read_manifest(Folder(request.template)) if request.template else None
+    for name, entry in template.splits.items() if template else ():
+        result.splits[name] = SplitEstimate(entry["rows"], entry.get("images", 0) * extracts)
+        columns.update(["question", *entry])
+    for origin, source in () if template else request.sources.items():
         needs_image = regions is not None and bool(source.images or regions.from_)
         for name, table in read_source(usual_name(origin), source, None, needs_image)[1].items():
             columns.update(table.column_names)
@@ -81,13 +90,16 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
                 where[name] = source.images
     check_set_up(lookups, where, request.allow_missing)
 
+    result.images = len(images)
+    if template and extracts:
+        result.images = template.stages.get("regions", {}).get("images", 0)
+    has_regions = result.images or template or not extracts
     for name, stage in request.stages.items():
-        if stage.reads in columns if isinstance(stage, TextStage) else images or not extracts:
+        if stage.reads in columns if isinstance(stage, TextStage) else has_regions:
             result.stages.append(name)
             result.downloads += stage.downloads()
     result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
-    if regions and images:
-        result.images = len(images)
+    if regions and result.images:
         result.extracted = 0 if request.overwrite else _count_held(folder, images)
         each = regions.spec.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)
         result.new_bytes += each * (result.images - result.extracted)

@@ -151,6 +151,7 @@ def _add_job(plan: Plan, manifest: Manifest) -> None:
     manifest.image_sources = plan.job.galleries
     for split in plan.splits:
         manifest.splits[split.name] |= {"format": split.format, "metric": split.metric}
+        manifest.splits[split.name] |= {"normalize": split.rule, "one_answer": split.has_one_answer}
         manifest.splits[split.name].pop("left_out", None)
         manifest.splits[split.name] |= {"left_out": split.left_out} if split.left_out else {}
         manifest.splits[split.name] |= describe_source(split.origin, split.source)
@@ -172,6 +173,9 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     _remove_unlisted(plan, manifest)
     useful = listing_paths(job)
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
+    # A source's note also lists its replaced splits, and is of no use without their chunks.
+    for note in {split.note for split in plan.splits if split.source.replaced}:
+        useful.update(path for each in work.folder.read_json(note) for path in each["chunks"])
     useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
     useful.update(f"{TABLES}/{s.location.rpartition('/')[2]}" for s in job.sources.values())
     useful.update(shard.path for shard in plan.text_shards)

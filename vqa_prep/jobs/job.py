@@ -6,10 +6,7 @@ It is saved in .work/job.json. If that is gone, it is read from the manifest.
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from vqa_prep.core import files
-from vqa_prep.core.split_names import clean_name
 from vqa_prep.core.urls import all_without_secrets
-from vqa_prep.datasets.in_memory import write_parquet
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.store.folder import WORK, Folder
@@ -18,6 +15,8 @@ from vqa_prep.store.publishing import check_output
 
 JOB = f"{WORK}/job.json"
 TABLES = f"{WORK}/tables"  # copies of the DataFrames and Datasets that were given from Python
+# A split's keys in the manifest that may be absent, with the fields of SplitSource that they hold.
+_IF_SET = {"declared": "declared", "config_metric": "metric", "replaced": "replaced"}
 
 
 @dataclass
@@ -40,22 +39,12 @@ def load_job(folder: Folder) -> Job:
         sources = {name: SplitSource(**source) for name, source in note["sources"].items()}
         stages = {name: StageRecord(**stage) for name, stage in note["stages"].items()}
         return Job(sources, note["galleries"], stages)
-    return _from_manifest(find_manifest(folder) or Manifest())
+    return job_of(find_manifest(folder) or Manifest())
 
 
 def save_job(folder: Folder, job: Job) -> None:
     if folder.read_note(JOB) != asdict(job):
         folder.write_json(JOB, asdict(job))
-
-
-def store_table(folder: Folder, split: str, table: Any) -> str:
-    """Save a table that is in memory, and return where. Equal tables get one name."""
-    check_output(folder)
-    with folder.scratch() as scratch:
-        write_parquet(table, scratch)
-        name = f"{TABLES}/{clean_name(split)}-{files.sha256(scratch)[:16]}.parquet"
-        folder.publish(scratch, name, replace=False)
-    return folder.location(name)
 
 
 def describe_source(name: str, source: SplitSource) -> dict[str, Any]:
@@ -72,10 +61,11 @@ def describe_source(name: str, source: SplitSource) -> dict[str, Any]:
         "shard_size": source.shard_size,
         "given_name": source.given_name,
         "default_split": source.default_split,
-    } | ({"declared": source.declared} if source.declared else {})
+    } | {key: value for key, name in _IF_SET.items() if (value := getattr(source, name))}
 
 
-def _from_manifest(manifest: Manifest) -> Job:
+def job_of(manifest: Manifest) -> Job:
+    """Return the job that a manifest describes."""
     sources = {
         split["origin"]: SplitSource(
             **{role: entry["location"] for role, entry in split["sources"].items()},
@@ -84,7 +74,7 @@ def _from_manifest(manifest: Manifest) -> Job:
             hashes={role: e["sha256"] for role, e in split["sources"].items() if e["sha256"]},
             given_name=split.get("given_name"),
             default_split=split.get("default_split"),
-            declared=split.get("declared", {}),
+            **{name: split[key] for key, name in _IF_SET.items() if key in split},
         )
         for split in manifest.splits.values()
     }

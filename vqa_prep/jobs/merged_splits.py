@@ -4,6 +4,8 @@ Earlier releases merged a repository's test rows into train in some layouts, and
 Going on would drop those rows without a word, or leave them in both splits.
 """
 
+from collections.abc import Iterator
+
 from vqa_prep.core import globs
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.split_names import usual_name
@@ -16,12 +18,13 @@ from vqa_prep.regions.planning.wanted import real_location
 
 _ADVICE = (
     "A model that was trained on it has seen those rows. To divide the folder rightly, add "
-    "--overwrite to the command that made it; its regions are kept, but ids may change."
+    "--overwrite --keep-rest. Its settings, regions and vocabularies stay, but the ids of "
+    "questions that are numbered by row may change."
 )
 
 
-def refuse_merged_files(earlier: Job, request: Request) -> None:
-    """Stop if a split was read from files that the request no longer gives to it."""
+def merged_sources(earlier: Job, request: Request) -> Iterator[tuple[str, VqaPrepError]]:
+    """Yield each source with files that the request no longer gives to it, and the refusal."""
     asked = {name: _files(source) for name, source in request.sources.items()}
     for origin, old in earlier.sources.items():
         held = _files(old)
@@ -33,16 +36,12 @@ def refuse_merged_files(earlier: Job, request: Request) -> None:
             others = [p for real, p in held.items() if real not in asked[name] and input_exists(p)]
             is_divided = sum(not held.keys().isdisjoint(each) for each in asked.values()) > 1
             if others and (new.declared or is_divided):
-                raise VqaPrepError(
-                    f"The folder's split {origin} merges {shared[0]} with {others[0]}, which are "
-                    f"not one split of the dataset. {_ADVICE}"
-                )
+                why = f"merges {shared[0]} with {others[0]}, which are not one split of the dataset"
+                yield origin, VqaPrepError(f"The folder's split {origin} {why}. {_ADVICE}")
             # Stored by an earlier release, which took any split that it did not know for train.
             if new.declared and not old.declared and old.given_name == "train" != usual_name(name):
-                raise VqaPrepError(
-                    f"The folder's split train was read from {shared[0]}, which is the dataset's "
-                    f"split {name}. {_ADVICE}"
-                )
+                why = f"was read from {shared[0]}, which is the dataset's split {name}"
+                yield origin, VqaPrepError(f"The folder's split train {why}. {_ADVICE}")
 
 
 def refuse_merged_rows(inputs: Inputs, origin: str, new: SplitSource, splits: list[Split]) -> None:

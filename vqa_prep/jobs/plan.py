@@ -15,13 +15,15 @@ from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job, load_job, save_job
 from vqa_prep.jobs.regions import (
     PlannedRegions,
+    check_detector,
     input_callbacks,
     plan_regions,
     requested_record,
     start_job,
 )
-from vqa_prep.jobs.request import FullRequest, Request, complete
-from vqa_prep.jobs.sources import choose_metrics, plan_sources
+from vqa_prep.jobs.request import FullRequest, Request, complete, starting_point
+from vqa_prep.jobs.scoring import choose_scoring
+from vqa_prep.jobs.sources import plan_sources
 from vqa_prep.jobs.stages import (
     check_named_splits,
     note_late_train,
@@ -30,6 +32,7 @@ from vqa_prep.jobs.stages import (
     vocabulary_steps,
 )
 from vqa_prep.jobs.status import PLANNED
+from vqa_prep.jobs.template import copy_questions, copy_vocabulary
 from vqa_prep.store.folder import Folder
 
 
@@ -82,6 +85,7 @@ def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
     """
     earlier = load_job(folder)
     full = complete(request, earlier)
+    check_detector(folder, full, earlier)
     record = requested_record(folder, full, earlier)
     for name in full.stages.keys() - full.unchanged - {"regions"}:
         full.stages[name].identity()
@@ -95,26 +99,36 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
     out.
     """
     work, earlier = Workspace(folder), load_job(folder)
-    request, kept = complete(asked, earlier), Job() if asked.starts_afresh else earlier
+    request, kept = complete(asked, earlier), starting_point(asked, earlier)
     job = start_job(work, request, earlier, kept, regions)
 
     parsed = "layouts" in {*kept.stages, *request.stages}
     needs_image, twins = input_callbacks(work, job)
-    inputs = Inputs(work, kept, parsed, request.overwrite, needs_image, twins)
-    splits = plan_sources(inputs, job, request)
+    if request.template:
+        for origin, source in request.sources.items():
+            job.sources[origin] = replace(job.sources[origin], images=source.images)
+        extracts = {origin: each for origin, each in job.sources.items() if needs_image(each)}
+        copy_questions(work, request.template, parsed, extracts)
+        inputs = Inputs(work, replace(kept, sources=job.sources), parsed, False, needs_image, twins)
+        splits = plan_sources(inputs, job, replace(request, sources={}))
+    else:
+        inputs = Inputs(work, kept, parsed, request.resets, needs_image, twins)
+        splits = plan_sources(inputs, job, request)
     stages = _text_stages(kept, request, splits)
     job.stages |= {stage.name: stage.record for stage in stages}
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
-    choose_metrics(folder, job, splits)
+    choose_scoring(folder, kept, job, splits, request.given.get("answers", ()))
 
-    renumbered = {*(request.stages if request.overwrite else ()), *_tried_on(kept, job, splits)}
+    renumbered = {*(request.stages if request.resets else ()), *_tried_on(kept, job, splits)}
     before = {name: each for name, each in earlier.stages.items() if name not in renumbered}
     vocabularies = [
-        plan_vocabulary(work, stage, splits, before.get(stage.name))
+        plan_vocabulary(work, stage, splits, before.get(stage.name), request.overwrite)
         for stage in stages
         if isinstance(stage, VocabularyStage)
     ]
+    if request.template and request.template != folder.root:
+        vocabularies = [copy_vocabulary(work, request.template, each) for each in vocabularies]
     shards = _text_shards(work, stages, splits)
     planned = plan_regions(work, request, earlier, job, splits, is_requested=regions is not None)
     return Plan(work, earlier, job, splits, stages, shards, vocabularies, planned)

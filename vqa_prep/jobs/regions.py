@@ -18,7 +18,12 @@ from vqa_prep.jobs.job import Job, save_job
 from vqa_prep.jobs.request import FullRequest, Request
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.borrow import borrow, is_borrowed
-from vqa_prep.regions.planning.checks import images_to_extract, record_to_borrow, refuse_mixing
+from vqa_prep.regions.planning.checks import (
+    images_to_extract,
+    record_to_borrow,
+    refuse_mixing,
+    refuse_other_detector,
+)
 from vqa_prep.regions.planning.duplicate_images import twin_finder
 from vqa_prep.regions.planning.placed import Placed
 from vqa_prep.regions.planning.shards import WORK_LISTS, RegionPlan
@@ -61,6 +66,14 @@ class PlannedRegions:
         return placed
 
 
+def check_detector(folder: Folder, request: FullRequest, earlier: Job) -> None:
+    """Stop, before any download, if a request would add another detector's regions to a folder."""
+    stage, old = request.stages.get("regions"), earlier.stages.get("regions")
+    is_extracting = stage and not stage.settings.from_ and request.image_locations()
+    if stage and old and is_extracting and not request.overwrite:
+        refuse_other_detector(folder, old, stage.settings, request.given["regions"])
+
+
 def requested_record(folder: Folder, request: FullRequest, earlier: Job) -> StageRecord | None:
     """Return the record of the regions that a request asks for, if any. It may download weights."""
     stage = request.stages.get("regions")
@@ -83,10 +96,12 @@ def start_job(
     `kept` is what stays of the `earlier` job. Without --overwrite, another detector is refused.
     """
     if not request.overwrite:
-        refuse_mixing(work, earlier.stages.get("regions"), requested)
+        refuse_mixing(
+            work, earlier.stages.get("regions"), requested, request.given.get("regions", {})
+        )
     job = Job(dict(kept.sources), list(kept.galleries))
     if request.gallery:
-        others = [] if request.overwrite else job.galleries
+        others = [] if request.resets else job.galleries
         job.galleries = list(dict.fromkeys([*others, request.gallery]))
     if record := requested or kept.stages.get("regions"):
         job.stages["regions"] = record

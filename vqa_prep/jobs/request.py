@@ -1,5 +1,6 @@
 """What a command asks for, and the same once the folder's stored settings have been added."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 from posixpath import dirname
 from typing import Any
@@ -7,14 +8,18 @@ from typing import Any
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import build
+from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.own.embedded import images_of
 from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import Stage, StageRecord, Values
-from vqa_prep.jobs.job import TABLES, Job
+from vqa_prep.jobs.job import TABLES, Job, job_of
 from vqa_prep.jobs.stages import stage_type
+from vqa_prep.regions.planning.borrow import is_borrowed
 from vqa_prep.regions.settings import reject_unused
+from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import read_manifest
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,21 @@ class Request:
     known_splits: tuple[str, ...] = ()  # all of a config's, chosen or not
     shard_size: int | None = None
     overwrite: bool = False
+    keep_rest: bool = False  # `overwrite` replaces only what conflicts with this request
+    template: str | None = None  # the prepared folder whose questions and settings are copied
     allow_missing: bool = False
     suggested: dict[str, Values] = field(default_factory=dict)  # by a shipped config
     notes: tuple[str, ...] = field(default=(), repr=False)  # on the input, for the summary
 
     @property
+    def resets(self) -> bool:
+        """Whether val is drawn anew and the vocabularies are numbered anew."""
+        return self.overwrite and not self.keep_rest
+
+    @property
     def starts_afresh(self) -> bool:
         """Whether the folder is to hold only what this names, as after `prepare --overwrite`."""
-        return self.overwrite and not self.one_stage
+        return self.resets and not self.one_stage
 
     def image_locations(self) -> set[str]:
         return set(filter(None, [self.gallery, *(each.images for each in self.sources.values())]))
@@ -49,9 +61,31 @@ class FullRequest(Request):
     unchanged: frozenset[str]  # the folder's stages that the user gave no setting for
 
 
+def starting_point(request: Request, earlier: Job) -> Job:
+    """Return what a request builds on: what stays of the folder's job, and of a template's."""
+    kept = Job() if request.starts_afresh else earlier
+    if not request.template:
+        return kept
+    template = job_of(read_manifest(Folder(request.template)))
+    for origin, source in kept.sources.items():
+        theirs = template.sources.get(origin, SplitSource())
+        if (source.hashes, source.input) != (theirs.hashes, theirs.input):
+            raise UsageError(
+                f"The output folder holds questions of {source.location} that are not those of "
+                f"{request.template}. Give -o a new folder."
+            )
+    stages = {name: each for name, each in template.stages.items() if name in request.given}
+    if "regions" in stages and is_borrowed(stages["regions"]):
+        # Other settings are laid over these. Without any, the template's files are borrowed.
+        settings = {} if "imported" in stages["regions"].identity else stages["regions"].settings
+        is_given = request.given["regions"].keys() - {"device"}
+        stages["regions"] = StageRecord(settings | {"from": None if is_given else request.template})
+    return Job(template.sources, kept.galleries, stages | kept.stages)
+
+
 def complete(request: Request, earlier: Job) -> FullRequest:
     """Add what the folder holds to a request, and check each stage's settings."""
-    earlier = Job() if request.starts_afresh else earlier
+    earlier = starting_point(request, earlier)
     stages, sources = {}, request.sources
     for name, given in request.given.items():
         stored = dict(earlier.stages[name].settings) if name in earlier.stages else {}
@@ -70,6 +104,8 @@ def complete(request: Request, earlier: Job) -> FullRequest:
         if not settings["regions"].from_ and not is_imported:
             sources = {name: _with_own_images(each) for name, each in sources.items()}
             _require_images(replace(request, sources=sources))
+            if request.template:
+                _require_templates_images(request.template, sources, request.gallery)
     unchanged = frozenset(name for name in earlier.stages if not request.given.get(name))
     return FullRequest(
         **vars(replace(request, sources=sources)), stages=stages, unchanged=unchanged
@@ -94,6 +130,20 @@ def _with_own_images(source: SplitSource) -> SplitSource:
     # A table that was given from Python is the caller's own, so its paths may lead anywhere.
     home = declared.root or ("/" if folder.endswith(f"/{TABLES}") else folder)
     return replace(source, images=images_of(source.questions, settings, declared, home))
+
+
+def _require_templates_images(
+    template: str, sources: dict[str, SplitSource], gallery: str | None
+) -> None:
+    """Stop if the pictures that a prepared folder was made from are no longer in their place."""
+    places = [(source.images, source.embeds) for source in sources.values()]
+    for place, is_table in [*places, (gallery, False)]:
+        if place and not input_exists(place):
+            advice = "Give their new place with --images, or with --set splits.NAME.images=PATH."
+            if is_table:
+                command = f"vqa-prep prepare NEW_PLACE -o {shlex.quote(template)}"
+                advice = f"Tell it the table's new place first, which extracts nothing: {command}"
+            raise UsageError(f"The pictures of {template} were in {place}, which is gone. {advice}")
 
 
 def _require_images(request: Request) -> None:

@@ -8,59 +8,79 @@ from typing import Any
 
 import pyarrow as pa
 
-from vqa_prep.answers.metrics import require_column_for
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import input_exists
-from vqa_prep.datasets.answer_lists import decide_lists, default_metric, describe_lists, is_own
 from vqa_prep.datasets.kept import kept_names
 from vqa_prep.datasets.selection import no_such_column
 from vqa_prep.engine.splits import Split, SplitSource
-from vqa_prep.engine.stage import StageRecord
+from vqa_prep.jobs.frames import is_stored_table, with_unstored_rows
 from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
-from vqa_prep.jobs.merged_splits import refuse_merged_files, refuse_merged_rows
+from vqa_prep.jobs.merged_splits import merged_sources, refuse_merged_rows
 from vqa_prep.jobs.request import Request
 from vqa_prep.regions.planning.wanted import real_location
-from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
 
 # These mean the same for every file, so a new file gets them from the folder's others.
 _FOLDER_WIDE = ("answer_separator", "max_question_length", "keep", "where")
+_DIVIDING = ("val_fraction", "split_by", "seed")
 _ADVICE = (
     "To add it as a new split, name that with --split NAME (and --split-column '' if it has that "
-    "column). To replace what the folder holds, pass --overwrite."
+    "column). To replace the split, add --overwrite --keep-rest: the folder's settings, regions "
+    "and other splits stay, and words and answers keep their ids. Questions that are numbered by "
+    "row take the new file's numbers."
 )
 
 
 def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
     """Put the request's sources into `job`, and return all of its splits."""
     read: dict[str, list[Split]] = {}
-    inherited = _shared_settings(job)
-    if not request.overwrite:
-        refuse_merged_files(inputs.earlier, request)
+    inherited = shared_settings(job)
+    for origin, refusal in merged_sources(inputs.earlier, request):
+        if not request.overwrite:
+            raise refusal
+        if usual_name(origin) not in map(usual_name, request.sources):
+            job.sources.pop(origin, None)  # its rows are in the request's splits
     for name, new in request.sources.items():
         new = inputs.hashed(new)
         origin = _origin_of(name, new, inputs, job, request)
         if origin in job.sources:
             _refuse_cutting(inputs, origin, new, request.overwrite)
-            origin, source, splits = _update(origin, new, inputs, job, request.overwrite)
+            origin, source, splits = _update(origin, new, inputs, job, request)
         else:
             source, splits = inputs.read(origin, replace(new, input=inherited | new.input))
+            if request.overwrite and (holder := _holder_of(splits, inputs, job)):
+                if "train" in (split.name for split in splits):  # it may have to be divided too
+                    origin, source, splits = _update(holder, new, inputs, job, request)
+                elif not (new.images or job.sources[holder].embeds):
+                    images = job.sources[holder].images
+                    source, splits = inputs.read(origin, replace(source, images=images))
         job.sources[origin], read[origin] = source, splits
+    given = {s.name for o in read for s in read[o] if s.name not in job.sources[o].replaced}
     by_name: dict[str, Split] = {}
     for origin in list(job.sources):
-        if origin not in read and _ends_trial(request, source := job.sources[origin]):
+        is_named = origin in read
+        if not is_named and _ends_trial(request, source := job.sources[origin]):
             job.sources[origin], read[origin] = inputs.read(origin, _without_limit(source))
-        elif origin not in read:  # a file that this command does not name is left as it was read
+        elif not is_named:  # a file that this command does not name is left as it was read
             job.sources[origin], read[origin] = inputs.as_held(origin)
-        for split in read[origin]:
+        source, names = job.sources[origin], {split.name for split in read[origin]}
+        if request.overwrite and not is_named:
+            source = replace(source, replaced=sorted({*source.replaced, *(names & given)}))
+        job.sources[origin] = source
+        if names <= set(source.replaced):
+            del job.sources[origin]
+        for split in with_unstored_rows(source, read[origin]):
+            if split.name in source.replaced:
+                continue
             if other := by_name.get(split.name):
                 raise VqaPrepError(
-                    f"Both {job.sources[other.origin].location} and {job.sources[origin].location} "
-                    f"give a split named {split.name}. {_ADVICE}"
+                    f"Both {other.source.location} and {source.location} give a split named "
+                    f"{split.name}. {_ADVICE}"
                 )
-            by_name[split.name] = replace(split, source=job.sources[origin])
+            by_name[split.name] = replace(split, source=source)
     inputs.save_hashes()
     _require_kept(request, list(by_name.values()))
     if "answers" in request.given:
@@ -69,7 +89,14 @@ def plan_sources(inputs: Inputs, job: Job, request: Request) -> list[Split]:
     return list(by_name.values())
 
 
-def _shared_settings(job: Job) -> dict[str, Any]:
+def _holder_of(splits: list[Split], inputs: Inputs, job: Job) -> str | None:
+    """Return the key of the folder's source that gives one of these splits now, if any does."""
+    held = inputs.held_names()
+    places = {held[split.name] for split in splits if split.name in held}
+    return next((origin for origin, old in job.sources.items() if old.location in places), None)
+
+
+def shared_settings(job: Job) -> dict[str, Any]:
     """Return the reading settings that a new file inherits from the folder's other files.
 
     A `where` is passed on only if it is every file's, and so does not define a split.
@@ -100,8 +127,28 @@ def _refuse_cutting(inputs: Inputs, origin: str, new: SplitSource, overwrite: bo
             if len(table) > int(limit):
                 raise UsageError(
                     f"The folder's split {name} has {len(table):,} questions, and --limit would "
-                    f"drop all but {limit}. Use a new folder for the trial, or pass --overwrite."
+                    f"drop all but {limit}. Use a new folder for the trial. To cut the split, "
+                    "add --overwrite --keep-rest; ids stay until the limit is lifted."
                 )
+
+
+def _refuse_filtering(inputs: Inputs, origin: str, new: SplitSource, splits: list[Split]) -> None:
+    """Stop if another --where would drop questions from a finished split."""
+    old = inputs.earlier.sources.get(origin, new)
+    where = new.input.get("where")
+    if not where or where == old.input.get("where") or "limit" in old.input:
+        return
+    finished = (find_manifest(inputs.work.folder) or Manifest()).splits
+    after = {split.name: inputs.table(split) for split in splits if split.rows}
+    for name, table in inputs.held_tables(origin).items():
+        kept = set(_rows(after[name], ["question_id"])) if name in after else set()
+        lost = len(set(_rows(table, ["question_id"])) - kept) if len(table) else 0
+        if lost and name in finished and name not in old.replaced:
+            raise UsageError(
+                f"The folder's split {name} has {len(table):,} questions, and --where would drop "
+                f"{lost:,} of them. To drop them, add --overwrite --keep-rest: nothing else "
+                "changes, and no id, so the vocabularies keep their words and answers."
+            )
 
 
 def _require_kept(request: Request, splits: list[Split]) -> None:
@@ -119,22 +166,6 @@ def _require_answers_read(splits: list[Split]) -> None:
             f"{split.source.location} has no column 'answer', but {split.unread!r} may hold its "
             "answers. Name that with --answer-column, or give --answer-column '' to go without."
         )
-
-
-def choose_metrics(folder: Folder, job: Job, splits: list[Split]) -> None:
-    """Set each split's metric. What a list of answers means is decided once for a folder."""
-    record = job.stages.get("answers") or StageRecord({})
-    if record.answer_lists is None:
-        own = [split for split in splits if is_own(split.format)]
-        # Stored by an earlier release: version 1 of the readers did not describe a split's lists.
-        undescribed = (t for s in own if s.reader == 1 for t in s.tables(folder, ["answers"]))
-        described = [*(split.answer_lists for split in own), *map(describe_lists, undescribed)]
-        record.answer_lists = decide_lists(described)
-    for split in splits:
-        default = default_metric(split.format, record.answer_lists, split.columns)
-        split.metric = record.settings.get("metric") or default
-        if "answers" in split.columns:
-            require_column_for(split.metric, split.columns, split.source.location)
 
 
 def _origin_of(name: str, new: SplitSource, inputs: Inputs, job: Job, request: Request) -> str:
@@ -162,33 +193,47 @@ def _is_its_file(old: SplitSource, new: SplitSource) -> bool:
 
 
 def _update(
-    origin: str, new: SplitSource, inputs: Inputs, job: Job, overwrite: bool
+    origin: str, new: SplitSource, inputs: Inputs, job: Job, request: Request
 ) -> tuple[str, SplitSource, list[Split]]:
     """Read new files for a source that the folder has. Return their key, source and splits.
 
-    Files with other questions become a source of their own, or stop the run if they would replace a
-    split.
+    Files with other questions become a source of their own. If they would replace a split, that
+    takes --overwrite.
     """
-    old = job.sources[origin]
+    old, overwrite = job.sources[origin], request.overwrite
     joined = _joined(old, new)
     if all(any(_is_same(theirs, ours) for theirs in old.files()) for ours in new.files()):
-        source, splits = inputs.read(origin, joined)
+        source, splits = inputs.read(origin, replace(joined, replaced=[]) if overwrite else joined)
         if not overwrite:
             refuse_merged_rows(inputs, origin, source, splits)
+            _refuse_filtering(inputs, origin, source, splits)
         return origin, source, splits
-    why = ""
+    why, others = "", inputs.held_tables(origin).keys() - set(old.replaced)
     try:
         source, splits = inputs.read(origin, joined)
-        if overwrite or _keeps_questions(inputs, origin, old, new, splits):
-            return origin, source, splits
     except VqaPrepError as error:
         why = f" {error}"
+    else:
+        if not overwrite and is_stored_table(old.location):  # its filter decides what is stored
+            _refuse_filtering(inputs, origin, source, splits)
+        if request.resets or _keeps_questions(inputs, origin, old, source, new, splits):
+            if not overwrite:
+                _refuse_filtering(inputs, origin, source, splits)
+            return origin, source, splits
+        if overwrite and others <= {split.name for split in splits}:
+            return origin, replace(source, replaced=[]), splits
     if overwrite:
-        return origin, *inputs.read(origin, replace(new, images=joined.images))
+        # The old file's annotations or column names may not fit the new one.
+        general = {k: v for k, v in old.input.items() if k in (*_FOLDER_WIDE, *_DIVIDING)}
+        settings = (general if why else joined.input) if request.keep_rest else {}
+        new = replace(new, images=joined.images, input=settings | new.input)
+        source, splits = inputs.read(origin, new)
+        if request.resets or others <= {split.name for split in splits}:
+            return origin, source, splits
     # The two may share no split, if one of them has a split column.
     free = next(f"{origin}_{n}" for n in itertools.count(2) if f"{origin}_{n}" not in job.sources)
-    source, splits = inputs.read(free, replace(new, default_split=origin))
-    held = inputs.held_names()
+    source, splits = inputs.read(free, replace(new, default_split=old.default_split or origin))
+    held = {} if overwrite else inputs.held_names()
     if clash := next((split.name for split in splits if split.name in held), None):
         raise VqaPrepError(
             f"The folder's split {clash} was made from {held[clash]}, and {new.location} would "
@@ -212,13 +257,19 @@ def _joined(old: SplitSource, new: SplitSource) -> SplitSource:
         input=_without_limit(old).input | new.input,
         shard_size=new.shard_size or old.shard_size,
         given_name=new.given_name or old.given_name,
+        metric=new.metric or old.metric,
         # Naming a repository's files one by one does not undo what its card declared.
         declared=new.declared or (old.declared if questions == old.questions else {}),
     )
 
 
 def _keeps_questions(
-    inputs: Inputs, origin: str, old: SplitSource, new: SplitSource, splits: list[Split]
+    inputs: Inputs,
+    origin: str,
+    old: SplitSource,
+    joined: SplitSource,
+    new: SplitSource,
+    splits: list[Split],
 ) -> bool:
     """Return whether the new file has the old one's questions, or is that file moved and edited."""
     before = inputs.held_tables(origin)
@@ -239,6 +290,8 @@ def _keeps_questions(
     if held == found:
         return True
     kept = (held & found).total() / held.total()
+    if is_stored_table(old.location) and old.input.get("where") != joined.input.get("where"):
+        return kept == 1  # the same table, with a filter that lets more through
     has_its_name = _was_moved(old.location, new.location)
     return not input_exists(old.location) and (kept == 1 or (has_its_name and kept >= 0.5))
 

@@ -69,5 +69,5 @@ def note_late_train(name: str, steps: list[list[str]], earlier: StageRecord | No
     if earlier and "train" in chain(*steps[1:]) and "train" not in chain(*earlier.vocabulary_steps):
         log.warning(
             f"The {name} vocabulary began with {', '.join(steps[0])}, whose ids stay. For one "
-            "that begins with train, use a new folder or `vqa-prep prepare --overwrite`."
+            "that begins with train, and so has other ids, prepare train first in a new folder."
         )

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.split_names import is_training
 from vqa_prep.report import limits
 from vqa_prep.report.pictures import Picture, add_pictures
 from vqa_prep.report.survey import Survey, survey_folder
@@ -56,7 +57,7 @@ def inspect_folder(
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     found = [*_shared_images(manifest, survey), *_whole_folder(manifest, survey, vocabulary)]
     for name in survey.images:
-        found += _split(name, manifest.splits[name])
+        found += _split(name, manifest.splits[name], manifest.stages.get("answers", {}))
     found += _regions(pictures)
     return Inspection(
         survey, pictures, vocabulary, sorted(found, key=lambda each: not each.serious)
@@ -134,15 +135,28 @@ def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> 
             )
 
 
-def _split(name: str, split: dict[str, Any]) -> Iterator[Finding]:
-    """Yield the findings on one split's answers, tokens and layouts."""
+def _split(name: str, split: dict[str, Any], stage: dict[str, Any]) -> Iterator[Finding]:
+    """Yield the findings on one split's answers, tokens and layouts.
+
+    `stage` is the manifest's entry for the answers stage.
+    """
 
     def share(stage: str, part: str, whole: str | None = None) -> float:
         figures = split.get(stage, {})
         return figures.get(part, 0) / max(figures.get(whole, 0) if whole else split["rows"], 1)
 
-    empty = 1 - share("answers", "covered", "answered")
-    if split.get("answers", {}).get("answered") and empty > EMPTY_TARGETS:
+    is_answered = split.get("answers", {}).get("answered")
+    empty = 1 - share("answers", "covered", "answered") if is_answered else 0
+    is_uncounted = empty and name not in stage["vocabulary_splits"] and is_training(name)
+    if is_uncounted and stage["settings"]["splits"] and not stage["settings"]["vocab"]:
+        counted = ",".join([*stage["vocabulary_splits"], name])
+        yield Finding(
+            f"answers.splits leaves out {name}, and {empty:.0%} of its targets are empty",
+            f"To count its answers too, add --set answers.splits={counted}; the answers' ids will "
+            "change.",
+            serious=empty > 0.5,
+        )
+    elif empty > EMPTY_TARGETS:
         yield Finding(
             f"{'Most' if empty > 0.5 else 'Many'} targets in {name} are empty: {empty:.0%}",
             "None of these questions' answers is in the vocabulary, so no model can get them "

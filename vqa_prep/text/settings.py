@@ -13,7 +13,7 @@ MAX_LENGTH = 1024
 class TokenSettings:
     glove: str = field(default="6B.300d", metadata=PATH_OR_NAME)  # a name, a file or "none"
     length: int = 14  # how many token_ids each question gets
-    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default train, or else all
+    splits: tuple[str, ...] = ()  # those that build the vocabulary; by default, training splits
     min_count: int = 1  # rarer words become <unk>
     mirror: str = "https://nlp.stanford.edu/data/wordvecs"  # where named GloVe sets come from
 

@@ -55,6 +55,10 @@ class TokenStage(VocabularyStage[TokenSettings]):
             return []
         return [(named.archive, named.size)]
 
+    def check(self) -> None:
+        if glove_files.is_wanted(self.settings) and not self.downloads():
+            next(vector_lines(glove_files.locate(self.settings)))  # `identity` would hash it all
+
     def result_path(self, chunk: str) -> str:
         # No setting changes how a question is split, so the settings are not part of the name.
         return f"{WORK}/tokens/{fingerprint(self.name, chunk, self.version)}.parquet"

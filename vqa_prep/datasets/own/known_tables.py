@@ -1,11 +1,12 @@
 """Recognise by their columns the known datasets that come as one table, as on the hub."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.record_fields import fold
+from vqa_prep.datasets.record_fields import fold, value_at
 from vqa_prep.datasets.settings import InputSettings
 
 
@@ -17,10 +18,25 @@ class KnownTable:
     signature: str  # the columns that it must have
     settings: dict[str, Any] = field(default_factory=dict)  # where the user gives none
     extras: dict[str, str] = field(default_factory=dict)  # our column: the dataset's
+    # Where a user's table could have the same columns: a test that most records must pass.
+    fits: Callable[[Any], bool] | None = None
 
     def applied_to(self, settings: InputSettings) -> InputSettings:
         unset = {k: v for k, v in self.settings.items() if getattr(settings, k) is None}
         return replace(settings, **unset)
+
+
+def _has_ten_answers(record: Any) -> bool:
+    return isinstance(answers := value_at(record, "answers"), list) and len(answers) == 10
+
+
+def _has_vizwiz_id(record: Any) -> bool:
+    return str(value_at(record, "question_id")).startswith("VizWiz_")
+
+
+def _has_chartqa_type(record: Any) -> bool:
+    kind = str(value_at(record, "type"))
+    return bool(re.fullmatch("(human|augmented)_(train|val|test)", kind))
 
 
 _KNOWN = [
@@ -50,18 +66,32 @@ _KNOWN = [
     KnownTable(
         "lxmert", "question_id img_id sent", {"question_column": "sent"}, {"answer_scores": "label"}
     ),
+    KnownTable(
+        "vizwiz", "question_id question answers category",
+        extras={"answer_type": "category"}, fits=_has_vizwiz_id,
+    ),
+    KnownTable(
+        "okvqa", "question_id question answers question_type answer_type", fits=_has_ten_answers
+    ),
+    KnownTable(
+        "chartqa", "type question answer", extras={"question_type": "type"}, fits=_has_chartqa_type
+    ),
 ]  # fmt: skip
 
 
-def known_table(header: Sequence[str], settings: InputSettings) -> KnownTable | None:
-    """Return the known dataset that has these columns, or None.
+def known_table(
+    header: Sequence[str], settings: InputSettings, sample: Sequence[Any] | None = None
+) -> KnownTable | None:
+    """Return the known dataset that has these columns and first records, or None.
 
-    The user's word wins: naming another format, or only the column of answers, gives None.
+    Without a `sample`, return the dataset that the table may be. The user's word wins: naming
+    another format, or only the column of answers, gives None.
     """
     names = set(map(fold, header))
     for known in _KNOWN:
         if names.issuperset(map(fold, known.signature.split())):
-            if settings.format is None:
+            if settings.format is not None:
+                return known if FORMATS[settings.format] is FORMATS[known.format] else None
+            if not known.fits or sample is None or 2 * sum(map(known.fits, sample)) > len(sample):
                 return known if settings.answer_column is None else None
-            return known if FORMATS[settings.format] is FORMATS[known.format] else None
     return None

@@ -1,17 +1,21 @@
 """Decide where a folder's regions come from, and refuse what would spoil those that it has."""
 
+import shlex
 from collections import Counter
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import exists, fingerprint
 from vqa_prep.core.settings import differences
-from vqa_prep.engine.stage import StageRecord
+from vqa_prep.core.urls import without_secrets
+from vqa_prep.engine.stage import StageRecord, Values
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.borrow import borrowed_record, is_borrowed
 from vqa_prep.regions.planning.shards import region_receipts
 from vqa_prep.regions.planning.wanted import ImageJob, Wanted, find_images, real_location
+from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.manifest import find_manifest
 from vqa_prep.store.region_summary import with_details
 
 
@@ -34,7 +38,27 @@ def record_to_borrow(
     return borrowed_record(origin)
 
 
-def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | None) -> None:
+def refuse_other_detector(
+    folder: Folder, old: StageRecord, new: RegionSettings, given: Values
+) -> None:
+    """Stop if the settings alone show that new regions would not fit a finished folder's.
+
+    Unlike `refuse_mixing`, this needs no weights. `given` has the command's own settings.
+    """
+    manifest = find_manifest(folder)
+    published = manifest.region_files() if manifest else []
+    if not any(file.rows and file.fingerprint == fingerprint(old.identity) for file in published):
+        return
+    now = {"detector": new.detector, "dtype": new.dtype, "boxes": new.boxes, "size": new.size}
+    now = {key: value for key, value in now.items() if value and old.identity.get(key)}
+    changed = differences({key: old.identity[key] for key in now}, now)
+    if changed and "imported" not in old.identity:
+        raise _mixing_error(folder, changed, given)
+
+
+def refuse_mixing(
+    work: Workspace, old: StageRecord | None, new: StageRecord | None, given: Values
+) -> None:
     """Stop if new regions would be of another kind than those that the folder holds."""
     if old is None and region_receipts(work):
         raise VqaPrepError(
@@ -48,16 +72,26 @@ def refuse_mixing(work: Workspace, old: StageRecord | None, new: StageRecord | N
         return
     changed = differences(old.identity, new.identity)
     if "imported" in old.identity and not is_borrowed(new):
-        changed = f"they were imported (to use them, add --set regions.from={work.folder})"
+        setting = shlex.quote(f"regions.from={work.folder}")
+        changed = f"they were imported (to use them, add --set {setting})"
     elif not changed and is_borrowed(old) != is_borrowed(new):
         changed = differences(
             {"from": old.settings.get("from")}, {"from": new.settings.get("from")}
         )
     if changed:
-        raise VqaPrepError(
-            f"{work.folder} holds regions made with other settings: {changed}. Use the same "
-            "settings or a new folder, or pass --overwrite to replace them."
-        )
+        raise _mixing_error(work.folder, changed, given)
+
+
+def _mixing_error(folder: Folder, changed: str, given: Values) -> VqaPrepError:
+    """Return the refusal of other regions, with the two ways to get them that change no id."""
+    copy = ["vqa-prep", "prepare", folder.root, "-o", f"{folder.root}-2"]
+    for key, value in given.items():
+        copy += ["--set", f"regions.{key}={without_secrets(str(value))}"]
+    both = f" To have both kinds, run:\n  {shlex.join(copy)}" if find_manifest(folder) else ""
+    return VqaPrepError(
+        f"{folder} holds regions made with other settings: {changed}. To replace them, add "
+        f"--overwrite --keep-rest; no split, other setting or id changes.{both}"
+    )
 
 
 def images_to_extract(work: Workspace, record: StageRecord, job: ImageJob) -> Wanted:
