@@ -87,7 +87,9 @@ def test_a_folder_whose_splits_were_merged_opens_and_says_so(cli, case, out, nam
     said = cli("prepare", "repo", *QUICK, status=1)
     assert message in said and "add --overwrite --keep-rest" in said
     assert answers_and_pictures(out) == before
-    said = cli("prepare", "repo", "-o", out, "--overwrite", "--keep-rest", "--stages=regions,answers")
+    said = cli(
+        "prepare", "repo", "-o", out, "--overwrite", "--keep-rest", "--stages=regions,answers"
+    )
     assert answers_and_pictures(out) == RIGHT[name]
     assert "Computed: regions" not in said or merged == "data/eval*"
     assert ", regions" not in said or merged == "data/eval*"

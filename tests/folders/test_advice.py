@@ -171,6 +171,51 @@ def test_a_split_column_of_groups(cli, out):
     assert (len(train), len(val)) == (120, 30) and not train & val
 
 
+def test_a_fraction_beside_a_validation_split(cli, out):
+    table = [(f"{n}.png", f"{s}?", "a", s) for n, s in enumerate(["train", "val", "test"])]
+    write_csv("qa.csv", table, ("image", "question", "answer", "split"))
+    assert "leave it out" in cli("answers", "qa.csv", "-o", out, "--val-fraction=0.5", status=2)
+    cli("answers", "qa.csv", "-o", out)
+    assert {name: len(rows(out, name)) for name in manifest(out)["splits"]} == dict.fromkeys(
+        ["train", "val", "test"], 1
+    )
+
+
+def test_a_column_of_answers_is_named(cli, out):
+    write_csv("qa.csv", [("a.png", "What?", "red")], ("image", "question", "label"))
+    job = ["prepare", "qa.csv", "-o", out, "--stages=answers"]
+    cli(*job, "--answer-column", re.search(r"but '(\w+)' may hold", cli(*job, status=2))[1])
+    assert rows(out)[0]["answers"] == ["red"]
+
+
+def test_a_vocabulary_without_any_answer(cli, out):
+    write_csv("qa.csv", TABLE, HEADER)
+    job = ["prepare", "qa.csv", "-o", out, "--stages=answers", "--set=answers.min_count=5"]
+    cli(*job, *re.search(r"add (--set \S+)\.$", cli(*job, status=1), re.MULTILINE)[1].split())
+    assert all(row["labels"] for row in rows(out))
+
+
+def test_a_column_to_score_by_is_kept(cli, out, grown):
+    Path("p.json").write_text('{"0": "no"}')
+    score = ["evaluate", "p.json", out, "--split=test", "--by=site"]
+    options = re.search(r"Prepare it with (--keep \w+)", cli(*score, status=2))[1].split()
+    cli("prepare", "test.csv", "-o", out, *options)
+    assert "x  100.00" in cli(*score) and asked(out) == grown[0]
+
+
+def test_a_folder_without_regions_or_work_area_is_made_again_first(cli, out):
+    draw(Path("photos/0.png"), 0)
+    write_csv("qa.csv", TABLE[:1], HEADER)
+    first = ["prepare", "qa.csv", "--images=photos", "-o", out, "--stages=answers"]
+    cli(*first)
+    shutil.rmtree(out / ".work")
+    job = ["prepare", out, "-o", "copy", "--set=regions.detector=pixels"]
+    assert "Run the command that made it again first" in cli(*job, status=1)
+    cli(*first)
+    cli(*job)
+    assert rows(Path("copy"))[0]["image_name"] == "0.png"
+
+
 def test_a_dry_run_refuses_the_word_vectors_that_the_run_would(cli, out):
     write_csv("qa.csv", TABLE, HEADER)
     job = ["prepare", "qa.csv", "-o", out, "--set=tokens.glove=google-bert/bert-base-uncased"]

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import datasets
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
 import vqa_prep
+from tests.hub.building import dataset, picture, prepare, seen
 from tests.support import manifest, rows, write_csv
-from vqa_prep.core.errors import UsageError
+from vqa_prep.core.errors import UsageError, VqaPrepError
 
 HEADER = ("image", "question", "answer", "site")
 TABLE = [(f"{n}.jpg", f"Is it {n}?", f"a{n}", site) for n, site in enumerate(["x", "y", "", "z"])]
@@ -73,6 +75,22 @@ def test_a_frames_dropped_rows_and_unkept_columns_are_not_stored(out):
     assert [(row["question_id"], row["patient"]) for row in rows(out)] == [
         *enumerate(frame.patient)
     ]
+
+
+def test_a_column_that_may_hold_splits_is_checked_and_not_stored(out):
+    frame = pd.DataFrame(TABLE, columns=HEADER)
+    with pytest.raises(VqaPrepError, match="--split-column"):
+        vqa_prep.prepare(frame.assign(stage=["train", "test"] * 2), out, stages="answers")
+    vqa_prep.prepare(frame.assign(stage="IV"), out, stages="answers")
+    assert [*stored(out)[0]] == ["image", "question", "answer"]
+
+
+def test_a_dataset_is_filtered_by_class_name_and_keeps_its_pictures(out):
+    records = [{"photo": picture(n), "question": "What?", "answer": n % 2} for n in range(4)]
+    made = dataset(records, photo=datasets.Image(), answer=datasets.ClassLabel(names=["no", "yes"]))
+    prepare(made, out, where="answer!=no")
+    assert seen(out) == [("What?", ["yes"], 1), ("What?", ["yes"], 3)]
+    assert (len(stored(out)), ids(out)) == (2, [1, 3])
 
 
 def test_a_frame_of_conversations_is_stored_without_the_rest(out):

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
 from itertools import accumulate, compress
 from pathlib import Path
@@ -23,8 +23,9 @@ from vqa_prep.datasets.declared import Declared, class_names
 from vqa_prep.datasets.detect import _worth_reading
 from vqa_prep.datasets.in_memory import write_parquet
 from vqa_prep.datasets.own.columns import find_columns, unread_answers
-from vqa_prep.datasets.own.embedded import features_of, picture_column
+from vqa_prep.datasets.own.embedded import features_of
 from vqa_prep.datasets.own.known_tables import known_table
+from vqa_prep.datasets.own.suspect_columns import doubtful_columns, watching
 from vqa_prep.datasets.record_fields import ABSENT, first_steps, fold, value_at
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
@@ -68,6 +69,7 @@ def _write_needed(file: pq.ParquetFile, path: Path, settings: InputSettings, wha
     """Copy the needed rows and columns of a Parquet file to `path`."""
     schema = file.schema_arrow
     roles = find_columns(schema.names, settings, what)
+    _check_doubtful(file, settings, roles.get("image_id"), what)
     needed, named = _needed_columns(schema, settings, what)
     chosen, unstored = _chosen_rows(file, settings, roles.get("split"), what)
     ids = _row_ids(file, needed) if unstored and "id" not in roles else None
@@ -81,7 +83,8 @@ def _write_needed(file: pq.ParquetFile, path: Path, settings: InputSettings, wha
     fields = [field for field in fields if field.name in (*needed, *named)]
     fields += [] if ids is None else [pa.field("question_id", ids.type)]
     features = {name: each for name, each in features_of(schema).items() if name in needed}
-    metadata = {b"huggingface": json.dumps({"info": {"features": features}})}
+    metadata = {key: value for key, value in (schema.metadata or {}).items() if key != b"pandas"}
+    metadata[b"huggingface"] = json.dumps({"info": {"features": features}})
     stored, start = pa.schema(fields, metadata | {_UNSTORED: json.dumps(unstored)}), 0
     with pq.ParquetWriter(path, stored) as writer:
         for number in range(file.num_row_groups):
@@ -95,6 +98,17 @@ def _write_needed(file: pq.ParquetFile, path: Path, settings: InputSettings, wha
             start += len(group)
 
 
+def _check_doubtful(
+    file: pq.ParquetFile, settings: InputSettings, image_id: str | None, what: str
+) -> None:
+    """Stop, as the reader would, if a column that is not stored holds splits or images' names."""
+    schema = file.schema_arrow
+    doubtful = doubtful_columns(schema.names, settings, what)
+    if texts := [name for name in doubtful if "string" in str(schema.field(name).type)]:
+        records = file.read([*texts, *filter(None, [image_id])]).to_pylist()
+        deque(watching(records, schema.names, settings, what), maxlen=0)
+
+
 def _is_flat(schema: pa.Schema, settings: InputSettings) -> bool:
     """Return whether each row of a table is one question, and not a list of them."""
     known = known_table(schema.names, settings)
@@ -106,16 +120,23 @@ def _needed_columns(
     schema: pa.Schema, settings: InputSettings, what: str
 ) -> tuple[list[str], list[str]]:
     """Return the columns whose values are read, and those whose name alone decides the reading."""
-    known = known_table(schema.names, settings)
+    known = known_table(schema.names, settings, None)
     signature = set(map(fold, known.signature.split())) if known else set()
     named = [name for name in schema.names if fold(name) in signature]
     named += filter(None, [unread_answers(schema.names, settings, what)])
-    wanted = {picture_column(schema, settings, what, Declared())}
+    image = find_columns(schema.names, settings, what).get("image")
+    wanted = {field.name for field in schema if holds_pictures(field.type)}
+    if image in wanted or settings.image_column is not None:
+        wanted = set()  # else the pictures may be in a column of any name
+    wanted &= features_of(schema).keys()
     nested = [f.name for f in schema if pa.types.is_nested(f.type) and not holds_pictures(f.type)]
     if nested and not _is_flat(schema, settings):  # the questions are somewhere in those columns
         wanted.update(nested)
         settings = replace(settings, question_column=settings.question_column or nested[0])
-    wanted.update(_worth_reading(schema, settings, set()))
+    # The reader wants these only to check their text, which `_check_doubtful` has done.
+    doubtful = doubtful_columns(schema.names, settings, what)
+    fields = [f.with_type(pa.null()) if f.name in doubtful else f for f in schema]
+    wanted.update(_worth_reading(pa.schema(fields), settings, set()))
     return [name for name in schema.names if name in wanted], named
 
 

@@ -281,6 +281,8 @@ def _keeps_questions(
     for name, table in before.items():
         # Annotations may bring other answers for the same questions.
         wanted = ["image_id", "question" if "question" in table.column_names else "question_id"]
+        # A table from Python is stored without its dropped rows, which must not renumber others.
+        wanted += ["question_id"] if is_stored_table(old.location) and "question" in wanted else []
         columns = [c for c in (*wanted, "answers") if c in table.column_names]
         if not set(columns) <= set(after[name].column_names):
             return False

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.arrays import COLUMNS
 from vqa_prep.engine.splits import Split, SplitSource
@@ -32,7 +33,9 @@ from vqa_prep.store.region_files import open_region_file
 
 def find_template(locations: Sequence[str]) -> str | None:
     """Return the prepared folder that is given as the source, or None if there is none."""
-    for location in filter(files.is_dir, filter(None, locations)):
+    for location in (
+        each for each in locations if each and input_exists(each) and files.is_dir(each)
+    ):
         folder = Folder(location)
         manifest = folder.read_note(MANIFEST)  # a dataset may have a file of that name
         if folder.exists(f"{WORK}/vqa-prep") or (

@@ -80,11 +80,11 @@ _KNOWN = [
 
 
 def known_table(
-    header: Sequence[str], settings: InputSettings, sample: Sequence[Any] | None = None
+    header: Sequence[str], settings: InputSettings, sample: Sequence[Any] | None = ()
 ) -> KnownTable | None:
     """Return the known dataset that has these columns and first records, or None.
 
-    Without a `sample`, return the dataset that the table may be. The user's word wins: naming
+    If `sample` is None, return the dataset that the table may be. The user's word wins: naming
     another format, or only the column of answers, gives None.
     """
     names = set(map(fold, header))
