@@ -167,6 +167,17 @@ def test_borrowed_regions_are_borrowed_again_or_replaced(cli, out, tmp_path):
     assert pictures(COPY) == pictures(Path("same")) == {"train": [0, 0, 1, 1]}
 
 
+def test_imported_features_are_no_source_until_they_have_questions(cli, out, tmp_path):
+    make_data(tmp_path, 2)
+    cli("regions", "photos", "-o", "features", "--detector=pixels")
+    cli("export", "anderson-tsv", "features", "-o", "tsv")
+    cli("import", "anderson-tsv", *Path("tsv").glob("*.tsv"), "-o", "imported")
+    advice = cli("prepare", "imported", "-o", out, status=2).rpartition("add ")[2].strip(".\n")
+    cli("prepare", "qa.csv", "-o", out, "--stages=regions,answers", *advice.split())
+    cli("prepare", out, *OTHER, "--set=regions.detector=pixels", "--images=photos")
+    assert pictures(COPY) == pictures(out) == {"train": [0, 0, 1, 1]}
+
+
 def unpack(name):
     with zipfile.ZipFile(ROOT / "tests/project/stored" / name) as archive:
         archive.extractall()

@@ -1,6 +1,7 @@
 """Turn a config and typed options into a checked Request, before any work starts."""
 
 import dataclasses
+import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -126,6 +127,12 @@ def _template_request(
     """Return the request to copy a prepared folder. `others` are options that do not apply."""
     typed, manifest = _nest(changes), read_manifest(Folder(template))
     _check_keys(typed)
+    if not manifest.splits and not manifest.image_sources:
+        setting = shlex.quote(f"regions.from={template}")
+        raise UsageError(
+            f"{template} has features but no questions. Give the questions as the source, and "
+            f"add --set {setting}."
+        )
     moved = typed.get("splits", {})
     unfit = [f"--{name}" for name, value in others.items() if value]
     unfit += [f"input.{key}" for key in typed.get("input", {})]

@@ -147,8 +147,9 @@ def _split(name: str, split: dict[str, Any], stage: dict[str, Any]) -> Iterator[
 
     is_answered = split.get("answers", {}).get("answered")
     empty = 1 - share("answers", "covered", "answered") if is_answered else 0
-    is_uncounted = empty and name not in stage["vocabulary_splits"] and is_training(name)
-    if is_uncounted and stage["settings"]["splits"] and not stage["settings"]["vocab"]:
+    settings = stage.get("settings", {})
+    is_limited = settings.get("splits") and not settings.get("vocab")
+    if empty and is_limited and is_training(name) and name not in stage["vocabulary_splits"]:
         counted = ",".join([*stage["vocabulary_splits"], name])
         yield Finding(
             f"answers.splits leaves out {name}, and {empty:.0%} of its targets are empty",
