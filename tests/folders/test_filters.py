@@ -93,6 +93,14 @@ def test_a_dataset_is_filtered_by_class_name_and_keeps_its_pictures(out):
     assert (len(stored(out)), ids(out)) == (2, [1, 3])
 
 
+def test_a_frames_answers_under_another_name_are_asked_about(out):
+    frame = pd.DataFrame({"question": ["What?"], "label": ["red"]})
+    with pytest.raises(UsageError, match="'label'"):
+        vqa_prep.prepare(frame, out, stages="answers")
+    vqa_prep.prepare(frame, out, stages="answers", answer_column="label")
+    assert rows(out)[0]["answers"] == ["red"]
+
+
 def test_a_frame_of_conversations_is_stored_without_the_rest(out):
     turns = [{"from": "human", "value": "What?"}, {"from": "gpt", "value": "this"}]
     frame = pd.DataFrame({"id": [5, 6], "image": "a.png", "conversations": [turns] * 2})

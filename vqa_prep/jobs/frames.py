@@ -22,7 +22,7 @@ from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.declared import Declared, class_names
 from vqa_prep.datasets.detect import _worth_reading
 from vqa_prep.datasets.in_memory import write_parquet
-from vqa_prep.datasets.own.columns import find_columns, unread_answers
+from vqa_prep.datasets.own.columns import find_columns
 from vqa_prep.datasets.own.embedded import features_of
 from vqa_prep.datasets.own.known_tables import known_table
 from vqa_prep.datasets.own.suspect_columns import doubtful_columns, watching
@@ -123,10 +123,11 @@ def _needed_columns(
     known = known_table(schema.names, settings, None)
     signature = set(map(fold, known.signature.split())) if known else set()
     named = [name for name in schema.names if fold(name) in signature]
-    named += filter(None, [unread_answers(schema.names, settings, what)])
-    image = find_columns(schema.names, settings, what).get("image")
+    roles = find_columns(schema.names, settings, what)
+    if "question" in roles and not roles.keys() & {"answer", "answers", "right_choice"}:
+        named = schema.names  # the reader asks about a column that may hold the answers
     wanted = {field.name for field in schema if holds_pictures(field.type)}
-    if image in wanted or settings.image_column is not None:
+    if roles.get("image") in wanted or settings.image_column is not None:
         wanted = set()  # else the pictures may be in a column of any name
     wanted &= features_of(schema).keys()
     nested = [f.name for f in schema if pa.types.is_nested(f.type) and not holds_pictures(f.type)]
