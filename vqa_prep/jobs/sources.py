@@ -208,7 +208,8 @@ def _update(
             refuse_merged_rows(inputs, origin, source, splits)
             _refuse_filtering(inputs, origin, source, splits)
         return origin, source, splits
-    why, others = "", inputs.held_tables(origin).keys() - set(old.replaced)
+    held = inputs.held_names()
+    why, others = "", {name for name in held if held[name] == old.location} - set(old.replaced)
     try:
         source, splits = inputs.read(origin, joined)
     except VqaPrepError as error:
@@ -233,8 +234,8 @@ def _update(
     # The two may share no split, if one of them has a split column.
     free = next(f"{origin}_{n}" for n in itertools.count(2) if f"{origin}_{n}" not in job.sources)
     source, splits = inputs.read(free, replace(new, default_split=old.default_split or origin))
-    held = {} if overwrite else inputs.held_names()
-    if clash := next((split.name for split in splits if split.name in held), None):
+    clash = next((split.name for split in splits if split.name in held), None)
+    if clash and not overwrite:
         raise VqaPrepError(
             f"The folder's split {clash} was made from {held[clash]}, and {new.location} would "
             f"replace it.{why} {_ADVICE}"
