@@ -17,7 +17,7 @@ from vqa_prep.core.settings import build, without_none
 from vqa_prep.core.split_names import clean_name, counted_splits, usual_name
 from vqa_prep.datasets.answer_lists import decide_lists, default_metric, kind_of_lists
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.own.cells import UnclearAnswers
+from vqa_prep.datasets.own.cells import UnclearCell
 from vqa_prep.datasets.own.choices import Pointer, choose_reading
 from vqa_prep.datasets.own.one_record import RecordAnswers, answers_of
 from vqa_prep.datasets.settings import InputSettings
@@ -97,7 +97,8 @@ class ScoreAnswers(beam.PTransform):
         )
         entries = self.entries
         if entries is None:
-            entries = build_answers(normalized_counts(votes, settings), settings)
+            named = ((text, count) for text, count in votes if text is not None)
+            entries = build_answers(normalized_counts(named, settings), settings)
         return _Rules(entries, answer_index(entries, settings), settings, metric, reading)
 
 
@@ -139,7 +140,9 @@ class _ScoreStream(_Score):
         self._given = given
 
     def reading(self, answers: RecordAnswers, rules: _Rules) -> str | None:
-        return _choose_reading(Counter([answers.pointer]), self._given) if answers.pointer else None
+        if self._given or not answers.pointer:
+            return self._given
+        return _choose_reading(Counter([answers.pointer]), None)
 
 
 def _is_stream(rows: Any) -> bool:
@@ -155,7 +158,7 @@ def _read(row: Row) -> RecordAnswers:
         raise VqaPrepError(f'Each element must be a dict with "answers", not {row!r:.80}.')
     try:
         return answers_of(row)
-    except (BadRecord, UnclearAnswers) as error:
+    except (BadRecord, UnclearCell) as error:
         raise VqaPrepError(f"{row!r:.80} cannot be scored: {str(error).rstrip('.')}.") from None
 
 

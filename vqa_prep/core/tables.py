@@ -5,12 +5,17 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 
 PICTURE_ROWS = 32  # in a batch that holds pictures
+_BATCH_BYTES = 64_000_000
+# A column is refused if its text passes all three: in all, in a row on average, and as a multiple
+# of its size in the file.
+_MAX_TEXT_BYTES, _LONG_CELL, _MAX_GROWTH = 200_000_000, 10_000, 1000
 _KINDS = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}  # the last: a stream
 
 
@@ -30,7 +35,7 @@ def open_table(source: Source) -> Iterator["TableFile"]:
     kind = table_kind(source)
     with source.binary() as stream:
         try:
-            yield _ParquetFile(stream) if kind == "parquet" else _ArrowFile(stream)
+            yield _ParquetFile(stream, source.location) if kind == "parquet" else _ArrowFile(stream)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise VqaPrepError(
                 f"{source.location} cannot be read as {(kind or 'Parquet').title()}: {error} "
@@ -39,7 +44,8 @@ def open_table(source: Source) -> Iterator["TableFile"]:
 
 
 class _ParquetFile:
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], location: str) -> None:
+        self._stream, self._location = stream, location
         # With a buffer, a huge row group is read page by page.
         self._file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
         self.schema = self._file.schema_arrow
@@ -59,6 +65,48 @@ class _ParquetFile:
         """Name the parts of a column of pictures that are cheap to read."""
         leaves = (self._file.schema.column(n).path for n in range(len(self._file.schema)))
         return [p for p in leaves if p.startswith(f"{column}.") and p.endswith(".path")] or [column]
+
+    def rows_at_once(self, columns: Sequence[str], most: int) -> int:
+        """Return how many rows of these columns suit a batch. Stop if one would fill the memory."""
+        metadata, total = self._file.metadata, 0
+        for number in range(metadata.num_columns):
+            leaf = metadata.schema.column(number)
+            is_read = any(f"{leaf.path}.".startswith(f"{name}.") for name in columns)
+            if not is_read or leaf.physical_type != "BYTE_ARRAY":
+                continue
+            chunks = [metadata.row_group(n).column(number) for n in range(len(self._sizes))]
+            size = sum(chunk.total_uncompressed_size for chunk in chunks)
+            if sum(c.total_uncompressed_size * c.num_values for c in chunks) > _MAX_TEXT_BYTES:
+                size = sum(self._unpacked(leaf.path, *each) for each in enumerate(chunks))
+            packed = sum(chunk.total_compressed_size for chunk in chunks)
+            if size > max(_MAX_TEXT_BYTES, _LONG_CELL * metadata.num_rows, _MAX_GROWTH * packed):
+                raise VqaPrepError(
+                    f"{self._location}: the column {leaf.path!r} unpacks from {packed:,} to "
+                    f"{size:,} bytes, which is over the limit. Check that this is the right file."
+                )
+            total += size
+        return max(1, min(most, _BATCH_BYTES * metadata.num_rows // max(total, 1)))
+
+    def _unpacked(self, path: str, group: int, chunk: pq.ColumnChunkMetaData) -> int:
+        """Return a chunk's size in memory, where a long text that is stored once may repeat."""
+        size = chunk.total_uncompressed_size
+        if not chunk.has_dictionary_page or not _LONG_CELL < size < _MAX_TEXT_BYTES:
+            return size
+        file = pq.ParquetFile(
+            self._stream, metadata=self._file.metadata, read_dictionary=[path], buffer_size=1 << 20
+        )
+        repeated = 0
+        for batch in file.iter_batches(4096, [group], [path], use_threads=False):
+            cells = batch.column(0)
+            while cells.type.num_fields:  # inside lists and records
+                cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
+            if not pa.types.is_dictionary(cells.type):
+                break
+            lengths = pc.binary_length(cells.dictionary)
+            if len(lengths) and pc.max(lengths).as_py() <= _LONG_CELL:
+                break
+            repeated += pc.sum(lengths.take(cells.indices)).as_py() or 0
+        return max(size, repeated)
 
     def batches(
         self, columns: Sequence[str], rows: int, start: int = 0
@@ -92,6 +140,9 @@ class _ArrowFile:
 
     def without_bytes(self, column: str) -> list[str]:
         return [column]
+
+    def rows_at_once(self, columns: Sequence[str], most: int) -> int:
+        return most
 
     def batches(
         self, columns: Sequence[str], rows: int, start: int = 0

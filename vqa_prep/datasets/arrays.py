@@ -18,6 +18,7 @@ _TYPES = {
     "answers": pa.list_(pa.string()),
     "answer_scores": pa.list_(pa.float32()),  # where the file scores each answer itself
     "choices": pa.list_(pa.string()),
+    "choice_labels": pa.list_(pa.string()),  # only if they are not A, B, C and so on
     "right_choice": pa.string(),  # only if `answers` holds answers in words as well
     "main_answer": pa.string(),
     "question_type": pa.string(),
@@ -103,8 +104,11 @@ def _is_clean(name: str, array: pa.Array, max_length: int) -> bool:
 
 
 def _array(name: str, values: list[Any]) -> pa.Array:
-    if name not in ID_COLUMNS:
-        return pa.array(values, _TYPES[name])
+    return id_array(values) if name in ID_COLUMNS else pa.array(values, _TYPES[name])
+
+
+def id_array(values: list[Any]) -> pa.Array:
+    """Return ids as an array of integers or, if any of them is text, of text."""
     if any(type(value) is str for value in values):
         return pa.array([None if value is None else str(value) for value in values], pa.string())
     return pa.array(values, pa.int64())

@@ -1,9 +1,10 @@
 """Gather a stream of rows into an Arrow table, setting aside those that cannot be used."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, islice
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from vqa_prep.core.streams import Source
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import BATCH_ROWS, COLUMNS, Columns, checked_columns, clean_columns
-from vqa_prep.datasets.own.embedded import Embedded
+from vqa_prep.datasets.own.cells import clean
+from vqa_prep.datasets.own.pictures import Embedded
 from vqa_prep.datasets.record_fields import ABSENT, value_at
 from vqa_prep.datasets.rows import Row, as_id, check
 from vqa_prep.datasets.selection import Filter
@@ -36,6 +38,8 @@ class QuestionTable:
     unread: str | None = None  # a column that may hold answers, in a table read without any
     not_chosen: Counter[str | None] = field(default_factory=Counter)  # by --where, for each split
     header: tuple[str, ...] = ()  # the file's own columns, for messages
+    is_numbered: bool = False  # it has no column of ids, so its ids are its rows' numbers
+    index: list[Id | None] = field(default_factory=list)  # then its column `index`, by row number
 
 
 class Collector:
@@ -50,6 +54,7 @@ class Collector:
         self._set_aside: list[SetAside] = []
         self._not_chosen: Counter[str | None] = Counter()
         self._asked: Counter[Any] = Counter()  # questions under each id that several share
+        self._spare_ids: dict[str, list[Id | None]] = defaultdict(list)  # by column
         self._first: Row = {}
         self._good = 0  # usable questions that have their one image, or need none
 
@@ -74,6 +79,9 @@ class Collector:
 
     def _add_rows(self, batch: list[Row], source: Source, first_number: int) -> None:
         self._first, self.seen = self._first or batch[0], self.seen + len(batch)
+        for name in batch[0].get("spare_ids", ()):
+            ids = (_id_if_any(value_at(row["record"], name)) for row in batch)
+            self._spare_ids[name].extend(ids)
         is_whole = not self._filter.wanted and self._enough is None
         columns = clean_columns(batch, self._settings.max_question_length) if is_whole else None
         if columns is None:
@@ -103,7 +111,9 @@ class Collector:
                 reason = f"record {row.get('number', number)}: {error}"
                 split = clean_name(row.get("split"))
                 if self._enough is None or split or self._good < (self._settings.limit or 0):
-                    bad = SetAside("question", _id_if_any(row), reason, source.name, split)
+                    bad = SetAside(
+                        "question", _id_if_any(row.get("question_id")), reason, source.name, split
+                    )
                     self._set_aside.append(bad)
             else:
                 self._good += "image_count" not in row
@@ -111,13 +121,16 @@ class Collector:
 
     def _number_turn(self, row: Row) -> None:
         """Number the questions that share a record's id `7` as `7`, `7#2`, `7#3` and so on."""
-        if (shared := _id_if_any(row)) is not None:
+        if (shared := _id_if_any(row.get("question_id"))) is not None:
             self._asked[shared] += 1
             if self._asked[shared] > 1:
                 row["question_id"] = f"{shared}#{self._asked[shared]}"
 
-    def result(self, location: str, format: str) -> QuestionTable:
-        """Return all that was gathered. Stop if there is no question, or if an id repeats."""
+    def result(self, location: str, format: str, is_joined: bool = False) -> QuestionTable:
+        """Return all that was gathered. Stop if there is no question, or if an id repeats.
+
+        `is_joined` says that another file is to be joined to it by these ids.
+        """
         record, bad = self._first.get("record", self._first), self._set_aside
         header = tuple(record) if isinstance(record, dict) else ()
         if self.seen:
@@ -131,9 +144,19 @@ class Collector:
         table = pa.table(
             {n: c for n, c in columns.items() if c.null_count < len(c) or n not in COLUMNS}
         )
-        _reject_duplicates(table["question_id"], bad, location, format)
-        unread = self._first.get("unread")
-        return QuestionTable(table, bad, format, unread, self._not_chosen, header)
+        spare = {name: ids for name, ids in self._spare_ids.items() if len(ids) == self.seen}
+        if repeated := _repeated(table["question_id"], bad):
+            fix = "give each its own id"
+            if unique := next((name for name, ids in spare.items() if are_unique(ids)), None):
+                fix = f"take the ids from {unique!r}, which is unique: --id-column {quote(unique)}"
+            elif is_own(format) and not is_joined:
+                fix = "number the rows with --id-column ''"
+            raise VqaPrepError(f"{location}: {repeated}. Remove the duplicates, or {fix}.")
+        unread, is_numbered = self._first.get("unread"), self._first.get("is_numbered", False)
+        is_indexed = is_numbered and table["question_id"].type == pa.int64()
+        index = next(iter(spare.values()), []) if is_indexed else []
+        chosen = self._not_chosen
+        return QuestionTable(table, bad, format, unread, chosen, header, is_numbered, index)
 
     def _column(self, name: str) -> pa.ChunkedArray:
         """Join a column's batches in one type, so ids become text if any of them is text."""
@@ -153,31 +176,35 @@ def _cell(row: Row, name: str, source: Source) -> Any:
     if value is ABSENT:
         ours = {key: row[key] for key in COLUMNS if key in row} | {"source_file": source.name}
         return value_at(ours, name)
-    return value.path if isinstance(value, Embedded) else value
+    if isinstance(value, list) and value and isinstance(value[0], Embedded):
+        return value[0].path if len(value) == 1 else None
+    return value
 
 
-def _id_if_any(row: Row) -> Id | None:
+def _id_if_any(value: Any) -> Id | None:
     try:
-        return as_id(row.get("question_id"), "question id")
+        return as_id(clean(value), "question id")
     except BadRecord:
         return None
 
 
-def _reject_duplicates(
-    ids: pa.ChunkedArray, set_aside: list[SetAside], location: str, format: str
-) -> None:
+def are_unique(ids: Iterable[Id | None]) -> bool:
+    """Return whether no id is missing, and none repeats."""
+    texts = [None if each is None else str(each) for each in ids]
+    return None not in texts and len(set(texts)) == len(texts)
+
+
+def _repeated(ids: pa.ChunkedArray, set_aside: list[SetAside]) -> str | None:
+    """Describe the ids that occur more than once, if any do."""
     others = [str(record.id) for record in set_aside if record.id is not None]
     if others:
         ids = pa.chunked_array([*ids.cast(pa.string()).chunks, pa.array(others)])
     if ids.type == pa.int64() and np.diff(np.sort(ids.to_numpy())).all():  # quicker than counting
-        return
+        return None
     counts = pc.value_counts(ids)
     repeated = counts.filter(pc.greater(counts.field("counts"), 1))
-    if len(repeated):
-        first = repeated[0].as_py()
-        more = f", and {len(repeated) - 1:,} other ids repeat" if len(repeated) > 1 else ""
-        fix = "number the rows with --id-column ''" if is_own(format) else "give each its own id"
-        raise VqaPrepError(
-            f"{location}: the question id {first['values']} occurs {first['counts']} times"
-            f"{more}. Remove the duplicates, or {fix}."
-        )
+    if not len(repeated):
+        return None
+    first = repeated[0].as_py()
+    more = f", and {len(repeated) - 1:,} other ids repeat" if len(repeated) > 1 else ""
+    return f"the question id {first['values']} occurs {first['counts']} times{more}"

@@ -3,32 +3,38 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from vqa_prep.core import files
+from vqa_prep.core import files, globs
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.streams import Source
+from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.core.tables import holds_pictures, open_table, table_kind
 from vqa_prep.datasets.declared import Declared, class_names
 from vqa_prep.datasets.files import delimited, workbooks
 from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.in_memory import LIKE_CSV
 from vqa_prep.datasets.json_formats import read_json
 from vqa_prep.datasets.own import embedded, own_table
 from vqa_prep.datasets.own.columns import (
     choice_columns,
     find_columns,
     for_imagefolder,
+    image_columns,
     named_columns,
+    spare_id_columns,
 )
 from vqa_prep.datasets.own.known_tables import known_table
+from vqa_prep.datasets.own.own_table import Part
 from vqa_prep.datasets.own.suspect_columns import doubtful_columns
 from vqa_prep.datasets.readers import cocoqa, conllu, shapes, text
 from vqa_prep.datasets.record_fields import first_steps, fold
-from vqa_prep.datasets.rows import Row
+from vqa_prep.datasets.rows import SAMPLE_RECORDS, Row
 from vqa_prep.datasets.selection import parse_where
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.images import encoded
 
 _HEAD = 1 << 16  # characters
 
@@ -45,13 +51,12 @@ def open_rows(
     Embedded pictures are hashed only if `file` gives this file's number among its source's.
     """
     kind, declared = _binary_kind(source), declared or Declared()
+    part = Part(source.location, first, file or 0)
     if kind == "excel":
         header, records = workbooks.read_sheet(source, settings)
-        return own_table.read_table(
-            records, header, settings, source.location, kind, first, declared
-        )
+        return own_table.read_table(records, header, settings, part, kind, declared)
     if kind:
-        return _table_rows(source, settings, kind, first, file, declared)
+        return _table_rows(source, settings, kind, part, file, declared)
     name = settings.format or _recognise(source, settings)
     reader = FORMATS[name].reader
     if reader == "cocoqa":
@@ -68,8 +73,28 @@ def open_rows(
     if name in ("parquet", "arrow", "excel"):
         raise VqaPrepError(f"{source.location} is no {name} file. Leave out --input-format.")
     if name in ("csv", "tsv"):
-        return _delimited_rows(source, settings, name, first, declared)
-    return read_json(source, settings, first, declared)
+        return _delimited_rows(source, settings, name, part, declared)
+    return read_json(source, settings, part, declared)
+
+
+def encoded_images_of(location: str, settings: InputSettings, declared: Declared) -> str | None:
+    """Return a table's location if its first rows hold their pictures in base64, or else None."""
+    if not input_exists(location) or files.is_dir(path := globs.expand(location)[0]):
+        return None
+    kind = _binary_kind(source := Source(path, settings.encoding))
+    if kind == "excel":
+        return None
+    if not kind and not encoded.is_in(replace(source, errors="replace").head(16 * _HEAD)):
+        return None
+    settings = replace(declared.applied_to(settings), answer_separator="none")
+    if settings.answer_column:  # it may be in the annotations
+        settings = replace(settings, answer_column="")
+    try:
+        rows = open_rows(source, settings, declared=declared)[1]
+        places = [row.get("image_place") or "" for row in islice(rows, SAMPLE_RECORDS)]
+    except VqaPrepError:  # reading the questions reports it
+        return None
+    return location if any(place.endswith(encoded.PLACE) for place in places) else None
 
 
 def _binary_kind(source: Source) -> str | None:
@@ -124,22 +149,20 @@ def _cocoqa_files(location: str) -> dict[str, str]:
 
 
 def _delimited_rows(
-    source: Source, settings: InputSettings, kind: str, first: int, declared: Declared
+    source: Source, settings: InputSettings, kind: str, part: Part, declared: Declared
 ) -> tuple[str, Iterator[Row]]:
     header = delimited.find_header(source, settings)
     if header is None:
         return kind, iter(())
     records = delimited.records(source, header)
-    return own_table.read_table(
-        records, header.names, settings, source.location, kind, first, declared
-    )
+    return own_table.read_table(records, header.names, settings, part, kind, declared)
 
 
 def _table_rows(
     source: Source,
     settings: InputSettings,
     kind: str,
-    first: int,
+    part: Part,
     file: int | None,
     declared: Declared,
 ) -> tuple[str, Iterator[Row]]:
@@ -148,21 +171,21 @@ def _table_rows(
     labels = class_names(embedded.features_of(schema)) or {}
     declared = replace(declared, labels=labels | declared.labels)
     settings = for_imagefolder(settings, schema.names) if declared.pictures else settings
-    pictures = embedded.picture_column(schema, settings, source.location, declared)
+    pictures = embedded.picture_columns(schema, settings, source.location, declared)
     names = find_columns(schema.names, settings, source.location).get("image")
     columns = _worth_reading(schema, settings, declared.filter_columns)
+    is_apart = pictures and names not in pictures  # their names are another column, if any
 
     def records() -> Iterator[dict[str, Any]]:
         with open_table(source) as table:
             for record in embedded.records(table, columns, pictures, file):
-                if pictures and names and names != pictures:  # their names are a column apart
-                    record[pictures] = replace(record[pictures], path=record[names])
+                if is_apart and names and len(found := record[pictures[0]]) == 1:
+                    found[0] = replace(found[0], path=record[names])
                 yield record
 
-    settings = replace(settings, image_column=pictures or settings.image_column)
-    return own_table.read_table(
-        records(), schema.names, settings, source.location, kind, first, declared
-    )
+    settings = replace(settings, image_column=pictures[0]) if is_apart else settings
+    like_csv = LIKE_CSV in (schema.metadata or {})
+    return own_table.read_table(records(), schema.names, settings, part, kind, declared, like_csv)
 
 
 def _worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]) -> list[str]:
@@ -173,6 +196,8 @@ def _worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str
     doubtful = doubtful_columns(schema.names, settings, "")
     named = [*named_columns(settings).values(), *parse_where(settings.where), *settings.keep]
     wanted = {fold(name) for name in (*found.values(), *choice_columns(schema.names), *filtered)}
+    for further in (image_columns, spare_id_columns):
+        wanted.update(map(fold, further(schema.names, settings, "The table")))
     wanted.update(*map(first_steps, [*named, *(known.extras.values() if known else ())]))
     return [
         field.name

@@ -32,10 +32,10 @@ _OWN_COLUMNS = {fold(name) for role in ("image", "answer", "answers") for name i
 
 
 def read_json(
-    source: Source, settings: InputSettings, first: int, declared: Declared
+    source: Source, settings: InputSettings, part: own_table.Part, declared: Declared
 ) -> tuple[str, Iterator[Row]]:
     """Return the format's name and its rows."""
-    shape = _find_shape(source, settings)
+    shape, first = _find_shape(source, settings), part.first
     records = json_stream.records(source, shape)
     sample = list(islice(records, SAMPLE_RECORDS))
     records = chain(sample, records)
@@ -45,7 +45,7 @@ def read_json(
     if reader in ("own", "table"):
         json_stream.reject_other_lists(source, shape, _field_test(settings))
         name, rows = own_table.read_table(
-            records, own_table.header_of(sample), settings, source.location, name, first, declared
+            records, own_table.header_of(sample), settings, part, name, declared
         )
         return name, rows if sample else iter(())
     records = iter(declared.records(records, source.location))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,16 +18,26 @@ from vqa_prep.datasets.arrays import ID_COLUMNS
 from vqa_prep.datasets.collect import Collector, QuestionTable
 from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.formats import FORMATS
+from vqa_prep.datasets.ids import Held, uses_index, with_index
 from vqa_prep.datasets.join import join
 from vqa_prep.datasets.own.choices import resolve_choices
+from vqa_prep.datasets.own.columns import MissingColumn
 from vqa_prep.datasets.readers import cocoqa, shapes
 from vqa_prep.datasets.record_fields import ABSENT
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 5  # raise it when a file reads differently, so that folders read their questions again
+VERSION = 6  # raise it when a file reads differently, so that folders read their questions again
 # Under --limit, at least this many rows are read, since they tell how answers point at choices.
 _TRIAL_ROWS = 1000
+# For each role, the setting that names its column, if only one file of a pair need have that.
+_OF_QUESTIONS = {
+    "question": "question_column",
+    "image": "image_column",
+    "split": "split_column",
+    "group": "split_by",
+}
+_OF_ANNOTATIONS = {"answer": "answer_column", "answers": "answer_column"}
 
 # VQA v1's zips also hold multiple-choice questions, and the test zips test-dev, a part of test.
 _OFFICIAL_MEMBER = r"OpenEnded_(?!.*test-dev).*_questions\.json$"
@@ -47,24 +58,33 @@ def read_questions(
     settings: InputSettings,
     pictures: bool = False,
     declared: Declared | None = None,
+    held: Held | None = None,
 ) -> QuestionTable:
     """Read questions, annotations or both. A file that holds both need only be given once.
 
     Embedded pictures are read and hashed only if `pictures` says so. With a limit in the settings,
-    the table may lack later rows; the caller cuts each split to it.
+    the table may lack later rows; the caller cuts each split to it. `held` gives the rows that
+    a folder has of these files, whose ids are to stay.
     """
     location, declared = questions or annotations, declared or Declared()
     if location is None:
         raise UsageError("Give a file of questions or of annotations.")
     if questions and annotations and not _same_input(questions, annotations):
-        return _read_pair(questions, annotations, settings, pictures, declared)
-    result = _read(location, settings, pictures, declared)
+        return _read_pair(questions, annotations, settings, pictures, declared, held)
+    result = _resolved(_read(location, settings, pictures, declared), settings, location)
     _require(result, "question" if questions else "answers", location)
-    return result
+    if uses_index(result, held, location):
+        result = with_index(result, result.index)
+    return _with_number_ids(result)
 
 
 def _read_pair(
-    questions: str, annotations: str, settings: InputSettings, pictures: bool, declared: Declared
+    questions: str,
+    annotations: str,
+    settings: InputSettings,
+    pictures: bool,
+    declared: Declared,
+    held: Held | None,
 ) -> QuestionTable:
     """Read questions and annotations from two files, and join them.
 
@@ -73,9 +93,13 @@ def _read_pair(
     chooser = Filter(settings.where)
     borrowed = [column for column in chooser.wanted if column not in settings.keep]
     whole = replace(settings, where=(), limit=None, keep=(*settings.keep, *borrowed))
-    _require(asked := _read(questions, whole, pictures, declared), "question", questions)
-    _require(answered := _read(annotations, whole, False, Declared()), "answers", annotations)
-    result = join(asked, answered, (questions, annotations))
+    asked = _read_half(questions, whole, pictures, declared, _OF_ANNOTATIONS)
+    _require(asked, "question", questions)
+    answered = _read_half(annotations, whole, False, Declared(), _OF_QUESTIONS)
+    if "right_choice" not in answered.table.column_names:
+        _require(answered, "answers", annotations)
+    joined = _join_by_ids(asked, answered, (questions, annotations), held)
+    result = _resolved(joined, settings, annotations)
     if not chooser.wanted:
         return result
     table, present = result.table, kept.kept_names(result.table.column_names)
@@ -88,6 +112,44 @@ def _read_pair(
     splits = others["split"].to_pylist() if "split" in table.column_names else [None] * len(others)
     table = table.filter(chosen).drop_columns([kept.PREFIX + column for column in borrowed])
     return replace(result, table=table, not_chosen=Counter(map(clean_name, splits)))
+
+
+def _read_half(
+    location: str,
+    settings: InputSettings,
+    pictures: bool,
+    declared: Declared,
+    spare: dict[str, str],
+) -> QuestionTable:
+    """Read one file of a pair. It may lack the columns that the user named for the roles `spare`."""
+    try:
+        return _read(location, settings, pictures, declared, is_joined=True)
+    except MissingColumn as error:
+        if error.role not in spare:
+            raise
+        without: dict[str, Any] = {spare[error.role]: ""}
+        return _read_half(location, replace(settings, **without), pictures, declared, spare)
+
+
+def _join_by_ids(
+    asked: QuestionTable, answered: QuestionTable, names: tuple[str, str], held: Held | None
+) -> QuestionTable:
+    """Join a pair of files. One's `index` is never matched with the other's row numbers."""
+    ours = uses_index(asked, held, names[0])
+    theirs = (ours or not asked.is_numbered) and uses_index(answered, held, names[1])
+    if ours and answered.is_numbered and not theirs:
+        joined = join(_with_number_ids(asked), _with_number_ids(answered), names)
+        return _with_number_ids(with_index(joined, asked.index))
+    asked = with_index(asked, asked.index) if ours else asked
+    answered = with_index(answered, answered.index) if theirs else answered
+    return join(_with_number_ids(asked), _with_number_ids(answered), names)
+
+
+def _resolved(read: QuestionTable, settings: InputSettings, location: str) -> QuestionTable:
+    """Return what was read with the text of the choice in place of each answer's pointer."""
+    reading = settings.choice_answer or ("from0" if read.format == "aokvqa" else None)
+    table, lost = resolve_choices(read.table, reading, location)
+    return replace(read, table=table, set_aside=read.set_aside + lost)
 
 
 def without_lone_split(read: QuestionTable) -> pa.Table:
@@ -108,7 +170,11 @@ def _same_input(first: str, second: str) -> bool:
 
 @rarely_collecting()
 def _read(
-    location: str, settings: InputSettings, pictures: bool, declared: Declared
+    location: str,
+    settings: InputSettings,
+    pictures: bool,
+    declared: Declared,
+    is_joined: bool = False,
 ) -> QuestionTable:
     """Read the files of one location, in order, as one table."""
     # The readers need msgspec, which a machine that only extracts may lack.
@@ -139,16 +205,13 @@ def _read(
             f"{path} has a record that is nested too deeply to read. Check that it is the right "
             "file."
         ) from None
-    result = collector.result(location, name)
+    result = collector.result(location, name, is_joined)
     if "question" in result.table.column_names and result.table["question"].null_count:
         raise VqaPrepError(
             f"{location} would be one split, but only some of these files have questions. Name "
             "the file of questions, and give the one of answers with --annotations."
         )
-    reading = settings.choice_answer or ("from0" if name == "aokvqa" else None)
-    table = _with_picture_ids(resolve_choices(result.table, reading, location))
-    result = replace(result, table=table)
-    return _with_number_ids(result) if name in ("csv", "tsv", "excel") else result
+    return replace(result, table=_with_picture_ids(result.table))
 
 
 def _with_picture_ids(table: pa.Table) -> pa.Table:
@@ -167,7 +230,9 @@ def _with_picture_ids(table: pa.Table) -> pa.Table:
 
 
 def _with_number_ids(result: QuestionTable) -> QuestionTable:
-    """Turn a column of ids from text into integers, if all of them print back the same."""
+    """Turn the ids of a file without types into integers, if all of them print back the same."""
+    if result.format not in ("csv", "tsv", "excel"):
+        return result
     table, set_aside = result.table, result.set_aside
     for position, name in enumerate(table.column_names):
         column = table[name]

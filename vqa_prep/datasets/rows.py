@@ -1,5 +1,6 @@
 """What a reader yields, and the checks that every row passes whatever its format."""
 
+import datetime
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -24,6 +25,12 @@ class Unreadable:
     """Stands in for a record that could not be parsed, so that later ones keep their position."""
 
     reason: str
+
+
+class Flawed(dict[str, Any]):
+    """A workbook's row in which some cells have no value. Those cells are empty."""
+
+    flaws: dict[str, str]  # what is wrong, by column
 
 
 def as_object(record: Any) -> dict[str, Any]:
@@ -72,15 +79,19 @@ def as_id(value: Any, name: str) -> Id:
 
 
 def as_text(value: Any, name: str) -> str:
-    """Return text as it is, and a number as the file wrote it."""
+    """Return text as it is, and a number or a date as a CSV file would have it."""
     if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value):
             raise BadRecord(f"its {name} holds half of a Unicode character")
         return str(value)  # a plain one, if it is numpy's
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # pandas turns 2 into 2.0 in a column with a gap
     if isinstance(value, int | float | Decimal):
         return str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat().removesuffix("T00:00:00")
     raise BadRecord(f"its {name} is {_describe(value)}, not text")
 
 

@@ -24,7 +24,8 @@ from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.processes import rarely_collecting
 from vqa_prep.datasets import kept
-from vqa_prep.datasets.own.choices import chosen_texts, unlettered
+from vqa_prep.datasets.ids import ROW_NUMBER
+from vqa_prep.datasets.own.choices import as_listed, choices_in, chosen_texts
 from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.selection import texts_of
 from vqa_prep.datasets.settings import InputSettings
@@ -68,6 +69,8 @@ def evaluate(
         predicted = from_export(predicted, annotations, split, needed)
     else:
         references = from_file(annotations, settings, split, subset, by)
+    if ROW_NUMBER in references.table.column_names:
+        predicted, references = _settle_index(predicted, references, annotations)
     rule = normalize or default_rule(metric, references.rule)
     references = replace(references, rule=rule, metric=metric or references.metric)
     table = references.table
@@ -111,6 +114,27 @@ def evaluate(
     }
 
 
+def _settle_index(
+    predicted: Predictions, references: References, location: str
+) -> tuple[Predictions, References]:
+    """Match predictions to a file whose ids are its `index`. They may go by its rows' numbers."""
+    table = references.table
+    ids, numbers = (table[n].cast(pa.string()).to_pylist() for n in ("question_id", ROW_NUMBER))
+    as_ids, as_numbers = (len(predicted.answers.keys() & each) for each in (ids, numbers))
+    if predicted.by_index and len(predicted.by_index.keys() & ids) >= as_ids:
+        return replace(predicted, by="question id", answers=predicted.by_index), references
+    if predicted.by == "image" or ids == numbers or not as_numbers or as_numbers < as_ids:
+        return predicted, references
+    if as_numbers == as_ids:
+        raise UsageError(
+            f"The ids in {predicted.source} could be the `index` of {location}, or the numbers of "
+            "its rows from 0. Add --id-column index for the first, or --id-column '' for the second."
+        )
+    table = table.set_column(0, "question_id", table[ROW_NUMBER])
+    lost = [replace(record, id=None) for record in references.set_aside]
+    return predicted, replace(references, table=table, set_aside=lost)
+
+
 def _needed_ids(references: References, limit: int | None) -> set[str]:
     """Return the ids of the questions that must have a prediction."""
     needed = _scored(references, np.zeros(len(references.table), bool), limit)
@@ -143,15 +167,29 @@ def _scores(guesses: list[str], references: References, source: str) -> list[flo
         scores = table["answer_scores"].to_pylist()
         return list(map(partial(given_score, rule=rule), guesses, answers, scores))
     if metric == "choice":
-        choices = table["choices"].to_pylist()
-        guesses = chosen_texts(guesses, choices, source)
-        apart = table["right_choice"].to_pylist() if "right_choice" in table.column_names else []
-        texts = [
-            [unlettered(text, listed or []) for text in ([right] if right else given)]
-            for given, listed, right in zip_longest(answers, choices, apart)
-        ]
-        return accuracies(guesses, pa.chunked_array([texts], pa.list_(pa.string())), metric, rule)
+        return _choice_scores(guesses, answers, references, source)
     return accuracies(guesses, table["answers"], metric, rule)
+
+
+def _choice_scores(
+    guesses: list[str], answers: Iterable[list[str]], references: References, source: str
+) -> list[float]:
+    """Return 1 for each right choice. An answer that is none of the choices is compared as text."""
+    table, choices = references.table, choices_in(references.table)
+    guesses = chosen_texts(guesses, choices, source)
+    apart = table["right_choice"].to_pylist() if "right_choice" in table.column_names else []
+    texts = [
+        [as_listed(text, listed) for text in ([right] if right else given)]
+        for given, listed, right in zip_longest(answers, choices, apart)
+    ]
+    truth = pa.chunked_array([texts], pa.list_(pa.string()))
+    scores = accuracies(guesses, truth, "choice", references.rule)
+    for row, (guess, right, listed) in enumerate(zip(guesses, texts, choices, strict=True)):
+        if scores[row] and listed and guess not in right:
+            # Normalising must not make one choice of two, such as `Ff` and `ff`.
+            wrong = {as_listed(text, listed) for text in listed.texts}.difference(right)
+            scores[row] *= guess.casefold() not in map(str.casefold, wrong)
+    return scores
 
 
 def _keys(table: pa.Table, predicted: Predictions, location: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
@@ -49,6 +50,7 @@ class Predictions:
     column: str  # the column that held the answers
     source: str  # the file, for messages
     is_part: bool = False  # a known part of a split, such as LXMERT's minival; only that is scored
+    by_index: dict[str, str] | None = None  # the answers by the file's `index`, if it is unique
 
 
 def read_predictions(
@@ -65,14 +67,19 @@ def read_predictions(
     names = {fold(key): key for each in sample if isinstance(each, dict) for key in each}
     chosen = _choose_column(names, column, location)
     by_image = names.keys().isdisjoint(_ID_NAMES) and not names.keys().isdisjoint(_IMAGE_NAMES)
+    if by_image and "index" in names:  # it serves if the images do not tell the questions apart
+        column = _first(names, _IMAGE_NAMES)
+        images = [str(each.get(column) or "") for each in sample if isinstance(each, dict)]
+        by_image = all(images) and len(set(images)) == len(images)
     by: Literal["question id", "image"] = "image" if by_image else "question id"
     answers: dict[str, str] = {}
+    by_index: dict[str, str] = {}
 
     @lru_cache(maxsize=256)
     def keys_of(keys: tuple[str, ...]) -> tuple[Any, Any]:
         """Return which of a record's keys holds its id, and which its answer."""
         spelt = {fold(key): key for key in keys}
-        return _first(spelt, _IMAGE_NAMES if by_image else _ID_NAMES), spelt.get(chosen)
+        return _first(spelt, _IMAGE_NAMES if by_image else (*_ID_NAMES, "index")), spelt.get(chosen)
 
     for number, record in enumerate(chain(sample, records), 1):
         try:
@@ -84,7 +91,13 @@ def read_predictions(
         if (key := without_secrets(key)) in answers:
             raise VqaPrepError(f"{location} has two predictions for the {by} {key}. Keep one.")
         answers[key] = answer
-    return Predictions(by, answers, names[chosen], location)
+        if "index" in names:
+            with suppress(BadRecord):
+                by_index[str(as_id(_plain(record.get(names["index"])), "index"))] = answer
+    is_unique = len(by_index) == len(answers)
+    return Predictions(
+        by, answers, names[chosen], location, by_index=by_index if is_unique else None
+    )
 
 
 def _choose_column(names: dict[str, str], given: str | None, location: str) -> str:
@@ -145,7 +158,9 @@ def _from_objects(source: Source) -> Iterator[Any]:
     """Yield the records of a JSON file that starts with an object."""
     first = next(json_stream.records(source, Shape("objects")))
     lists = [value for value in first.values() if isinstance(value, list)]
-    if not set(map(fold, first)).isdisjoint((*_ID_NAMES, *_IMAGE_NAMES, "answer")):  # JSON Lines
+    if not set(map(fold, first)).isdisjoint(
+        (*_ID_NAMES, *_IMAGE_NAMES, "answer", "index")
+    ):  # JSON Lines
         yield from json_stream.records(source, Shape("objects"))
     elif len(lists) == 1:  # such as {"predictions": [...]}
         yield from lists[0]

@@ -76,6 +76,8 @@ class ImageFinder:
 
     def by_id(self, image_id: Id) -> str:
         """Return the file that an image id means, or raise BadRecord."""
+        if str(image_id) in self._names:  # in a table of pictures, an id is a name
+            return str(image_id)
         if isinstance(image_id, str):
             try:
                 return self.by_name(image_id)

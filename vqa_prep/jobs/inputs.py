@@ -20,6 +20,7 @@ from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.answer_lists import describe_lists, is_own
 from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.declared import Declared
+from vqa_prep.datasets.ids import ROW_NUMBER, Held
 from vqa_prep.datasets.read import (
     VERSION,
     QuestionTable,
@@ -47,17 +48,23 @@ _COMPARED = ["question_id", "image_id", "question", "answers"]  # both chunks an
 
 
 def read_source(
-    name: str, source: SplitSource, known: Known | None = None, needs_image: bool = False
+    name: str,
+    source: SplitSource,
+    known: Known | None = None,
+    needs_image: bool = False,
+    held: Held | None = None,
 ) -> tuple[QuestionTable, dict[str, pa.Table], dict[str, dict[str, int]]]:
     """Return what was read, each split's rows, and why others were left out of it.
 
-    `name` is the split for rows that name none.
+    `name` is the split for rows that name none. `held` gives the folder's rows of this source.
     """
     settings, known = build(InputSettings, source.input, "input"), known or Known()
     declared = Declared(**source.declared)
     read = read_questions(
-        source.questions, source.annotations, settings, pictures=True, declared=declared
+        source.questions, source.annotations, settings, pictures=True, declared=declared, held=held
     )
+    if ROW_NUMBER in read.table.column_names:
+        read = replace(read, table=read.table.drop_columns(ROW_NUMBER))
     is_told = source.given_name or name != "train" or name in known.stored or settings.val_fraction
     tables = divide(without_lone_split(read) if is_told else read.table, settings, name, known)
     left_out: dict[str, Counter[str]] = {split: Counter() for split in tables}
@@ -211,13 +218,18 @@ class Inputs:
         division = {name: table for name, table in tables.items() if name in ("train", "val")}
         return Known(stored, taken, division, self.twin_finder(source))
 
+    def _with_fixed_ids(self, origin: str) -> list[pa.Table]:
+        """Return the folder's rows of a source, unless their ids may change."""
+        return [] if self.overwrite else list(self.held_tables(origin).values())
+
     def _read_files(self, origin: str, source: SplitSource) -> list[Split]:
         """Read a source's files, and store its splits as chunks with a note that lists them."""
         names = [place.rpartition("/")[2] for place, _ in source.files()]
         log.info(f"Reading {' and '.join(names)}")
         default, note = source.default_split or origin, _note(origin, source, self.parsed)
         known, needs_image = self._known(origin, source), self.needs_image(source)
-        read, tables, left_out = read_source(default, source, known, needs_image)
+        held = partial(self._with_fixed_ids, origin)
+        read, tables, left_out = read_source(default, source, known, needs_image, held)
         lists = describe_lists(read.table) if is_own(read.format) else None
         splits = {}
         for name, table in tables.items():

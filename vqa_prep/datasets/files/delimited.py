@@ -13,11 +13,13 @@ from vqa_prep.datasets.own.columns import USUAL_NAMES, named_columns
 from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.rows import Unreadable
 from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.images import encoded
 
 SEARCH_LINES = 100  # how far down the header may lie
 MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
 
 _DELIMITERS = ",\t;|"
+_PICTURE = "\ud800"  # stands for a picture in base64; no decoded text holds it
 _SIGN_OF_A_ROW = re.compile(r"\.(?:jpe?g|png|tiff?|bmp|webp)[,\t;|]", re.IGNORECASE)
 
 
@@ -115,10 +117,21 @@ def records(source: Source, header: Header) -> Iterator[dict[str, str] | Unreada
 
 def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line number and its cells."""
+    pictures: list[str] = []
+
+    def set_apart(picture: re.Match[str]) -> str:
+        pictures.append(picture[0])
+        return _PICTURE
+
+    # The csv module limits a cell's length for the whole process, so long pictures go round it.
+    limit = csv.field_size_limit()
+    short = (
+        encoded.PICTURE.sub(set_apart, line) if len(line) > limit else line
+        for line in islice(source.lines(), header.line, None)
+    )
     # Spaces after a closing quote at the end of a line are harmless, but `strict` refuses them.
     lines = (
-        line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line
-        for line in islice(source.lines(), header.line, None)
+        line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line for line in short
     )
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     line = header.line + 1
@@ -126,6 +139,8 @@ def _rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
         for cells in reader:
             if header.line + reader.line_num > line:
                 _reject_swallowed_rows(cells, header)
+            if pictures:
+                cells = [re.sub(_PICTURE, lambda _: pictures.pop(0), cell) for cell in cells]
             yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:

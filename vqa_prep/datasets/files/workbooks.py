@@ -2,24 +2,32 @@
 
 import datetime
 import io
-import re
-import zipfile
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets.files.delimited import SEARCH_LINES, known_names
+from vqa_prep.datasets.files.sheet_xml import Cell, cell_name, check_sheets
 from vqa_prep.datasets.own.columns import find_columns
 from vqa_prep.datasets.record_fields import fold
+from vqa_prep.datasets.rows import Flawed
 from vqa_prep.datasets.settings import InputSettings
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Source unpacks any zip that is not a document
-MAX_UNPACKED_BYTES = 2_000_000_000
-MAX_CELLS = 100_000_000  # in the rectangle that a sheet uses, which the library holds in memory
+_UNCOMPUTED = "a formula without a stored value (open the workbook, and save it again)"
 
-_USED_RANGE = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+
+@dataclass
+class _Sheet:
+    """A sheet's cells. All positions count from its first used row and column, which is `start`."""
+
+    rows: list[list[Any]]
+    start: Cell
+    merged: list[tuple[Cell, Cell]]  # the first and last cell of each
+    uncomputed: set[Cell]  # formulas without a stored value
 
 
 def read_sheet(
@@ -27,7 +35,7 @@ def read_sheet(
 ) -> tuple[list[str], Iterator[dict[str, str]]]:
     """Return the header and the records of the sheet that has the questions."""
     sheets = _sheets(source, settings.sheet)
-    headers = {name: _header(rows, settings) for name, rows in sheets.items()}
+    headers = {name: _header(sheet.rows, settings) for name, sheet in sheets.items()}
     asking = [
         name
         for name, (_, names) in headers.items()
@@ -42,17 +50,47 @@ def read_sheet(
         raise VqaPrepError(f"{source.location} is empty.")
     chosen = next(iter(asking or sheets))
     start, names = headers[chosen]
-    rows = (list(map(_text, row)) for row in islice(sheets[chosen], start, None))
-    return names, (dict(zip(names, r, strict=False)) for r in rows if any(r) and r != names)
+    return names, _records(sheets[chosen], start, names)
 
 
-def _sheets(source: Source, wanted: str | None) -> dict[str, list[list[Any]]]:
-    """Return the rows of each sheet that has any, or only of the one that is `wanted`."""
+def _records(sheet: _Sheet, start: int, names: list[str]) -> Iterator[dict[str, str]]:
+    """Yield the rows from `start` on. A merged cell gives its value to each of its rows."""
+    from python_calamine import CellError
+
+    rows = sheet.rows
+    for row, column in sheet.uncomputed:
+        if 0 <= row < len(rows) and 0 <= column < len(rows[row]):
+            rows[row][column] = None
+    for (top, column), (bottom, _) in sheet.merged:
+        if start <= top < len(rows) and 0 <= column < len(rows[top]):
+            for cells in rows[top + 1 : bottom + 1]:
+                if any(cell != "" for cell in cells):
+                    cells[column] = rows[top][column]
+    for row, cells in enumerate(rows[start:], start):
+        texts = list(map(_text, cells))
+        if {CellError, type(None)}.isdisjoint(map(type, cells)):
+            if any(texts) and texts != names:
+                yield dict(zip(names, texts, strict=False))
+            continue
+        record = Flawed(zip(names, texts, strict=False))
+        record.flaws = {}
+        for column, (name, cell) in enumerate(zip(names, cells, strict=False)):
+            if cell is None or isinstance(cell, CellError):
+                place = cell_name(sheet.start[0] + row, sheet.start[1] + column)
+                flaw = _UNCOMPUTED if cell is None else f"the error {cell.value}"
+                record[name], record.flaws[name] = "", f"{flaw} in cell {place}"
+        if any(record.values()):
+            yield record
+
+
+def _sheets(source: Source, wanted: str | None) -> dict[str, _Sheet]:
+    """Return each sheet that has any rows, or only the one that is `wanted`."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with source.binary() as stream:
         content = io.BytesIO(stream.read())
-        _check_size(content, source)
+        uncomputed = check_sheets(content, source.location)
+        content.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(content)
         names = [name for name in book.sheet_names if wanted is None or fold(name) == fold(wanted)]
@@ -60,7 +98,8 @@ def _sheets(source: Source, wanted: str | None) -> dict[str, list[list[Any]]]:
             raise VqaPrepError(
                 f"{source.location} has no sheet {wanted!r}. It has {', '.join(book.sheet_names)}."
             )
-        return {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python())}
+        sheets = {name: _load(book, name, uncomputed.get(name, set())) for name in names}
+        return {name: sheet for name, sheet in sheets.items() if sheet.rows}
     except CalamineError as error:
         raise VqaPrepError(
             f"{source.location} cannot be read as a workbook ({error}). Save it again as .xlsx, "
@@ -68,21 +107,20 @@ def _sheets(source: Source, wanted: str | None) -> dict[str, list[list[Any]]]:
         ) from None
 
 
-def _check_size(content: io.BytesIO, source: Source) -> None:
-    if zipfile.is_zipfile(content):
-        with zipfile.ZipFile(content) as archive:
-            is_large = sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED_BYTES
-            for name in (name for name in archive.namelist() if "/worksheets/" in name):
-                with archive.open(name) as sheet:
-                    if used := _USED_RANGE.search(sheet.read(4096)):
-                        width = sum((c - 64) * 26**n for n, c in enumerate(reversed(used[1])))
-                        is_large |= width * int(used[2]) > MAX_CELLS
-        if is_large:
-            raise VqaPrepError(
-                f"{source.location} is over the limit of {MAX_CELLS:,} cells a sheet, or "
-                f'{MAX_UNPACKED_BYTES:,} bytes unpacked. Save its questions as "CSV UTF-8".'
-            )
-    content.seek(0)
+def _load(book: Any, name: str, uncomputed: set[Cell]) -> _Sheet:
+    from python_calamine import MergedCellsNotSupported
+
+    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    top, left = sheet.start or (0, 0)
+
+    def moved(cell: Cell) -> Cell:
+        return cell[0] - top, cell[1] - left
+
+    merged = []
+    with suppress(MergedCellsNotSupported):  # in OpenDocument
+        merged = [(moved(first), moved(last)) for first, last in sheet.merged_cell_ranges]
+    rows = sheet.to_python(preserve_errors=True)
+    return _Sheet(rows, (top, left), merged, set(map(moved, uncomputed)))
 
 
 def _header(rows: list[list[Any]], settings: InputSettings) -> tuple[int, list[str]]:

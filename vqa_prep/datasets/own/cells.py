@@ -1,25 +1,27 @@
-"""What a table's cell means: its answers, its choices, or an image's name."""
+"""What a table's cell means: a list that was printed into it, or its answers."""
 
 import ast
 import json
 import math
-import posixpath
 import re
+import warnings
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
-from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.own.nested import items_of
 from vqa_prep.datasets.record_fields import fold
-from vqa_prep.datasets.rows import as_text
 from vqa_prep.datasets.settings import InputSettings
 
-_QUOTED = r"""(?:'(?:[^'\\\n]|\\[\\'"nrt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"[^"\\\n]*")"""
-_PYTHON_LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)+\]")  # numpy prints no commas
+# A text or a word in a printed list, and the space before the next one if no comma follows.
+_ITEM = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,:'"\[\](){}]+)(\s+(?=[^\s,:\])}]))?"""
+)
+_NUMBER = re.compile(r"[-+]?\.?[0-9][0-9.]*(e[-+]?[0-9]+)?")
+_LIKE_A_LIST = re.compile(r"""\[\s*['"].*|\[[^\]]*,.*\]""", re.DOTALL)
 
 
-class UnclearAnswers(VqaPrepError):
-    """A cell could be one answer or several. The caller adds the file and record to the message."""
+class UnclearCell(VqaPrepError):
+    """A cell has several readings. The caller adds the file and record to the message."""
 
 
 def clean(value: Any) -> Any:
@@ -29,14 +31,23 @@ def clean(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def image_name(image: Any) -> str | None:
-    """Return the name in a cell of images, with forward slashes and without a URL's secrets."""
-    if isinstance(image, dict):  # an Image of `datasets`, saved as JSON
-        image = image.get("path")
-    if image is None:
+def parsed(cell: str) -> Any:
+    """Return the list or dict that JSON, Python or numpy printed, or None. Numbers stay text."""
+    try:
+        return json.loads(cell, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of escapes such as LaTeX's \pi
+            return ast.literal_eval(_ITEM.sub(_as_literal, cell))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
-    name = as_text(image, "image").replace("\\", "/")  # a path written on Windows
-    return without_secrets(name) if "://" in name else posixpath.normpath(name)
+
+
+def _as_literal(item: re.Match[str]) -> str:
+    """Spell an item for `literal_eval`, which would join the texts in numpy's `['a' 'b']`."""
+    text = repr(item[1]) if _NUMBER.fullmatch(item[1]) else "None" if item[1] == "nan" else item[1]
+    return f"{text}," if item[2] else text
 
 
 def answer_list(
@@ -56,55 +67,29 @@ def answer_list(
 
 
 def _split_answers(cell: str, separator: str | None, is_plural: bool, has_lists: bool) -> list[Any]:
-    """Return the answers in one cell: a list as JSON or Python prints it, or separated text."""
-    if separator == "none":
+    """Return the answers in one cell: a printed list, or separated text."""
+    if separator == "none" or (has_lists and not separator and not is_plural):
         return [cell]
-    if separator and separator != "list":
-        return list(cell.split(separator))
-    listed = _as_list(cell)
-    if separator or (listed is not None and is_plural and not has_lists):
-        return [cell] if listed is None else listed
-    if has_lists:  # only a list that was printed into an `answers` string is in doubt
-        mark = "list" if is_plural and _PYTHON_LIST.fullmatch(cell) else None
-    elif listed is not None:
-        mark = "list"
+    is_divided = bool(separator) or (is_plural and not has_lists)
+    if cell[0] == "[" and isinstance(listed := parsed(cell), list):
+        if is_divided:
+            return listed
+        # In a file with lists of its own, `[1, 2]` is an answer, such as a point or an interval.
+        mark = "list" if not has_lists or "'" in cell or '"' in cell else None
+    elif cell[0] == "[" and is_divided and separator in (None, "list", ","):
+        if _LIKE_A_LIST.fullmatch(cell):
+            raise UnclearCell(
+                f"{cell[:60]!r} looks like a list, but is neither JSON nor Python. Write it as "
+                '["a", "b"], or add --set input.answer_separator=none to keep each cell whole.'
+            )
+        return [cell]
+    elif separator:
+        return [cell] if separator == "list" else list(cell.split(separator))
     else:
-        mark = next((mark for mark in "|;," if is_plural and mark in cell), None)
+        mark = next((mark for mark in "|;," if mark in cell), None) if is_divided else None
     if mark:
-        raise UnclearAnswers(
+        raise UnclearCell(
             f"{cell[:60]!r} could be one answer or several. Add --set "
             f"'input.answer_separator={mark}' to split it, or =none to keep each cell whole."
         )
     return [cell]
-
-
-def _as_list(cell: str) -> list[Any] | None:
-    """Return the list that JSON or Python printed into a cell, or None if it is no list."""
-    if cell.startswith("[") and cell.endswith("]"):
-        try:
-            return json.loads(cell, parse_int=str, parse_float=str)
-        except (ValueError, RecursionError):
-            if _PYTHON_LIST.fullmatch(cell):
-                return [ast.literal_eval(text) for text in re.findall(_QUOTED, cell)]
-    return None
-
-
-def choice_list(cells: list[Any]) -> list[str] | None:
-    """Return a question's choices, from one cell that lists them or from a cell each."""
-    if len(cells) == 1:
-        (cell,) = cells
-        if isinstance(cell, dict):  # by letter, or as {"text": [...], "label": [...]}
-            cell = cell.get("text") or [cell[key] for key in sorted(cell)]
-        if isinstance(cell, str):
-            mark = next((mark for mark in "|;\n" if mark in cell), ",")
-            cell = _as_list(cell.strip()) or cell.split(mark)
-        if not isinstance(cell, list):
-            return None
-        cells = cell
-    if any(isinstance(cell, dict | list | bytes) for cell in cells):
-        return None
-    texts = [as_text("" if clean(cell) is None else cell, "choice").strip() for cell in cells]
-    # Drop empty choices at the end: rows with fewer choices leave those columns blank.
-    while texts and not texts[-1]:
-        texts.pop()
-    return texts or None

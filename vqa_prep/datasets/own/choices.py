@@ -1,107 +1,145 @@
-"""Turn a multiple-choice answer that is a letter or an index into that choice's text."""
+"""Turn a multiple-choice answer that is a label or an index into that choice's text."""
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
+from string import ascii_uppercase
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.records import SetAside
+from vqa_prep.core.split_names import clean_name
+from vqa_prep.datasets.own.choice_cells import LABELLED, Choices, label_in
 
-_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
-_LETTERED = re.compile(r"\(?([A-Za-z])[).:]\s+(.+)", re.DOTALL)
-_NUMBER = re.compile(r"([0-9]{1,4})(\.0)?")  # pandas writes 1.0 in a column with a gap
-
-
-def _by_text(answer: str, choices: list[str]) -> str | None:
-    return answer if answer.casefold() in map(str.casefold, choices) else None
-
-
-def _by_letter(answer: str, choices: list[str]) -> str | None:
-    letter = _LETTER.fullmatch(answer)
-    return _at(ord(letter[1].upper()) - ord("A"), choices) if letter else None
-
-
-def _counting_from(first: int) -> Callable[[str, list[str]], str | None]:
-    def choose(answer: str, choices: list[str]) -> str | None:
-        number = _NUMBER.fullmatch(answer)
-        return _at(int(number[1]) - first, choices) if number else None
-
-    return choose
-
-
-def _at(index: int, choices: list[str]) -> str | None:
-    if not 0 <= index < len(choices):
-        return None
-    # Where each choice begins with its own letter, as in "B. blue", that is not part of the answer.
-    lettered = [_LETTERED.fullmatch(choice) for choice in choices]
-    if all(each and each[1].upper() == chr(ord("A") + n) for n, each in enumerate(lettered)):
-        return _LETTERED.sub(r"\2", choices[index])
-    return choices[index] or None
-
-
-_READINGS = {
-    "text": _by_text,
-    "letter": _by_letter,
-    "from0": _counting_from(0),
-    "from1": _counting_from(1),
-}
+_NUMBER = re.compile(r"(-?[0-9]{1,4})(\.0)?")  # pandas writes 1.0 in a column with a gap
+_READINGS = ("letter", "from0", "from1", "text")
+_POSITIONS = {letter: position for position, letter in enumerate(ascii_uppercase)}
 
 
 class Pointer(NamedTuple):
-    """An answer as it was written, and the choice that it names as a text, a letter or an index.
+    """An answer as it was written, and the choice that it names as a text, a label or an index.
 
     Those four ways to take it are called readings. One that names no choice gives None.
     """
 
     written: str
     text: str | None
-    letter: str | None
+    letter: str | None  # by its label, which may also be a number
     from0: str | None
     from1: str | None
 
-    def resolved(self, reading: str | None) -> str:
-        """Return the choice's text. Without a reading, the answer stays as it was written."""
-        return getattr(self, reading) if reading else self.written
+    def resolved(self, reading: str | None) -> str | None:
+        """Return the text of the choice, if any. A text, or a free answer, stays as written."""
+        return self.written if reading in (None, "text") else getattr(self, reading or "")
 
 
-def read_pointer(written: str, choices: list[str]) -> Pointer:
+def read_pointer(written: str, choices: Choices) -> Pointer:
     """Return the choice that an answer names under each reading."""
-    return Pointer(written, *(read(written, choices) for read in _READINGS.values()))
+    texts, labels = _without_labels(choices)
+
+    def at(position: int | None) -> str | None:
+        return (
+            texts[position] or None if position is not None and 0 <= position < len(texts) else None
+        )
+
+    def by_label(label: str) -> str | None:
+        if labels and label in labels:
+            return at(labels.index(label))
+        return at(_POSITIONS.get(label)) if all(map(str.isdecimal, labels or ())) else None
+
+    by_text = _position(written, choices.texts)
+    letter = by_label(label_in(written))
+    if both := LABELLED.fullmatch(written):  # the label and the text must agree
+        letter = by_label(both[1].upper())
+        letter = letter if letter == at(_position(both[2], texts)) else None
+    number = _NUMBER.fullmatch(written)
+    return Pointer(
+        written,
+        at(_position(written, texts) if by_text is None else by_text),
+        letter,
+        at(int(number[1])) if number else None,
+        at(int(number[1]) - 1) if number else None,
+    )
 
 
-def resolve_choices(table: pa.Table, reading: str | None, where: str) -> pa.Table:
-    """Turn each pointer at a choice into its text. One reading must fit the whole file.
+def _position(text: str, texts: list[str]) -> int | None:
+    """Return where a text is among others. Letter case counts only if it tells two apart."""
+    if text in texts:
+        return texts.index(text)
+    alike = {each for each in texts if each.casefold() == text.casefold()}
+    return texts.index(alike.pop()) if len(alike) == 1 else None
 
-    The pointers are the `right_choice`s if there are any, and else the answers.
+
+def _without_labels(choices: Choices) -> Choices:
+    """Take the labels off choices that each begin with their own, as `B. blue` does."""
+    if not LABELLED.fullmatch(choices.texts[0] if choices.texts else ""):
+        return choices
+    found = [each for text in choices.texts if (each := LABELLED.fullmatch(text))]
+    labels = [each[1].upper() for each in found]
+    ranks = {int(label) if label.isdecimal() else ord(label) for label in labels}
+    # Labels follow each other with one gap at most, unlike those of `E. coli` and `S. aureus`.
+    are_labels = len(ranks) == len(choices.texts) >= max(ranks) - min(ranks)
+    if are_labels and choices.labels in (None, labels):
+        return Choices([each[2] for each in found], labels)
+    return choices
+
+
+def choices_in(table: pa.Table) -> list[Choices | None]:
+    """Return each row's choices, from a table that has the column `choices`."""
+    has_labels = "choice_labels" in table.column_names
+    labels = table["choice_labels"].to_pylist() if has_labels else [None] * len(table)
+    pairs = zip(table["choices"].to_pylist(), labels, strict=True)
+    return [Choices(*pair) if pair[0] else None for pair in pairs]
+
+
+def resolve_choices(
+    table: pa.Table, reading: str | None, where: str
+) -> tuple[pa.Table, list[SetAside]]:
+    """Turn each pointer at a choice into its text, and set aside the rows that point at none.
+
+    The pointers are the `right_choice`s if there are any, and else the answers. One reading serves
+    the whole file.
     """
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if "choices" not in columns or not columns.keys() & {"answers", "right_choice"}:
-        return table
-    choices, is_apart = columns["choices"].to_pylist(), "right_choice" in columns
-    if is_apart:
+        return table, []
+    if is_apart := "right_choice" in columns:
         pointers = columns["right_choice"].to_pylist()
     else:
         pointers = [a[0] if a and len(a) == 1 else None for a in columns["answers"].to_pylist()]
-    rows = [n for n, pointer in enumerate(pointers) if pointer is not None and choices[n]]
-    asked = {row: read_pointer(pointers[row], choices[row]) for row in rows}
-    ids = table["question_id"].to_pylist()
-    first_ids = {pointer: ids[row] for row, pointer in reversed(asked.items())}
-    reading = choose_reading(Counter(asked.values()), reading, where, question_ids=first_ids)
+    asked = {
+        row: read_pointer(pointers[row], choices)
+        for row, choices in enumerate(choices_in(table))
+        if choices and pointers[row] is not None
+    }
+    reading = choose_reading(Counter(asked.values()), reading, where)
     if reading is None and not is_apart:
         # Visual7W lists only the wrong choices, which are of no use without the right one.
-        bare = ((pointers[n], [unlettered(c, choices[n]) for c in choices[n]]) for n in rows)
-        is_listed = any(_by_text(answer, listed) for answer, listed in bare)
-        return table if is_listed or not asked else table.drop_columns("choices")
+        is_listed = not asked or any(each.text or each.letter for each in asked.values())
+        unused = [] if is_listed else columns.keys() & {"choices", "choice_labels"}
+        return table.drop_columns(list(unused)), []
     for row, pointer in asked.items():
         pointers[row] = pointer.resolved(reading)
     if is_apart and "answers" in columns:  # they are direct answers
-        return pa.table(columns | {"right_choice": pa.array(pointers, pa.string())})
-    answers = columns["answers"].to_pylist() if "answers" in columns else [None] * len(table)
-    answers = [old if new is None else [new] for old, new in zip(answers, pointers, strict=True)]
-    columns.pop("right_choice", None)
-    return pa.table(columns | {"answers": pa.array(answers, pa.list_(pa.string()))})
+        columns["right_choice"] = pa.array(pointers, pa.string())
+    else:
+        old = columns["answers"].to_pylist() if "answers" in columns else [None] * len(table)
+        answers = [was if new is None else [new] for was, new in zip(old, pointers, strict=True)]
+        columns["answers"] = pa.array(answers, pa.list_(pa.string()))
+        columns.pop("right_choice", None)
+    lost = {row: pointer for row, pointer in asked.items() if pointers[row] is None}
+    set_aside = [_lost(table, row, pointer, where) for row, pointer in lost.items()]
+    return pa.table(columns).filter([row not in lost for row in range(len(table))]), set_aside
+
+
+def _lost(table: pa.Table, row: int, pointer: Pointer, where: str) -> SetAside:
+    (cells,) = table.slice(row, 1).to_pylist()
+    reason = f"its answer {pointer.written[:40]!r} points at none of its choices"
+    split = clean_name(cells.get("split"))
+    return SetAside("question", cells["question_id"], reason, posixpath.basename(where), split)
 
 
 def choose_reading(
@@ -109,75 +147,65 @@ def choose_reading(
     given: str | None,
     where: str,
     option: str = "--set input.choice_answer",
-    question_ids: Mapping[Pointer, object] | None = None,
 ) -> str | None:
-    """Return the reading that fits all of a dataset's pointers, or None if they are free answers.
+    """Return the reading that fits most of a dataset's pointers, or None if they are free answers.
 
     `given` is the user's own choice of reading, and `option` is how messages tell them to give it.
     """
     if given == "text":
         return None
+    names = [given] if given else ["letter", "text"] if _are_labels(pointers) else _READINGS
     misfits = {
-        name: [pointer for pointer in pointers if getattr(pointer, name) is None]
-        for name in _READINGS
-        if given in (None, name)
+        name: sum(count for pointer, count in pointers.items() if getattr(pointer, name) is None)
+        for name in names
     }
-    fitting = [name for name in misfits if not misfits[name]]
-    if _disagree([pointer.resolved(name) for pointer in pointers] for name in fitting):
+    best = min(misfits, key=misfits.__getitem__)
+    if 2 * misfits[best] > pointers.total():
+        if given is None:
+            return None
+        example = next(each.written for each in pointers if getattr(each, given) is None)
+        raise VqaPrepError(
+            f"{where}: read as {given}, most answers point at no choice, such as {example[:40]!r}. "
+            f"Name another reading or, to keep the answers as they are written, {option}=text."
+        )
+    # A few bad rows must not decide between two readings.
+    close = [name for name in misfits if misfits[name] <= 2 * misfits[best]]
+    if any(len({getattr(each, name) for name in close} - {None}) > 1 for each in pointers):
         raise VqaPrepError(
             f"{where} has choices, and its answers can be read in more than one way. Add "
-            f"{option}={' or ='.join(fitting)}."
+            f"{option}={' or ='.join(sorted(close, key=lambda name: name != 'text'))}."
         )
-    if fitting:
-        return fitting[0]
-    counts = {name: sum(pointers[each] for each in misfits[name]) for name in misfits}
-    name = min(counts, key=counts.__getitem__)
-    if given is None and (name == "text" or 2 * counts[name] > pointers.total()):
-        return None
-    misfit = misfits[name][0]
-    whose = f" of question {question_ids[misfit]}" if question_ids else ""
-    raise VqaPrepError(
-        f"{where}: the answers point at choices ({name}), but {misfit.written!r}{whose} points at "
-        f"none. Mend it or, to keep the answers as they are written, add {option}=text."
-    )
+    return best
 
 
-def _disagree(readings: Iterable[list[str]]) -> bool:
-    return len({tuple(str(text).casefold() for text in texts) for texts in readings}) > 1
+def _are_labels(pointers: Iterable[Pointer]) -> bool:
+    """Return whether numbers are the choices' own labels, and so no indices."""
+    return any(each.letter and _NUMBER.fullmatch(each.written) for each in pointers)
 
 
-def chosen_texts(predictions: list[str], choices: list[list[str] | None], where: str) -> list[str]:
-    """Return what a model chose. It may write a choice's text, its letter, or its index from 0."""
-    pairs = [
-        (text.strip(), listed or []) for text, listed in zip(predictions, choices, strict=True)
-    ]
+def chosen_texts(predictions: list[str], choices: list[Choices | None], where: str) -> list[str]:
+    """Return what a model chose. It may write a choice's text, its label, or its index from 0."""
+    texts = [text.strip() for text in predictions]
+    pointers = {row: read_pointer(texts[row], each) for row, each in enumerate(choices) if each}
     # Numbers are indices only if they all are: among texts, a stray "1" is just a wrong answer.
-    are_numbers = all(_NUMBER.fullmatch(text) for text, listed in pairs if listed)
-    names = ["text", "from0" if are_numbers else "letter"]
-    readings = sorted(
-        ([_READINGS[name](*pair) for pair in pairs] for name in names),
-        key=lambda texts: texts.count(None),
-    )
-    first, second = readings
-    if first.count(None) == second.count(None) and any(
-        _disagree([[one], [other]])
-        for one, other in zip(first, second, strict=True)
-        if one and other
-    ):
+    are_numbers = all(_NUMBER.fullmatch(each.written) for each in pointers.values())
+    names = ["text", "from0" if are_numbers and not _are_labels(pointers.values()) else "letter"]
+    readings = ([getattr(each, name) for each in pointers.values()] for name in names)
+    first, second = sorted(readings, key=lambda found: found.count(None))
+    pairs = list(zip(first, second, strict=True))
+    if first.count(None) == second.count(None) and any(a and b and a != b for a, b in pairs):
         raise VqaPrepError(
             f"{where}: its answers could be the choices' texts, or point at them. Write each as a "
             "letter in brackets, such as (B)."
         )
-    if are_numbers:
-        second = [None] * len(pairs)
-    texts = (
-        one or other or text for one, other, (text, _) in zip(first, second, pairs, strict=True)
-    )
-    return [unlettered(text, listed) for text, (_, listed) in zip(texts, pairs, strict=True)]
+    for row, (one, other) in zip(pointers, pairs, strict=True):
+        texts[row] = one or (not are_numbers and other) or texts[row]
+    return texts
 
 
-def unlettered(text: str, choices: list[str]) -> str:
-    """Return a text without its letter: `blue` for `B. blue`, if blue is the second choice."""
-    lettered = _LETTERED.fullmatch(text)
-    is_its_letter = lettered and _by_text(lettered[2], [_by_letter(lettered[1], choices) or ""])
-    return lettered[2] if lettered and is_its_letter else text
+def as_listed(answer: str, choices: Choices | None) -> str:
+    """Return a stored answer as `chosen_texts` spells that choice: `blue` for `B. Blue`."""
+    if choices is None:
+        return answer
+    pointer = read_pointer(answer, choices)
+    return pointer.text or (LABELLED.fullmatch(answer) and pointer.letter) or answer

@@ -5,17 +5,28 @@ The questions may be the turns of a conversation, a list of records, or a list o
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.rows import Unreadable
 
 Record = dict[str, Any]
-_IMAGE_MARK = re.compile(r"\s*<image(?:[ _]?\d+)?>\s*")
+_IMAGE_MARK = re.compile(  # LLaVA's, or Qwen-VL's with a name inside
+    r"<image(?:[ _]?([0-9]{1,4}))?>|(?:Picture [0-9]+: ?)?<img>([^<>]+)</img>"
+)
+_MARKS = re.compile(rf"(?:\s*(?:{_IMAGE_MARK.pattern}))+\s*")
 _ASKERS, _ANSWERERS = ("human", "user"), ("gpt", "assistant", "model")
 _LIST_OF_QUESTIONS = re.compile("^qa|questions|paragraphs")
 _IDS = ("questionid", "qid", "qaid", "id")
+
+
+class Mark(NamedTuple):
+    """A place at which a conversation shows a picture."""
+
+    turn: float  # the number of the question that shows it; a reply lies between two questions
+    name: Any = None  # None: it is one of the record's pictures
+    number: int | None = None  # as in <image 2>
 
 
 class Inner(dict[str, Any]):
@@ -23,7 +34,8 @@ class Inner(dict[str, Any]):
 
     number = 0  # of that record in its file, from 1
     shares_id = False  # its id is that record's
-    may_lack_image = False  # a conversation that shows no image
+    marks: list[Mark] | None = None  # those of its whole conversation, if it is part of one
+    turn = 0  # its number among that conversation's questions
 
 
 def items_of(value: Any) -> list[Any]:
@@ -125,44 +137,53 @@ def _joined(outer: Record, inner: Record) -> Inner:
 def _conversation(outer: Record, turns: list[Any]) -> list[Inner]:
     """Return a record for each turn of the user, with the reply that follows as its answer."""
     pairs: list[Record] = []
-    shown: list[Any] = []  # the images that the turns themselves mention
+    marks: list[Mark] = []
     for turn in turns:
         if not is_turn(turn):
             raise BadRecord("one of its turns has no speaker or no text")
         turn = {fold(key): value for key, value in turn.items()}
         speaker = str(turn.get("from", turn.get("role"))).strip().lower()
-        said = turn.get("value", turn.get("content"))
+        said, number = turn.get("value", turn.get("content")), len(pairs)
         if "user" in turn:
-            pairs.append({"question": _text(turn["user"], shown), "answer": turn["assistant"]})
+            question = _text(turn["user"], marks, number)
+            pairs.append({"question": question, "answer": turn["assistant"]})
         elif speaker in _ASKERS:
-            pairs.append({"question": _text(said, shown), "answer": None})
+            pairs.append({"question": _text(said, marks, number), "answer": None})
         elif speaker in _ANSWERERS and pairs and pairs[-1]["answer"] is None:
-            pairs[-1]["answer"] = _text(said, [])
-        elif speaker != "system":
-            raise BadRecord(f"its turn by {speaker[:40]!r} is neither a question nor its answer")
+            pairs[-1]["answer"] = _text(said, marks, number - 0.5)
+        elif speaker == "system":
+            _text(said, marks, number - 0.5)
+        else:
+            raise BadRecord(
+                f"its turn by {speaker[:40]!r} is neither a question (by {' or '.join(_ASKERS)}) "
+                f"nor its answer (by {' or '.join(_ANSWERERS)})"
+            )
     if not pairs:
         raise BadRecord("it has no question")
-    if any(shown) and not any(fold(key) in ("image", "images") for key in outer):
-        outer = outer | {"images": list(filter(None, shown))}
     found = [_joined(outer, pair) for pair in pairs]
-    for inner in found:
-        inner.may_lack_image = not shown
+    for number, inner in enumerate(found):
+        inner.marks, inner.turn = marks, number
     return found
 
 
-def _text(content: Any, shown: list[Any]) -> Any:
-    """Return a turn's words, and add its images to `shown`: their names, or None."""
+def _text(content: Any, marks: list[Mark], turn: float) -> Any:
+    """Return a turn's words, and add the pictures that it shows to `marks`."""
     if not isinstance(content, list | dict):
-        if isinstance(content, str) and _IMAGE_MARK.search(content):
-            shown.append(None)
-            return _IMAGE_MARK.sub(" ", content).strip()
-        return content
+        if not isinstance(content, str) or "<im" not in content:
+            return content
+        for number, name in _IMAGE_MARK.findall(content):
+            marks.append(Mark(turn, name.strip() or None, int(number) if number else None))
+        return _MARKS.sub(" ", content).strip()
     texts = []
     for part in items_of(content) or [content]:
         part = part if isinstance(part, dict) else {"text": part}
-        if str(part.get("type")).startswith("image"):
-            name = next(filter(None, map(part.get, ("image", "path", "url", "image_url"))), None)
-            shown.append(name.get("url") if isinstance(name, dict) else name)
+        name = next(filter(None, map(part.get, ("image", "path", "url", "image_url"))), None)
+        if str(part.get("type")).startswith("image") or (
+            part.get("image") and not part.get("type")
+        ):
+            index = part.get("index")
+            name = name.get("url", name) if isinstance(name, dict) else name
+            marks.append(Mark(turn, name, index + 1 if type(index) is int and index >= 0 else None))
         elif isinstance(part.get("text"), str):
-            texts.append(_text(part["text"], shown))
+            texts.append(_text(part["text"], marks, turn))
     return " ".join(texts)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vqa_prep.datasets.own.cells import answer_list, choice_list, clean
+from vqa_prep.datasets.own.cells import answer_list, clean
+from vqa_prep.datasets.own.choice_cells import is_withheld, read_choices
 from vqa_prep.datasets.own.choices import Pointer, read_pointer
 from vqa_prep.datasets.own.columns import choice_columns, find_columns
 from vqa_prep.datasets.rows import answer_texts, as_text
@@ -24,7 +25,7 @@ class RecordAnswers(NamedTuple):
     def scored(self, reading: str | None, metric: str | None) -> list[str]:
         """Return the answers that count under a metric."""
         if self.pointer and self.uses_pointer(metric):
-            return [self.pointer.resolved(reading)]
+            return list(filter(None, [self.pointer.resolved(reading)]))
         return self.direct
 
     def uses_pointer(self, metric: str | None) -> bool:
@@ -32,12 +33,16 @@ class RecordAnswers(NamedTuple):
 
 
 def answers_of(record: Mapping[str, Any]) -> RecordAnswers:
-    """Return a record's answers. Raises BadRecord or UnclearAnswers."""
+    """Return a record's answers. Raises BadRecord or UnclearCell."""
     *roles, choice_keys = _keys_to_read(tuple(record))
     answers, answer, right = (_cell(record.get(key)) if key else None for key in roles)
     direct = answer_texts(answer_list(answers, answer, _DEFAULTS, has_lists=True) or [])
-    choices = choice_list([_cell(record[key]) for key in choice_keys]) if choice_keys else None
-    if choices and right is not None:
+    choices = (
+        read_choices({key: _cell(record[key]) for key in choice_keys}) if choice_keys else None
+    )
+    if choice_keys and len(direct) == 1 and is_withheld(direct[0], choices):
+        direct = []
+    if choices and right is not None and not is_withheld(right, choices):
         return RecordAnswers(direct, read_pointer(as_text(right, "right_choice"), choices))
     if choices and len(direct) == 1:
         return RecordAnswers([], read_pointer(direct[0], choices))
@@ -53,6 +58,11 @@ def _keys_to_read(keys: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return list(value) if isinstance(value, tuple) else clean(value)
+    """Return a value with Python's types in place of numpy's."""
+    if isinstance(value, np.ndarray | tuple | list):
+        return [_cell(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _cell(item) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+    return clean(value)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.streams import input_exists
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
@@ -33,7 +34,7 @@ def twin_finder(
     """
     if source.embeds:
         return lambda table: [digest for _, digest in image_keys(table, BY_CONTENT)]
-    if source.images and files.exists(source.images):
+    if source.images and input_exists(source.images):
         return partial(_twins, partial(_from_files, work.image_hashes, source.images))
     if regions and is_borrowed(regions):
         features = regions.settings.get("from") or work.folder.root

@@ -72,7 +72,7 @@ def _refusing_namesakes(
     If `a.png` is gone, its questions must not get a different `masks/a.png`.
     """
     source, find = real_location(location), finder_for(listing, location)
-    if not (gone := hashes.gone_from(source, listing)) or not files.exists(location):
+    if not (gone := hashes.gone_from(source, listing)) or not input_exists(location):
         return find
     find_gone, stems = finder_for(gone, location), set(map(stem, gone))
     digests = hashes.of(source, {name: listing[name] for name in listing if stem(name) in stems})
@@ -99,7 +99,10 @@ def list_images(location: str) -> dict[str, str]:
     with closing(open_images(location)) as source:
         listing = source.stamps()
     if not listing:
-        raise VqaPrepError(f"{location} holds no images. Give the folder or zip that has them.")
+        raise VqaPrepError(
+            f"{location} holds no images. Give the folder or zip that has them, or "
+            "name the Parquet files of a table of pictures."
+        )
     return listing
 
 
@@ -119,7 +122,7 @@ def _listing(folder: Folder, location: str, is_named: bool) -> dict[str, str]:
     if not is_named:
         with suppress(FileNotFoundError, ValueError):
             return dict(folder.read_large_dict(path))
-    if not files.exists(location) and not (is_named and folder.exists(path)):
+    if not input_exists(location) and not (is_named and folder.exists(path)):
         raise VqaPrepError(
             f"{folder} was made from the images in {location}, which are gone, and so is "
             "its .work/. Put either back, or run `vqa-prep prepare` with their new place."
@@ -171,7 +174,7 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
 
     @cache
     def listing_of(location: str) -> dict[str, str]:
-        if not files.exists(location):
+        if not input_exists(location):
             wanted.gone.add(real_location(location))
         return _listing(work.folder, location, location in job.named)
 
