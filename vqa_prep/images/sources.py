@@ -1,6 +1,7 @@
 """Where images come from: a folder, a zip, a table, or an array of small ones (SHAPES)."""
 
 import errno
+import glob
 import os
 import zipfile
 import zlib
@@ -48,7 +49,9 @@ class ImageSource(Protocol):
 
 def open_images(location: str) -> ImageSource:
     if files.is_dir(location):
-        return _FolderImages(location)
+        if not _holds_only_tables(location):
+            return _FolderImages(location)
+        location = f"{glob.escape(location)}/*.parquet"
     if not files.exists(first := globs.expand(location)[0]):
         raise VqaPrepError(f"{location} does not exist. Give the folder or zip of the images.")
     if location.lower().endswith(".npy"):
@@ -58,6 +61,15 @@ def open_images(location: str) -> ImageSource:
 
     is_table = not first.lower().endswith(".zip") and table_kind(Source(first))
     return TableImages(location) if is_table else _ZipImages(location)
+
+
+def _holds_only_tables(folder: str) -> bool:
+    """Return whether a local folder has Parquet files and nothing else."""
+    if files.is_url(folder):
+        return False
+    with os.scandir(folder) as entries:
+        are_tables = (e.name.endswith(".parquet") for e in entries if not e.name.startswith("."))
+        return next(are_tables, False) and all(are_tables)
 
 
 def is_image_name(name: str) -> bool:

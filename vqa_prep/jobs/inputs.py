@@ -220,7 +220,8 @@ class Inputs:
 
     def _with_fixed_ids(self, origin: str) -> list[pa.Table]:
         """Return the folder's rows of a source, unless their ids may change."""
-        return [] if self.overwrite else list(self.held_tables(origin).values())
+        is_held = origin in self.earlier.sources and not self.overwrite
+        return list(self.held_tables(origin).values()) if is_held else []
 
     def _read_files(self, origin: str, source: SplitSource) -> list[Split]:
         """Read a source's files, and store its splits as chunks with a note that lists them."""
