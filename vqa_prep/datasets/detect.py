@@ -84,7 +84,7 @@ def encoded_images_of(location: str, settings: InputSettings, declared: Declared
     kind = _binary_kind(source := Source(path, settings.encoding))
     if kind == "excel":
         return None
-    if not kind and not encoded.is_in(replace(source, errors="replace").head(16 * _HEAD)):
+    if not kind and not encoded.starts_with_pictures(path):
         return None
     settings = replace(declared.applied_to(settings), answer_separator="none")
     if settings.answer_column:  # it may be in the annotations

@@ -18,9 +18,8 @@ def uses_index(read: QuestionTable, held: Held | None, location: str) -> bool:
     """Return whether the file's `index` is to be the id. A stored split keeps its ids."""
     if not read.index:
         return False
-    is_usable = are_unique(read.index[n] for n in _numbers(read)) and are_unique(
-        each for each in read.index if each is not None
-    )
+    filled = [each for each in read.index if each is not None]
+    is_usable = are_unique(filled) and all(read.index[n] is not None for n in _numbers(read))
     stored = {pair for table in (held() if held else ()) for pair in _questions(table).items()}
     if not stored:
         return is_usable

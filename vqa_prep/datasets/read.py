@@ -121,7 +121,7 @@ def _read_half(
     declared: Declared,
     spare: dict[str, str],
 ) -> QuestionTable:
-    """Read one file of a pair. It may lack the columns that the user named for the roles `spare`."""
+    """Read one file of a pair. It may lack the columns that are named for the roles `spare`."""
     try:
         return _read(location, settings, pictures, declared, is_joined=True)
     except MissingColumn as error:

@@ -20,6 +20,8 @@ def value_at(record: Any, path: str) -> Any:
 
     A step into a list takes a position, or else goes into each item.
     """
+    if type(record) is dict and path in record:
+        return record[path]
     step, _, rest = path.partition(".")
     if isinstance(record, list):
         if not step.isdecimal():

@@ -128,7 +128,7 @@ def _settle_index(
     if as_numbers == as_ids:
         raise UsageError(
             f"The ids in {predicted.source} could be the `index` of {location}, or the numbers of "
-            "its rows from 0. Add --id-column index for the first, or --id-column '' for the second."
+            "its rows from 0. Add --id-column index for the one, or --id-column '' for the other."
         )
     table = table.set_column(0, "question_id", table[ROW_NUMBER])
     lost = [replace(record, id=None) for record in references.set_aside]

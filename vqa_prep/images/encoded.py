@@ -27,9 +27,10 @@ def is_encoded(cell: str) -> bool:
     return len(cell) > 44 and (cell.startswith("data:") or bool(PICTURE.match(cell)))
 
 
-def is_in(text: str) -> bool:
-    """Return whether a picture in base64 lies anywhere in a file's text."""
-    return bool(PICTURE.search(text.replace("\\/", "/")))
+def starts_with_pictures(location: str) -> bool:
+    """Return whether a picture in base64 begins in the first million characters of a text file."""
+    head = Source(location, errors="replace").head(1_000_000)
+    return bool(PICTURE.search(head.replace("\\/", "/")))
 
 
 def decode(cell: str) -> bytes:

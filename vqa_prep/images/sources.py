@@ -57,9 +57,12 @@ def open_images(location: str) -> ImageSource:
     if location.lower().endswith(".npy"):
         return _ArrayImages(location)
     from vqa_prep.core.tables import table_kind
+    from vqa_prep.images.encoded import starts_with_pictures
     from vqa_prep.images.in_tables import TableImages
 
-    is_table = not first.lower().endswith(".zip") and table_kind(Source(first))
+    if first.lower().endswith(".zip"):
+        return _ZipImages(location)
+    is_table = table_kind(Source(first)) or starts_with_pictures(first)
     return TableImages(location) if is_table else _ZipImages(location)
 
 

@@ -66,7 +66,7 @@ def _members(archive: zipfile.ZipFile) -> dict[str, str]:
 
 
 def _check_sheet(stream: IO[bytes], where: str) -> set[Cell]:
-    filled, height, letters, uncomputed = 0, 0, set(), set()
+    filled, height, letters, uncomputed = 0, 0, set[bytes](), set[Cell]()
     for xml in _whole_rows(stream):
         if cells := _FILLED.findall(xml):
             filled, height = filled + len(cells), max(height, *{int(row) for _, row in cells})
@@ -85,7 +85,7 @@ def _check_sheet(stream: IO[bytes], where: str) -> set[Cell]:
 
 def _whole_rows(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield a sheet's XML in pieces that end with a row."""
-    pieces = []
+    pieces: list[bytes] = []
     while block := stream.read(1 << 20):
         rows, end, rest = block.rpartition(b"row>")
         if end:

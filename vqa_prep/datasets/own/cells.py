@@ -58,6 +58,8 @@ def answer_list(
     if answers in (None, []):
         answers, column = answer, "answer"
     if isinstance(answers, str):
+        if column == "answer" and answers[0] != "[" and not settings.answer_separator:
+            return [answers]
         is_plural = fold(column).endswith("answers")
         answers = _split_answers(answers, settings.answer_separator, is_plural, has_lists)
     elif isinstance(answers, dict) and all(isinstance(v, list) for v in answers.values()):

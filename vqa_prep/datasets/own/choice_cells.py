@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ class Choices(NamedTuple):
     labels: list[str] | None = None  # None: A, B, C and so on, or what each text begins with
 
 
+@lru_cache(maxsize=1024)
 def label_in(text: str) -> str:
     """Return a label without its marks, in capitals: `B` for `(b)` or `option_b`."""
     return (found[1] if (found := _LABEL.fullmatch(text)) else text).upper()
@@ -34,11 +36,17 @@ def read_choices(cells: Mapping[str, Any]) -> Choices | None:
     """Return the choices in a row's cells, which are given by column, or None if it has none."""
     if len(cells) == 1:
         return _from_cell(*map(clean, cells.values()))
-    labels = [label_in(fold(column)) for column in cells]
+    texts = [None if cell == "nan" else cell for cell in cells.values()]  # str() of a gap
+    return _choices(texts, _labels_of(tuple(cells)))
+
+
+@lru_cache(maxsize=256)
+def _labels_of(columns: tuple[str, ...]) -> list[str] | None:
+    """Return the labels that the names of the choices' columns give, if they are not the usual."""
+    labels = [label_in(fold(column)) for column in columns]
     # The names `option1` and `option2` do not say whether the answers count from 0 or from 1.
-    is_counted = labels in ([str(n + first) for n in range(len(labels))] for first in (0, 1))
-    texts = [None if clean(cell) == "nan" else cell for cell in cells.values()]  # str() of a gap
-    return _choices(texts, None if is_counted else labels)
+    counted = ([str(first + n) for n in range(len(labels))] for first in (0, 1))
+    return None if labels in (list(ascii_uppercase[: len(labels)]), *counted) else labels
 
 
 def is_withheld(answer: Any, choices: Choices | None) -> bool:
@@ -75,15 +83,17 @@ def _field(item: dict[Any, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _choices(cells: list[Any], labels: list[str] | None) -> Choices | None:
-    if any(isinstance(cell, dict | bytes) for cell in cells):  # pictures to choose from
+    if not {dict, bytes}.isdisjoint(map(type, cells)):  # pictures to choose from
         return None
-    texts = ["" if clean(cell) is None else as_text(cell, "choice").strip() for cell in cells]
+    texts = [
+        "" if cell is None or cell != cell else as_text(cell, "choice").strip() for cell in cells
+    ]
     while texts and not texts[-1]:  # a row with fewer choices leaves the last columns blank
         texts.pop()
     labels = labels and labels[: len(texts)]
     if labels and len(set(labels)) < len(labels):
         raise BadRecord("two of its choices have the same label")
-    is_usual = labels == list(ascii_uppercase[: len(texts)])
+    is_usual = not labels or labels == list(ascii_uppercase[: len(texts)])
     return Choices(texts, None if is_usual else labels) if texts else None
 
 

@@ -40,36 +40,36 @@ def read_pointer(written: str, choices: Choices) -> Pointer:
     """Return the choice that an answer names under each reading."""
     texts, labels = _without_labels(choices)
 
-    def at(position: int | None) -> str | None:
-        return (
-            texts[position] or None if position is not None and 0 <= position < len(texts) else None
-        )
+    position = _position(written, choices.texts)
+    if position is None and texts is not choices.texts:
+        position = _position(written, texts)
+    both = LABELLED.fullmatch(written)
+    letter = _at(_labelled(both[1].upper() if both else label_in(written), labels), texts)
+    if both and letter != _at(_position(both[2], texts), texts):  # its label and text disagree
+        letter = None
+    if not (number := _NUMBER.fullmatch(written)):
+        return Pointer(written, _at(position, texts), letter, None, None)
+    from0, from1 = (_at(int(number[1]) - first, texts) for first in (0, 1))
+    return Pointer(written, _at(position, texts), letter, from0, from1)
 
-    def by_label(label: str) -> str | None:
-        if labels and label in labels:
-            return at(labels.index(label))
-        return at(_POSITIONS.get(label)) if all(map(str.isdecimal, labels or ())) else None
 
-    by_text = _position(written, choices.texts)
-    letter = by_label(label_in(written))
-    if both := LABELLED.fullmatch(written):  # the label and the text must agree
-        letter = by_label(both[1].upper())
-        letter = letter if letter == at(_position(both[2], texts)) else None
-    number = _NUMBER.fullmatch(written)
-    return Pointer(
-        written,
-        at(_position(written, texts) if by_text is None else by_text),
-        letter,
-        at(int(number[1])) if number else None,
-        at(int(number[1]) - 1) if number else None,
-    )
+def _at(position: int | None, texts: list[str]) -> str | None:
+    return texts[position] or None if position is not None and 0 <= position < len(texts) else None
+
+
+def _labelled(label: str, labels: list[str] | None) -> int | None:
+    """Return where the choice with a label is. Letters count places, unless labels are letters."""
+    if labels and label in labels:
+        return labels.index(label)
+    return None if labels and not all(map(str.isdecimal, labels)) else _POSITIONS.get(label)
 
 
 def _position(text: str, texts: list[str]) -> int | None:
     """Return where a text is among others. Letter case counts only if it tells two apart."""
     if text in texts:
         return texts.index(text)
-    alike = {each for each in texts if each.casefold() == text.casefold()}
+    folded = text.casefold()
+    alike = {each for each in texts if each.casefold() == folded}
     return texts.index(alike.pop()) if len(alike) == 1 else None
 
 
@@ -170,7 +170,9 @@ def choose_reading(
         )
     # A few bad rows must not decide between two readings.
     close = [name for name in misfits if misfits[name] <= 2 * misfits[best]]
-    if any(len({getattr(each, name) for name in close} - {None}) > 1 for each in pointers):
+    if close != [best] and any(
+        len({getattr(each, name) for name in close} - {None}) > 1 for each in pointers
+    ):
         raise VqaPrepError(
             f"{where} has choices, and its answers can be read in more than one way. Add "
             f"{option}={' or ='.join(sorted(close, key=lambda name: name != 'text'))}."

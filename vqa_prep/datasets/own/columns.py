@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from string import ascii_lowercase
 from typing import Any
 
@@ -170,7 +171,7 @@ def choice_columns(header: Sequence[str]) -> list[str]:
         return whole[:1]
     names = {fold(name): name for name in header}
     single = [name for name in names if _ONE_CHOICE.fullmatch(name)]
-    for before, letter in zip(ascii_lowercase[7:], ascii_lowercase[8:], strict=False):
+    for before, letter in pairwise(ascii_lowercase[7:]):
         if before in single and letter in names:  # a lone `x` or `y` is no choice
             single.append(letter)
     single.sort(key=lambda name: (len(name), name))

@@ -24,7 +24,13 @@ from vqa_prep.datasets.own.columns import (
 )
 from vqa_prep.datasets.own.known_tables import known_table
 from vqa_prep.datasets.own.nested import Inner, flatten
-from vqa_prep.datasets.own.pictures import Embedded, fill_image, pictures_in_cell, shown_in_turn
+from vqa_prep.datasets.own.pictures import (
+    Embedded,
+    fill_image,
+    image_name,
+    pictures_in_cell,
+    shown_in_turn,
+)
 from vqa_prep.datasets.own.suspect_columns import watching
 from vqa_prep.datasets.record_fields import ABSENT, filled_in, first_steps, fold, is_path, value_at
 from vqa_prep.datasets.rows import SAMPLE_RECORDS, Flawed, Row, Unreadable, as_object, as_text
@@ -162,7 +168,9 @@ class _RowReader:
             values[role] = clean(record[column])
         if "id" in self._roles:
             row["question_id"] = values["id"]
-        row |= {role: values[role] for role in _COPIED if role in values}
+        for role in _COPIED:
+            if role in values:
+                row[role] = values[role]
         if isinstance(record, Inner):
             row["number"], row["shares_id"] = record.number, record.shares_id
         elif isinstance(record, Flawed):
@@ -177,7 +185,8 @@ class _RowReader:
         image = values.get("image")
         is_name = type(image) is str and image[-4:-3] == "." and len(images) == 1
         if is_name and type(record) is dict:  # as most rows are, and quicker
-            fill_image(row, [image], False)
+            row["image_name"] = image_name(image)
+            row.setdefault("image_id", row["image_name"])
         else:
             self._fill_image(row, record, images)
         if isinstance(row.get("image_id"), str):

@@ -88,17 +88,19 @@ def fill_image(row: Row, pictures: list[Any], may_lack: bool) -> None:
         row["image_sha256"], row["image_place"], image = image.sha256, image.place, image.path
         if not image:
             return
-    row["image_name"] = _name(image)
+    row["image_name"] = image_name(image)
     row.setdefault("image_id", image if type(image) is int else row["image_name"])
 
 
 def _identity(image: Any) -> Any:
-    return (image.sha256 or image.path) if isinstance(image, Embedded) else _name(image)
+    return (image.sha256 or image.path) if isinstance(image, Embedded) else image_name(image)
 
 
-def _name(image: Any) -> str | None:
+def image_name(image: Any) -> str | None:
     """Return a picture's name with forward slashes, and without a URL's secrets."""
     if image is None:
         return None
     name = as_text(image, "image").replace("\\", "/")  # a path written on Windows
+    if "/" not in name:
+        return name
     return without_secrets(name) if "://" in name else posixpath.normpath(name)
