@@ -185,6 +185,7 @@ COLUMNS = [dict(zip("ABC", choices, strict=True)) for choices in COLOURS]
         (LISTED, "answer", ["blue", "blue", "red"], {}, {}),
         (COLUMNS, "answer", ["B", "(a)", "B"], {}, {}),
         (LISTED, "correct_choice_idx", [1, 0, 1], {}, {}),
+        ([{"choices": dict(zip("BCD", c, strict=True))} for c in COLOURS], "answer", "CBC", {}, {}),
         (LISTED, "answer_index", [1, 0, 1], {"answers": ["x", "x"]}, {"metric": "choice"}),
     ],
 )

@@ -1,6 +1,8 @@
 """Choices keep their labels, their commas and their letter case."""
 
+import apache_beam as beam
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 import vqa_prep
 from tests.hub.building import prepare, seen
@@ -8,6 +10,7 @@ from tests.support import rows, write_csv
 from tests.tables.reading import column, read, saved
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.own.one_record import answers_of
+from vqa_prep.pipelines.answer_transforms import ScoreAnswers
 
 
 def asking(choices, *answers):
@@ -95,3 +98,12 @@ def test_mmmu(case, out):
     assert ([row["answers"] for row in test], test[2]["choices"]) == ([None] * 5, ["a", "b"])
     for truth in ("repo", out):
         assert vqa_prep.evaluate("pred.json", truth, split="validation")["overall"] == 100
+
+
+def test_score_answers_gives_no_target_to_an_answer_that_points_at_nothing():
+    records = [{"choices": ["x", "y"], "answer": answer} for answer in "AEBB"]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        scored = pipeline | beam.Create(records) | ScoreAnswers()
+        assert_that(
+            scored | beam.Map(lambda row: row["labels"] or []), equal_to([[1], [], [0], [0]])
+        )

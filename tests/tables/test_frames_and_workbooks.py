@@ -1,5 +1,7 @@
 """A frame or a workbook reads as the same table in CSV does."""
 
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -79,3 +81,14 @@ def test_one_long_text_in_every_row(name):
     pq.write_table(table, "qa.parquet", **options)
     with pytest.raises(VqaPrepError, match=f"'{name}' unpacks"):
         read("qa.parquet")
+
+
+def test_opendocument_has_no_merged_cells_to_ask_for():
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    lines = (map(cell.format, cells) for cells in [("question", "answer"), ("Q?", "a")])
+    table = "".join(f"<table:table-row>{''.join(line)}</table:table-row>" for line in lines)
+    with zipfile.ZipFile("qa.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="S">{table}</table:table>')
+    assert column("qa.ods", "answers") == [["a"]]

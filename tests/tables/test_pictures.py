@@ -85,12 +85,18 @@ def test_a_data_url_in_a_turn():
 
 def test_numbered_columns(out):
     records = [
-        {"question": "Q?", "answer": "a", "image_1": picture(one), "image_2": picture(two)}
-        for one, two in [(1, None), (2, 3), (None, 4), (5, 5)]
+        {"question": f"{mark}Q?", "answer": "a", "image_1": picture(one), "image_2": picture(two)}
+        for one, two, mark in [
+            (1, None, ""),
+            (2, 3, ""),
+            (None, 4, ""),
+            (5, 5, ""),
+            (6, 7, "<image 2>"),
+        ]
     ]
     made = dataset(records, image_1=datasets.Image(), image_2=datasets.Image())
     prepare(write_shards(made, "data"))
-    assert [number for *_, number in seen(out)] == [1, 4, 5]
+    assert [number for *_, number in seen(out)] == [1, 4, 5, 7]
 
 
 def test_gqas_table_of_pictures(case, out):

@@ -3,7 +3,6 @@
 import datetime
 import io
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,15 +109,17 @@ def _sheets(source: Source, wanted: str | None) -> dict[str, _Sheet]:
 def _load(book: Any, name: str, uncomputed: set[Cell]) -> _Sheet:
     from python_calamine import MergedCellsNotSupported
 
-    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        ranges = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument
+        sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
     top, left = sheet.start or (0, 0)
 
     def moved(cell: Cell) -> Cell:
         return cell[0] - top, cell[1] - left
 
-    merged = []
-    with suppress(MergedCellsNotSupported):  # in OpenDocument
-        merged = [(moved(first), moved(last)) for first, last in sheet.merged_cell_ranges]
+    merged = [(moved(first), moved(last)) for first, last in ranges]
     rows = sheet.to_python(preserve_errors=True)
     return _Sheet(rows, (top, left), merged, set(map(moved, uncomputed)))
 

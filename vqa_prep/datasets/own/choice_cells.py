@@ -83,7 +83,7 @@ def _field(item: dict[Any, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _choices(cells: list[Any], labels: list[str] | None) -> Choices | None:
-    if not {dict, bytes}.isdisjoint(map(type, cells)):  # pictures to choose from
+    if not {dict, list, bytes}.isdisjoint(map(type, cells)):  # such as pictures or boxes
         return None
     texts = [
         "" if cell is None or cell != cell else as_text(cell, "choice").strip() for cell in cells

@@ -166,6 +166,11 @@ def _conversation(outer: Record, turns: list[Any]) -> list[Inner]:
     return found
 
 
+def numbers_shown(text: str) -> set[int]:
+    """Return the numbers in a text's marks, such as 2 for `<image 2>`."""
+    return {int(number) for number, _ in _IMAGE_MARK.findall(text) if number}
+
+
 def _text(content: Any, marks: list[Mark], turn: float) -> Any:
     """Return a turn's words, and add the pictures that it shows to `marks`."""
     if not isinstance(content, list | dict):

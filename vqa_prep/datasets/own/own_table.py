@@ -23,7 +23,7 @@ from vqa_prep.datasets.own.columns import (
     unread_answers,
 )
 from vqa_prep.datasets.own.known_tables import known_table
-from vqa_prep.datasets.own.nested import Inner, flatten
+from vqa_prep.datasets.own.nested import Inner, flatten, numbers_shown
 from vqa_prep.datasets.own.pictures import (
     Embedded,
     fill_image,
@@ -196,6 +196,10 @@ class _RowReader:
 
     def _fill_image(self, row: Row, record: dict[str, Any], columns: list[str]) -> None:
         """Put in a row the picture of its cells or, in a conversation, of its turn."""
+        if len(columns) > 1:  # in MMMU, some of them belong to the explanation
+            numbers = numbers_shown(f"{row.get('question')} {row.get('choices')}")
+            shown = [name for name in columns if int(fold(name).removeprefix("image")) in numbers]
+            record = record | dict.fromkeys(set(columns).difference(shown)) if shown else record
         cells, file = [clean(record[column]) for column in columns], self._part.number
         pictures = own = [each for cell in cells for each in pictures_in_cell(cell, file)]
         if len(cells) == 1 and isinstance(cells[0], str | int):
