@@ -131,9 +131,10 @@ class _Score(InBatches):
 
 
 class _ScoreStream(_Score):
-    """A DoFn that scores the rows of a stream.
+    """Scores rows that never end.
 
-    A stream cannot be seen whole, so an answer that points at a choice must be clear by itself.
+    A stream cannot be seen whole, so a multiple-choice answer such as `1` must have one meaning in
+    its own row, unless `choice_answer` is given.
     """
 
     def __init__(self, given: str | None) -> None:

@@ -173,7 +173,7 @@ def _table_rows(
     settings = for_imagefolder(settings, schema.names) if declared.pictures else settings
     pictures = embedded.picture_columns(schema, settings, source.location, declared)
     names = find_columns(schema.names, settings, source.location).get("image")
-    columns = _worth_reading(schema, settings, declared.filter_columns)
+    columns = worth_reading(schema, settings, declared.filter_columns)
     is_apart = pictures and names not in pictures  # their names are another column, if any
 
     def records() -> Iterator[dict[str, Any]]:
@@ -188,9 +188,9 @@ def _table_rows(
     return own_table.read_table(records(), schema.names, settings, part, kind, declared, like_csv)
 
 
-def _worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]) -> list[str]:
+def worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]) -> list[str]:
     """Return the columns that we may use, to spare wide ones such as OCR or a second picture."""
-    known = known_table(schema.names, settings)
+    known = known_table(schema.names, settings, None)
     settings = known.applied_to(settings) if known else settings
     found = find_columns(schema.names, settings, "The table")
     doubtful = doubtful_columns(schema.names, settings, "")

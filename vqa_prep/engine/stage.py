@@ -94,7 +94,7 @@ class Stage(ABC, Generic[S]):
         return f"adds {', '.join(cls.columns)}"
 
     def resolve(self) -> Self:
-        """Fill in the record with every setting and the identity, and return the stage."""
+        """Put all the settings, and the facts that decide the output, in `self.record`."""
         self.record = StageRecord(as_dict(self.settings), self.identity())
         return self
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_prep.answers.metrics import (
-    TITLES,
     default_rule,
     given_score,
     percent,
     require_column_for,
+    title_of,
 )
 from vqa_prep.answers.scoring import accuracies
 from vqa_prep.core import files
@@ -32,9 +32,6 @@ from vqa_prep.datasets.settings import InputSettings
 from vqa_prep.evaluation.export_ids import from_export
 from vqa_prep.evaluation.predictions import Predictions, read_predictions
 from vqa_prep.evaluation.references import References, from_file, from_folder, is_prepared
-
-# Any other metric is titled "exact match" if every question has a single answer.
-_NEVER_EXACT = ("anls", "relaxed", "choice", "given")
 
 
 @rarely_collecting()
@@ -99,9 +96,8 @@ def evaluate(
     guesses = [predicted.answers[key] for key in scored_keys]
     scores = _scores(guesses, replace(references, table=table), predicted.source)
     has_one_answer = pc.max(pc.list_value_length(table["answers"])).as_py() == 1
-    is_exact = has_one_answer and not metric and references.metric not in _NEVER_EXACT
     return {
-        "metric": TITLES["exact" if is_exact else references.metric],
+        "metric": title_of(references.metric, has_one_answer and not metric),
         "normalize": references.rule,
         "questions": len(scores) + len(lost),
         "unscored": len(keys) - len(scores),  # without an answer, or left out by the metric

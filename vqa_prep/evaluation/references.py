@@ -25,7 +25,7 @@ from vqa_prep.store.reader import read_batches
 
 _SCORED = (  # those that a folder lacks are skipped
     *("question_id", "image_id", "answers", "answer_scores", "choices", "right_choice"),
-    *("answer_type", "question_type", "image_name", "image_count", "unscored"),
+    *("answer_type", "question_type", "image_name", "image_count", "unscored", "choice_labels"),
 )
 
 

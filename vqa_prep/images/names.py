@@ -123,9 +123,9 @@ class ImageFinder:
         return lambda name: [str(int(m[1]))] if (m := pattern.fullmatch(stem(name))) else []
 
     def _is_above(self, dropped: str) -> bool:
-        """Return whether a path's leading folders end in the image folder, and so can be dropped.
+        """Tell whether a path's leading folders end in the image folder's name, and so can go.
 
-        `cats/1.jpg` must not find `dogs/1.jpg`.
+        Other folders must stay, or `cats/1.jpg` would find `dogs/1.jpg`.
         """
         last = dropped.rstrip("/").rpartition("/")[2]
         return not last or [last] == self._folders[-1:] or [f"{last}.zip"] == self._folders[-1:]

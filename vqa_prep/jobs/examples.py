@@ -31,6 +31,7 @@ _FROM_INPUT = {
     "image_id": None,
     "question": pa.string(),
     "choices": pa.list_(pa.string()),
+    "choice_labels": pa.list_(pa.string()),
     "right_choice": pa.string(),
     "answer_scores": pa.list_(pa.float32()),
 }

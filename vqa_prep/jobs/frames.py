@@ -20,7 +20,7 @@ from vqa_prep.core.streams import Source
 from vqa_prep.core.tables import holds_pictures, open_table
 from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.declared import Declared, class_names
-from vqa_prep.datasets.detect import _worth_reading
+from vqa_prep.datasets.detect import worth_reading
 from vqa_prep.datasets.in_memory import write_parquet
 from vqa_prep.datasets.own.columns import find_columns
 from vqa_prep.datasets.own.embedded import features_of
@@ -137,7 +137,7 @@ def _needed_columns(
     # The reader wants these only to check their text, which `_check_doubtful` has done.
     doubtful = doubtful_columns(schema.names, settings, what)
     fields = [f.with_type(pa.null()) if f.name in doubtful else f for f in schema]
-    wanted.update(_worth_reading(pa.schema(fields), settings, set()))
+    wanted.update(worth_reading(pa.schema(fields), settings, set()))
     return [name for name in schema.names if name in wanted], named
 
 

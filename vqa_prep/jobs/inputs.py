@@ -196,7 +196,7 @@ class Inputs:
 
     def _stored(self, origin: str, source: SplitSource, parsed: bool) -> list[Split]:
         """Return the splits of a source that was read before, if their chunks are whole."""
-        entries = self.work.folder.read_note(_note(origin, source, parsed)) or []
+        entries = self.work.folder.read_note(note_path(origin, source, parsed)) or []
         splits = [
             Split(
                 **e | {"origin": origin, "set_aside": [SetAside(**bad) for bad in e["set_aside"]]}
@@ -227,7 +227,7 @@ class Inputs:
         """Read a source's files, and store its splits as chunks with a note that lists them."""
         names = [place.rpartition("/")[2] for place, _ in source.files()]
         log.info(f"Reading {' and '.join(names)}")
-        default, note = source.default_split or origin, _note(origin, source, self.parsed)
+        default, note = source.default_split or origin, note_path(origin, source, self.parsed)
         known, needs_image = self._known(origin, source), self.needs_image(source)
         held = partial(self._with_fixed_ids, origin)
         read, tables, left_out = read_source(default, source, known, needs_image, held)
@@ -245,7 +245,7 @@ class Inputs:
                 origin=origin,
                 format=read.format,
                 columns=table.column_names,
-                chunks=in_threads(partial(_write_chunk, self.work), parts, len(table)),
+                chunks=in_threads(partial(write_chunk, self.work), parts, len(table)),
                 chunk_rows=[len(part) for part in parts],
                 set_aside=[],
                 note=note,
@@ -263,7 +263,7 @@ class Inputs:
         return list(splits.values())
 
 
-def _note(origin: str, source: SplitSource, parsed: bool) -> str:
+def note_path(origin: str, source: SplitSource, parsed: bool) -> str:
     """Name the file that lists a source's splits. Stored folders rely on this name, so a setting
     that the first release lacked takes part only when it is set.
     """
@@ -302,7 +302,7 @@ def _without_unparsable(
     return table.filter(pc.invert(refused))
 
 
-def _write_chunk(work: Workspace, table: pa.Table) -> str:
+def write_chunk(work: Workspace, table: pa.Table) -> str:
     """Store a table under a name made from its content, and return that name."""
     with work.folder.scratch() as scratch:
         write_table(table.combine_chunks(), scratch)

@@ -113,7 +113,7 @@ def complete(request: Request, earlier: Job) -> FullRequest:
 
 
 def _with_stored_images(source: SplitSource, earlier: Job) -> SplitSource:
-    """Give a source without images those that the folder used for the same questions."""
+    """If `source` names no images, use those that an earlier job had for the same questions."""
     for old in earlier.sources.values():
         is_same = source.questions and old.questions == source.questions
         if is_same and not source.images and old.images and files.exists(old.images):
@@ -129,7 +129,11 @@ def _with_own_images(source: SplitSource) -> SplitSource:
     declared, folder = Declared(**source.declared), dirname(globs.expand(source.questions)[0])
     # A table that was given from Python is the caller's own, so its paths may lead anywhere.
     home = declared.root or ("/" if folder.endswith(f"/{TABLES}") else folder)
-    return replace(source, images=images_of(source.questions, settings, declared, home))
+    # The readers need msgspec, which a machine that only extracts may lack.
+    from vqa_prep.datasets.detect import encoded_images_of
+
+    images = images_of(source.questions, settings, declared, home)
+    return replace(source, images=images or encoded_images_of(source.questions, settings, declared))
 
 
 def _require_templates_images(

@@ -22,7 +22,7 @@ from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.engine.stage import StageRecord, VocabularyFile
 from vqa_prep.engine.vocabulary import Vocabulary, copy_path, write_vocabulary_file
 from vqa_prep.engine.workspace import Workspace, read_table
-from vqa_prep.jobs.inputs import _note, _write_chunk
+from vqa_prep.jobs.inputs import note_path, write_chunk
 from vqa_prep.jobs.job import job_of
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MANIFEST, FileEntry, Manifest, read_manifest
@@ -78,7 +78,7 @@ def copy_questions(
     template = Folder(location)
     manifest = read_manifest(template)
     for origin, source in job_of(manifest).sources.items():
-        entries = template.read_note(_note(origin, source, "layouts" in manifest.stages))
+        entries = template.read_note(note_path(origin, source, "layouts" in manifest.stages))
         if not entries or not all(_copy_chunks(work, template, entry) for entry in entries):
             names = [name for name, split in manifest.splits.items() if split["origin"] == origin]
             if origin in extracts and any("images" not in manifest.splits[n] for n in names):
@@ -87,7 +87,7 @@ def copy_questions(
                     f"pictures of {names[0]}. Run the command that made it again first."
                 )
             entries = [_from_examples(work, template, manifest, name, source) for name in names]
-        note = _note(origin, source, parsed)
+        note = note_path(origin, source, parsed)
         work.folder.write_json(note, [entry | {"note": note} for entry in entries])
 
 
@@ -121,7 +121,7 @@ def _from_examples(
         columns |= {kept.PREFIX + n: table[n] for n in source.input.get("keep", ()) if n in filled}
         if "region_file" in filled:
             columns |= _picture_columns(template, table, source)
-        chunks.append(_write_chunk(work, pa.table(columns)))
+        chunks.append(write_chunk(work, pa.table(columns)))
         rows.append(len(table))
     lost = [bad for bad in manifest.set_aside if bad.kind == "question" and bad.split == name]
     split = Split(name, entry["origin"], entry["format"], list(columns), chunks, rows, lost, "")

@@ -46,9 +46,10 @@ def answer_rows(
 
 def score_answers(answers: list[str], examples: Examples, rows: np.ndarray) -> list[float]:
     """Score the answers to these rows, in 0..1, by the split's official metric."""
-    metric = examples.manifest.splits[examples.split]["metric"]
-    rule = examples.manifest.stages["answers"]["settings"]["normalize"]
-    return accuracies(answers, examples.column("answers").take(rows), metric, rule)
+    split = examples.manifest.splits[examples.split]
+    # Stored by an earlier release: one rule for all splits.
+    rule = split.get("normalize", examples.manifest.stages["answers"]["settings"]["normalize"])
+    return accuracies(answers, examples.column("answers").take(rows), split["metric"], rule)
 
 
 def validate(model: nn.Module, run: Run, examples: Examples, team: Team) -> float:

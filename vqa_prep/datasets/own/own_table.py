@@ -66,7 +66,10 @@ def read_table(
     where = part.location
     records = declared.records(records, where)
     settings = for_imagefolder(settings, header) if declared.pictures else settings
-    known = known_table(header, settings)
+    records = iter(records)
+    first_records = list(islice(records, SAMPLE_RECORDS))
+    records = chain(first_records, records)
+    known = known_table(header, settings, first_records)
     settings = known.applied_to(settings) if known else settings
     # In a file that has lists of its own, a string is one answer however it looks.
     has_lists = kind not in ("csv", "tsv", "excel")

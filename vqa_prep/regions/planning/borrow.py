@@ -164,7 +164,10 @@ def row_finder(stored: StoredRows, manifest: Manifest) -> Callable[[ImageKey], i
 
 
 def _ids_in(name: str, image_id: Id | None) -> list[str]:
-    """Return the ids that a name itself spells out. `cats/1.jpg` alone need not be image 1."""
+    """Return the image ids in a file's name, to find it among features stored without names.
+
+    `cats/1.jpg` gives 1 only if the question's `image_id` is 1 too.
+    """
     own = id_from_name(name)
     ids = [str(own), stem(name)] if isinstance(own, int) or "/" not in name else []
     spells_its_id = re.fullmatch(rf"(.*[_-])?0*{re.escape(str(image_id))}", stem(name))

@@ -116,7 +116,7 @@ class RegionPlan:
             raise VqaPrepError(
                 f"{self.work.folder} holds the features of {held:,} images, and this input would "
                 f"drop {lost:,} of them. Use a new folder, add the input under another name with "
-                "--split, or pass --overwrite to drop them."
+                "--split, or add --overwrite --keep-rest to drop them and change no setting or id."
             )
 
     def has_work(self) -> bool:
@@ -164,7 +164,10 @@ class RegionPlan:
         return homeless
 
     def place(self, extracted: bool) -> Placed:
-        """Once no shard is left to do, drop superseded rows and say where each image lies."""
+        """Return each image's region file and row, after dropping rows that are no longer needed.
+
+        Call it once every shard is done.
+        """
         if extracted or self._damaged:
             self._match = self._match_stored_rows()
         if self.has_work():
