@@ -1,13 +1,12 @@
 """Pictures that a table holds as base64 text, as VLMEvalKit's TSV files do."""
 
+import base64
 import hashlib
 import json
 import re
 import string
 import tempfile
 from collections.abc import Iterator
-
-import pybase64
 
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import Source
@@ -40,7 +39,7 @@ def decode(cell: str) -> bytes:
         raise BadRecord(
             "its image is not a PNG, JPEG, GIF, WebP, TIFF or BMP on one line of base64"
         )
-    return pybase64.b64decode(found[1] + "=" * (-len(found[1]) % 4))
+    return base64.b64decode(found[1] + "=" * (-len(found[1]) % 4))
 
 
 class EncodedPictures:
