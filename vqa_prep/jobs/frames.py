@@ -20,7 +20,6 @@ from vqa_prep.core.streams import Source
 from vqa_prep.core.tables import holds_pictures, open_table
 from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.declared import Declared, class_names
-from vqa_prep.datasets.detect import worth_reading
 from vqa_prep.datasets.in_memory import write_parquet
 from vqa_prep.datasets.own.columns import find_columns
 from vqa_prep.datasets.own.embedded import features_of
@@ -120,6 +119,9 @@ def _needed_columns(
     schema: pa.Schema, settings: InputSettings, what: str
 ) -> tuple[list[str], list[str]]:
     """Return the columns whose values are read, and those whose name alone decides the reading."""
+    # The readers need msgspec, which a machine that only extracts may lack.
+    from vqa_prep.datasets.detect import worth_reading
+
     known = known_table(schema.names, settings, None)
     signature = set(map(fold, known.signature.split())) if known else set()
     named = [name for name in schema.names if fold(name) in signature]
