@@ -26,6 +26,7 @@ from vqa_prep.jobs.inputs import note_path, write_chunk
 from vqa_prep.jobs.job import job_of
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import MANIFEST, FileEntry, Manifest, read_manifest
+from vqa_prep.store.publishing import MARK
 from vqa_prep.store.reader import read_list
 from vqa_prep.store.receipts import record
 from vqa_prep.store.region_files import open_region_file
@@ -38,7 +39,7 @@ def find_template(locations: Sequence[str]) -> str | None:
     ):
         folder = Folder(location)
         manifest = folder.read_note(MANIFEST)  # a dataset may have a file of that name
-        if folder.exists(f"{WORK}/vqa-prep") or (
+        if folder.exists(MARK) or (
             isinstance(manifest, dict) and manifest.get("tool") == "vqa-prep"
         ):
             if len(locations) > 1:

@@ -18,18 +18,18 @@ from vqa_prep.store.receipts import (
     write_receipt,
 )
 
-_MARK = f"{WORK}/vqa-prep"
+MARK = f"{WORK}/vqa-prep"
 
 
 def check_output(folder: Folder) -> None:
     """Refuse an output folder in which vqa-prep could replace files that it did not write."""
     if folder.is_local and files.exists(folder.root) and not files.is_dir(folder.root):
         raise VqaPrepError(f"{folder} is a file. Give -o a folder, new or empty.")
-    if find_manifest(folder) or folder.exists(_MARK):
+    if find_manifest(folder) or folder.exists(MARK):
         return
     taken = [CARD] if folder.exists(CARD) else []
     taken += [name for part in ("examples", "regions", "vocab") for name in folder.names(part)]
-    if taken and not folder.exists(_MARK):  # a job that started just now may have written them
+    if taken and not folder.exists(MARK):  # a job that started just now may have written them
         raise VqaPrepError(
             f"{folder} holds {taken[0]}, which vqa-prep did not write. Give -o a new folder."
         )
@@ -40,8 +40,8 @@ def claim(folder: Folder) -> dict[str, Receipt]:
 
     A receipt that was lost is made again from the manifest.
     """
-    if not folder.exists(_MARK):
-        folder.write_bytes(_MARK, b"")
+    if not folder.exists(MARK):
+        folder.write_bytes(MARK, b"")
     receipts = read_receipts(folder)
     for entry in (find_manifest(folder) or Manifest()).files:
         if entry.path not in receipts:
