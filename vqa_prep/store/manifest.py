@@ -22,7 +22,7 @@ TEXTS = "vocab/texts.json"
 TEXT_VECTORS = "vocab/text_vectors.npy"
 NAMES = "vocab/names.json"
 
-_PUBLISHED = re.compile(r"README\.md|(examples|regions|names|vocab)/\w[\w.-]*")
+_PUBLISHED = re.compile(r"README\.md|(examples|images|regions|names|vocab)/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class FileEntry:
     """One finished file of the folder, as the manifest lists it."""
 
     path: str
-    stage: str  # "examples", "regions", "names", "vocab" or "card"
+    stage: str  # "examples", "images", "regions", "names", "vocab" or "card"
     rows: int  # questions, images or vocabulary entries
     bytes: int
     sha256: str
@@ -55,6 +55,9 @@ class Manifest:
 
     def region_files(self) -> list[FileEntry]:
         return [entry for entry in self.files if entry.stage == "regions"]
+
+    def image_files(self) -> list[FileEntry]:
+        return [entry for entry in self.files if entry.stage == "images"]
 
     def example_files(self, split: str) -> list[FileEntry]:
         return [entry for entry in self.files if entry.path.startswith(f"examples/{split}-")]
