@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vqa_prep.catalog.images import Images
 from vqa_prep.core import key_index
-from vqa_prep.regions.planning.images import Images
 from vqa_prep.regions.planning.match import _pairs
 from vqa_prep.store.folder import Folder
 

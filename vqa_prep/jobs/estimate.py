@@ -6,6 +6,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from vqa_prep.catalog.images import Images
+from vqa_prep.catalog.lookup import (
+    ImageKey,
+    Lookup,
+    check_set_up,
+    finder_for,
+    look_up_named,
+)
+from vqa_prep.catalog.wanted import list_images, real_location
 from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
@@ -14,15 +23,6 @@ from vqa_prep.jobs.inputs import QUESTIONS_PER_SHARD, read_source
 from vqa_prep.jobs.job import load_job
 from vqa_prep.jobs.regions import check_detector
 from vqa_prep.jobs.request import Request, complete
-from vqa_prep.regions.planning.images import Images
-from vqa_prep.regions.planning.lookup import (
-    ImageKey,
-    Lookup,
-    check_set_up,
-    finder_for,
-    look_up_named,
-)
-from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.receipts import read_receipts

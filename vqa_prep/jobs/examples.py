@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vqa_prep.catalog.lookup import Lookup
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import SetAside
@@ -19,7 +20,6 @@ from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import TextStage
 from vqa_prep.engine.workspace import read_table, staged_path, write_table
 from vqa_prep.jobs.plan import Plan
-from vqa_prep.regions.planning.lookup import Lookup
 from vqa_prep.regions.planning.placed import Placed, StoredRows
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder

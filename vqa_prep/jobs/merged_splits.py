@@ -6,6 +6,7 @@ Going on would drop those rows without a word, or leave them in both splits.
 
 from collections.abc import Iterator
 
+from vqa_prep.catalog.wanted import real_location
 from vqa_prep.core import globs
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.split_names import usual_name
@@ -14,7 +15,6 @@ from vqa_prep.engine.splits import Split, SplitSource
 from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.request import Request
-from vqa_prep.regions.planning.wanted import real_location
 
 _ADVICE = (
     "A model that was trained on it has seen those rows. To divide the folder rightly, add "

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from vqa_prep.catalog.wanted import ImageJob, listing_path, real_location
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.splits import Split, SplitSource
@@ -27,7 +28,6 @@ from vqa_prep.regions.planning.checks import (
 from vqa_prep.regions.planning.duplicate_images import twin_finder
 from vqa_prep.regions.planning.placed import Placed
 from vqa_prep.regions.planning.shards import WORK_LISTS, RegionPlan
-from vqa_prep.regions.planning.wanted import ImageJob, listing_path, real_location
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import Manifest, find_manifest

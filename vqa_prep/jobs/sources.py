@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from vqa_prep.catalog.wanted import real_location
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.split_names import name_splits, usual_name
@@ -20,7 +21,6 @@ from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.merged_splits import merged_sources, refuse_merged_rows
 from vqa_prep.jobs.request import Request
-from vqa_prep.regions.planning.wanted import real_location
 from vqa_prep.store.manifest import Manifest, find_manifest
 
 # These mean the same for every file, so a new file gets them from the folder's others.

@@ -10,6 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
+from vqa_prep.catalog.lookup import (
+    BY_CONTENT,
+    BY_NAME,
+    ImageKey,
+    Lookup,
+    check_set_up,
+    image_keys,
+    look_up,
+    look_up_named,
+)
+from vqa_prep.catalog.wanted import ImageJob, find_images
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.key_index import KeyIndex
@@ -20,20 +31,9 @@ from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace, staged_path
 from vqa_prep.images.names import AmbiguousImage, ImageFinder, id_from_name, stem
 from vqa_prep.images.sources import is_image_name
-from vqa_prep.regions.planning.lookup import (
-    BY_CONTENT,
-    BY_NAME,
-    ImageKey,
-    Lookup,
-    check_set_up,
-    image_keys,
-    look_up,
-    look_up_named,
-)
 from vqa_prep.regions.planning.match import Match
 from vqa_prep.regions.planning.placed import Placed, StoredRows
 from vqa_prep.regions.planning.shards import region_receipts
-from vqa_prep.regions.planning.wanted import ImageJob, find_images
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import FileEntry, Manifest, find_manifest, read_manifest
 from vqa_prep.store.receipts import Receipt, install, produce

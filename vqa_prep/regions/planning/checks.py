@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 
+from vqa_prep.catalog.wanted import ImageJob, Wanted, find_images, real_location
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import exists, fingerprint
 from vqa_prep.core.settings import differences
@@ -12,7 +13,6 @@ from vqa_prep.engine.workspace import Workspace
 from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.borrow import borrowed_record, is_borrowed
 from vqa_prep.regions.planning.shards import region_receipts
-from vqa_prep.regions.planning.wanted import ImageJob, Wanted, find_images, real_location
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import find_manifest

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from vqa_prep.catalog.lookup import BY_CONTENT, NO_IMAGE, ImageKey, finder_for, image_keys
+from vqa_prep.catalog.wanted import list_images, real_location
 from vqa_prep.core import files
 from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.streams import input_exists
@@ -16,8 +18,6 @@ from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.regions.planning.borrow import describe_files, is_borrowed, row_finder
-from vqa_prep.regions.planning.lookup import BY_CONTENT, NO_IMAGE, ImageKey, finder_for, image_keys
-from vqa_prep.regions.planning.wanted import list_images, real_location
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 

@@ -11,11 +11,11 @@ from itertools import compress
 
 import numpy as np
 
+from vqa_prep.catalog.wanted import Wanted
 from vqa_prep.core.records import Id
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.placed import NO_ROW, StoredRows
-from vqa_prep.regions.planning.wanted import Wanted
 from vqa_prep.store.receipts import Receipt
 
 # What a row and an image must share besides their content, from the closest match to the loosest.

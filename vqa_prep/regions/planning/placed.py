@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from vqa_prep.catalog.lookup import Lookup
 from vqa_prep.core.records import SetAside
-from vqa_prep.regions.planning.lookup import Lookup
 from vqa_prep.store.receipts import Receipt
 
 NO_ROW = -1

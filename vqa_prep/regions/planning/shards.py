@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vqa_prep.catalog.wanted import Wanted
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.key_index import KeyIndex
@@ -19,7 +20,6 @@ from vqa_prep.engine.workspace import Workspace, staged_path
 from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.planning.match import Match, WorkList
 from vqa_prep.regions.planning.placed import NO_ROW, Placed, StoredRows
-from vqa_prep.regions.planning.wanted import Wanted
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.receipts import Receipt, install, produce, read_receipt
 from vqa_prep.store.region_files import RegionWriter, read_images, read_index

@@ -10,16 +10,8 @@ from posixpath import dirname
 
 import numpy as np
 
-from vqa_prep.core import files, globs
-from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.streams import input_exists
-from vqa_prep.engine.image_hashes import ImageHashes
-from vqa_prep.engine.splits import Split
-from vqa_prep.engine.workspace import Workspace
-from vqa_prep.images.names import stem
-from vqa_prep.images.sources import open_images
-from vqa_prep.regions.planning.images import Images
-from vqa_prep.regions.planning.lookup import (
+from vqa_prep.catalog.images import Images
+from vqa_prep.catalog.lookup import (
     BY_CONTENT,
     BY_NAME,
     ImageKey,
@@ -30,6 +22,14 @@ from vqa_prep.regions.planning.lookup import (
     look_up,
     look_up_named,
 )
+from vqa_prep.core import files, globs
+from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.streams import input_exists
+from vqa_prep.engine.image_hashes import ImageHashes
+from vqa_prep.engine.splits import Split
+from vqa_prep.engine.workspace import Workspace
+from vqa_prep.images.names import stem
+from vqa_prep.images.sources import open_images
 from vqa_prep.store.folder import WORK, Folder
 
 
