@@ -66,6 +66,10 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
         notes.append("It writes no predictions. BAN does, and loads the export without --fixed.")
         return advice.Advice(title, [*enter, "python main.py"], notes=notes)
     saved = "saved_models/ban"  # only an epoch that beats all before it is saved
+    notes.append(
+        f"BAN saves no model while val's score is 0. So move an earlier run's {saved} and results "
+        "away first, or they could be scored in its place."
+    )
     return advice.Advice(
         "Train in a checkout of jnhwkim/ban-vqa, where --tfidf turns tf-idf off",
         [*enter, "python main.py --tfidf"],

@@ -73,14 +73,14 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
     # Without val, MMF would report a score for the placeholder question in that split.
     run_type = "train_val" if has_val else "train training.evaluation_interval=1000000000"
     notes = score_notes(contents, "MMF", lambda answers: text.ten_answers(answers)[:10])
-    newest = '"$(ls -t save/visual_bert/*/reports/*_val_*.json | head -1)"'
     return advice.Advice(
         "Train VisualBERT with facebookresearch/mmf; for ViLBERT, write vilbert for visual_bert",
         [f"mmf_run {shared} run_type={run_type}"],
         [
             f"mmf_predict {shared} run_type=val "
-            "checkpoint.resume_file=save/visual_bert/visual_bert_final.pth"
+            "checkpoint.resume_file=save/visual_bert/visual_bert_final.pth",
+            'newest="$(ls -t save/visual_bert/*/reports/*_val_*.json | head -1)"',
         ],
-        advice.evaluate_command(contents, newest),
+        advice.evaluate_command(contents, '"${newest:?MMF wrote no predictions}"'),
         advice.lacking(root, needed) + notes,
     )

@@ -80,7 +80,9 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
             "--do_train --per_gpu_train_batch_size 32 --num_train_epochs 25 --output_dir results"
         ],
         [
-            'best="$(ls -dt results/best-* | head -1)"',
+            # Oscar overwrites the files of an earlier run's folder, which keeps its old time.
+            'best="$(dirname "$(ls -t results/best-*/pytorch_model.bin | head -1)")"',
+            'rm -f "$best"/test2015_results.json',
             f'{run(root / "val_as_test")} --model_name_or_path "$best" --do_test --label2ans_file '
             f'{advice.quoted(root / "trainval_label2ans.pkl")} --output_dir "$best"',
         ],
