@@ -43,8 +43,9 @@ def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareRes
         stack.enter_context(locked(folder))
         folder.clear_scratch()
         folder.remove(STORED_PLAN)
-        plan, run = make_plan(folder, request, regions), _Run(folder, options, stack)
-        outputs = None if plan.region_shards else plan_outputs(plan)
+        run = _Run(folder, options, stack)
+        plan = make_plan(folder, request, regions, run.map_at_once)
+        outputs = None if plan.images.shards or plan.region_shards else plan_outputs(plan)
         if outputs and (manifest := manifest_if_up_to_date(plan, outputs)):
             return run.finished(manifest, changed=False)
         plan.save(pending := plan.pending())
@@ -58,7 +59,7 @@ def run_job(request: Request, folder: Folder, options: RunOptions) -> PrepareRes
         run.extracts(plan.region_shards)
         run.map(plan.pending_text(), plan.work)
         run.build_vocabularies(plan)  # a bad GloVe file fails here, before the hours of extraction
-        run.map(plan.region_shards, plan.work)
+        run.map(plan.images.shards + plan.region_shards, plan.work)
         outputs = outputs or plan_outputs(plan)
         if manifest := manifest_if_up_to_date(plan, outputs):  # retried images failed again
             return run.finished(manifest)
@@ -77,19 +78,21 @@ def _run_task(
         check()  # before the folder is touched
     with ExitStack() as stack:
         stack.enter_context(locked(folder, shared=True))
+        run = _Run(folder, options, stack)
         with locked(folder, "plan"):
             if not (mine := stored_share(folder, request, task, tasks)):
-                pending = _plan_for_tasks(folder, request, check())
+                pending = _plan_for_tasks(folder, request, check(), run)
                 mine = [shard for shard in pending if shard.index % tasks == task]
-        run, extracted = _Run(folder, options, stack), [s for s in mine if s.step.name == "regions"]
-        run.extracts(extracted)
+        run.extracts(extracted := [shard for shard in mine if shard.step.name == "regions"])
         run.map(mine)
         return PrepareResult(folder.root, computed=run.computed, set_aside=failures_in(extracted))
 
 
-def _plan_for_tasks(folder: Folder, request: Request, regions: StageRecord | None) -> list[Shard]:
+def _plan_for_tasks(
+    folder: Folder, request: Request, regions: StageRecord | None, run: "_Run"
+) -> list[Shard]:
     folder.remove(STORED_PLAN)
-    plan = make_plan(folder, request, regions)
+    plan = make_plan(folder, request, regions, run.map_at_once)
     if (pending := plan.pending()) or request.overwrite:
         plan.save(pending)
         store_plan(folder, request, plan.job, pending)
@@ -133,6 +136,13 @@ class _Run:
             self.computed[step.name] += sum(rows.values())
         if work:
             work.refresh(shard.path for shard in shards)
+
+    def map_at_once(self, shards: Sequence[Shard]) -> None:
+        """Compute shards on workers of their own, before it is known whether GPUs are needed."""
+        with ExitStack() as stack:
+            early = _Run(self._folder, self._options, stack)
+            early.map(shards)
+        self.computed += early.computed
 
     def finished(self, manifest: Manifest, changed: bool = True) -> PrepareResult:
         splits = {name: split["rows"] for name, split in manifest.splits.items()}

@@ -47,6 +47,7 @@ def prepare(
     splits: str | Sequence[str] | None = None,
     subset: str | None = None,
     stages: str | Sequence[str] | None = None,
+    exclude: Location | Sequence[Location] | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> PrepareResult:
@@ -56,7 +57,7 @@ def prepare(
 
     `source` is a file of questions, a glob or a list of files; a Hugging Face dataset's folder, a
     Dataset or a DataFrame; a prepared folder; or a config: a TOML file, or a shipped one such as
-    "vqa2". `settings` are those of `--set`.
+    "vqa2". `settings` are those of `--set`. `exclude` is one OTHER of `--exclude`, or a list.
     Every other option is a keyword too, such as `val_fraction=0.2`,
     `where={"q_lang": "en"}`, `device="cpu"`, `workers=4` or `overwrite=True`.
 
@@ -93,7 +94,8 @@ def prepare(
             changes=changes,
             borrowing=bool(stored and stored.settings.get("from")),
         )
-        return _launch(request, output, running)
+        others = tuple(_locations(exclude)) if exclude or exclude == "" else ()
+        return _launch(replace(request, exclude=others), output, running)
 
 
 def prepare_stage(
@@ -117,8 +119,8 @@ def _launch(request: Request, output: Location, options: RunOptions) -> PrepareR
     from vqa_prep.pipelines.launch import launch
 
     # A folder that is its own source would otherwise lose what it is to be copied from.
-    keep_rest = options.keep_rest or request.template == files.absolute(output)
-    request = replace(request, keep_rest=keep_rest)
+    is_in_place = request.template == files.absolute(output)
+    request = replace(request, keep_rest=options.keep_rest or is_in_place, is_in_place=is_in_place)
     for note in request.notes:
         log.warning(note, extra=IN_SUMMARY)
     return replace(launch(request, output, options), notes=list(request.notes))

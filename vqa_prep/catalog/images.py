@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 
 from vqa_prep.core.records import Id
 from vqa_prep.images.names import id_from_name
@@ -25,6 +26,10 @@ class Images:
         name, image_id = self.names[number], self._ids[number]
         image_id = id_from_name(name) if image_id is None else image_id
         return ImageFile(self.sources[number], name, self._stamps[number], image_id)
+
+    def files(self) -> Iterator[ImageFile]:
+        """Yield every image without its id, which takes time to work out."""
+        return map(ImageFile, self.sources, self.names, self._stamps)
 
     def add(self, source: str, name: str, stamp: str, image_id: Id | None = None) -> int:
         """Add an image unless it is there, and return its number. Its name gives a missing id."""
@@ -50,6 +55,11 @@ class Images:
             if name in self._numbers.get(source, ()):
                 return self._numbers[source][name]
         return None
+
+    def number_of_file(self, image: ImageFile) -> int | None:
+        """Return an image's number, or None if it is not listed or its file has changed."""
+        number = self.number_of(image.source, image.name)
+        return None if number is None or self._stamps[number] != image.stamp else number
 
     def distinct_sources(self) -> list[str]:
         return list(self._numbers)

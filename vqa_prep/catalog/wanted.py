@@ -1,14 +1,14 @@
 """Work out which image files a job needs."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from posixpath import dirname
 
 import numpy as np
+import pyarrow as pa
 
 from vqa_prep.catalog.images import Images
 from vqa_prep.catalog.lookup import (
@@ -24,6 +24,8 @@ from vqa_prep.catalog.lookup import (
 )
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.files import real_location
+from vqa_prep.core.records import SetAside
 from vqa_prep.core.streams import input_exists
 from vqa_prep.engine.image_hashes import ImageHashes
 from vqa_prep.engine.splits import Split
@@ -31,11 +33,12 @@ from vqa_prep.engine.workspace import Workspace
 from vqa_prep.images.names import stem
 from vqa_prep.images.sources import open_images
 from vqa_prep.store.folder import WORK, Folder
+from vqa_prep.store.manifest import Manifest, find_manifest
 
 
 @dataclass(frozen=True)
 class ImageJob:
-    """What planning the regions needs to know of a command and of the folder before it."""
+    """What finding the images needs to know of a command and of the folder before it."""
 
     splits: Sequence[Split]
     galleries: Sequence[str]  # places whose images are all wanted, without questions
@@ -43,6 +46,11 @@ class ImageJob:
     earlier: Sequence[str]  # the places that the folder was made from
     allow_missing: bool
     overwrite: bool
+    retries: bool  # whether images that failed before are tried again
+
+    def not_retried(self, folder: Folder) -> list[SetAside]:
+        """Return the folder's records that stay set aside."""
+        return [] if self.retries else (find_manifest(folder) or Manifest()).set_aside
 
 
 @dataclass
@@ -52,6 +60,7 @@ class Wanted:
     images: Images = field(default_factory=Images)
     splits: dict[str, Lookup] = field(default_factory=dict)
     gone: set[str] = field(default_factory=set)  # sources known only from an earlier listing
+    excluded: set[int] = field(default_factory=set)  # images whose questions are all left out
 
     def point_at(
         self, rows: np.ndarray, reasons: dict[int, str], otherwise: str
@@ -106,11 +115,6 @@ def list_images(location: str) -> dict[str, str]:
     return listing
 
 
-def real_location(location: str) -> str:
-    """Return a local path with its links resolved, and a URL as it is."""
-    return location if files.is_url(location) else os.path.realpath(location)
-
-
 def listing_path(location: str) -> str:
     """Return the work file that remembers which images a place holds."""
     return f"{WORK}/listings/{files.fingerprint(location)}.json"
@@ -137,16 +141,19 @@ def _listing(folder: Folder, location: str, is_named: bool) -> dict[str, str]:
     return listing
 
 
-def _want_embedded(work: Workspace, split: Split, wanted: Wanted, known: dict[str, int]) -> Lookup:
-    """Add the pictures inside a split's table to `wanted`, and return each question's.
+def want_embedded(
+    work: Workspace, location: str, parts: Iterable[pa.Table], wanted: Wanted, known: dict[str, int]
+) -> Lookup:
+    """Add the pictures inside the table at `location` to `wanted`, and return each question's.
 
+    `parts` are its questions, and `known` has the number of each hash that is wanted already.
     Reading the questions hashed the pictures, so the table is not opened again.
     """
-    tables, places = globs.expand(split.source.location), dict[str | None, str]()
+    tables, places, before = globs.expand(location), dict[str | None, str](), len(known)
     wanted.gone.update(table for table in tables if not input_exists(table))
 
     def chunks() -> Iterator[list[ImageKey]]:
-        for rows in split.tables(work.folder, ["image_id", BY_CONTENT, "image_place"]):
+        for rows in parts:
             places.clear()
             for digest, place in zip(
                 *(rows[n].to_pylist() for n in (BY_CONTENT, "image_place")), strict=True
@@ -162,14 +169,16 @@ def _want_embedded(work: Workspace, split: Split, wanted: Wanted, known: dict[st
             place = places[digest]
             table = tables[min(int(place.partition("/")[0]), len(tables) - 1)]
             known[digest] = wanted.images.add(table, f"{place}/{digest}", "", image_id)
-            work.image_hashes.add([(wanted.images[known[digest]], digest)])
         return known[digest]
 
-    return look_up(chunks(), want)
+    lookup = look_up(chunks(), want)
+    added = islice(known.items(), before, None)
+    work.image_hashes.add((wanted.images[number], digest) for digest, number in added)
+    return lookup
 
 
-def find_images(work: Workspace, job: ImageJob) -> Wanted:
-    """Return the images that a job needs. Stop if most of a split's are missing."""
+def find_images(work: Workspace, job: ImageJob, are_needed: bool = True) -> Wanted:
+    """Return a job's images. If they `are_needed`, stop when most of a split's are missing."""
     wanted, hashes = Wanted(), work.image_hashes
 
     @cache
@@ -190,7 +199,9 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
     embedded: dict[str, int] = {}  # each picture's number, by hash, whichever split has it
     for split in (split for split in job.splits if where[split.name]):
         if split.source.embeds and BY_CONTENT in split.columns:
-            wanted.splits[split.name] = _want_embedded(work, split, wanted, embedded)
+            location = split.source.location
+            tables = split.tables(work.folder, ["image_id", BY_CONTENT, "image_place"])
+            wanted.splits[split.name] = want_embedded(work, location, tables, wanted, embedded)
             continue
         location, tables = where[split.name], split.tables(work.folder, ["image_id", BY_NAME])
         wanted.splits[split.name] = look_up_named(
@@ -198,7 +209,7 @@ def find_images(work: Workspace, job: ImageJob) -> Wanted:
         )
     hashes.save()
     checked = {name: lookup for name, lookup in wanted.splits.items() if where[name] in job.named}
-    check_set_up(checked, where, job.allow_missing)
+    check_set_up(checked if are_needed else {}, where, job.allow_missing)
     for location in job.galleries:
         source = real_location(location)
         for name, stamp in listing_of(location).items():

@@ -39,7 +39,16 @@ def prepare(
     stages: Annotated[
         Text,
         Option(
-            metavar="A,B", help="Run only these stages, of regions, tokens, layouts and answers."
+            metavar="A,B",
+            help="Run only these stages, of images, regions, tokens, layouts and answers.",
+        ),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OTHER",
+            help="Leave out the training questions whose picture is in OTHER: a split, a prepared "
+            "folder, or a folder or zip of pictures. May be repeated.",
         ),
     ] = None,
     device: options.Device = None,

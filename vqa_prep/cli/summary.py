@@ -109,7 +109,7 @@ def print_manifest(manifest: Manifest) -> None:
         "questions": lambda s: f"{s['rows']:,}",
         "set aside": lambda s: f"{s['rows_in'] - s['rows']:,}",
         "unanswered": lambda s: f"{s['rows'] - s['answers']['answered']:,}",
-        "images": lambda s: f"{s['images']:,}",
+        "images": lambda s: f"{s.get('images') or s['pictures']:,}",
         "unknown words": lambda s: _share(s["tokens"]["unknown"], s["tokens"]["tokens"]),
         "answer coverage": lambda s: _share(s["answers"]["covered"], s["answers"]["answered"]),
         "best accuracy": lambda s: f"{s['answers']['best_accuracy']:.1%}",
@@ -142,10 +142,14 @@ def _print_left_out(manifest: Manifest) -> None:
     lines = []
     for name, split in manifest.splits.items():
         settings = split.get("input", {})
-        where = " ".join(settings.get("where", ()))
+        named = {
+            "by --where": " ".join(settings.get("where", ())),
+            "by --exclude": ", ".join(split.get("exclude", ())).replace("split:", ""),
+        }
+        counts = {"by --exclude": 0} if "exclude" in split else {}
         reasons = [
-            f"{count:,} {reason} {where if reason.endswith('--where') else ''}".strip()
-            for reason, count in split.get("left_out", {}).items()
+            f"{count:,} {reason} {named.get(reason, '')}".strip()
+            for reason, count in (counts | split.get("left_out", {})).items()
         ]
         if limit := settings.get("limit"):
             reasons.append(f"all after the first {limit}, by --limit")

@@ -179,6 +179,11 @@ class HashCache:
         self._saved = kept
 
 
+def real_location(location: str) -> str:
+    """Return a local path with its links resolved, and a URL as it is."""
+    return location if is_url(location) else os.path.realpath(location)
+
+
 def fingerprint(*parts: Any) -> str:
     """Return a hash of JSON values, as 16 hex digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

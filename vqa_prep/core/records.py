@@ -22,6 +22,8 @@ class ImageInput:
     image_id: Id
     name: str  # path inside its folder or zip
     read: Callable[[], bytes]  # raises BadRecord
+    # Our detectors call this with the file and its pixels, so that it need not be decoded twice.
+    on_decoded: Callable[[bytes, np.ndarray], None] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(content := self.read, bytes):  # a caller may also give the bytes themselves

@@ -11,7 +11,7 @@ from vqa_prep.datasets.selection import parse_where
 # What the stages and the readers add to an example.
 _COMPUTED = (
     *("tokens", "token_ids", "query", "layout", "has_content", "labels", "scores", "targets"),
-    *("region_file", "region_row", "features", "boxes", "image_size", "object_ids"),
+    *("image_row", "region_file", "region_row", "features", "boxes", "image_size", "object_ids"),
     *("object_scores", "attribute_ids", "attribute_scores", "region_mask", "question_mask"),
 )
 

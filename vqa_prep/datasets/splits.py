@@ -30,7 +30,7 @@ class Known:
     stored: Collection[str] = ()  # the names of this input's splits in the folder
     taken: Collection[str] = ()  # the names of other inputs' splits
     division: Mapping[str, pa.Table] = field(default_factory=dict)  # the stored train and val
-    # For each row: None, or a value shared by the rows whose differently named images are equal.
+    # For each row: None, or a value shared by the rows whose images are copies under other names.
     find_twins: Callable[[pa.Table], list[Hashable]] | None = None
 
 

@@ -1,125 +1,127 @@
 """Keep the SHA-256 of each image file that a folder has seen, even after that file is gone."""
 
 import hashlib
-import sqlite3
-import weakref
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from itertools import groupby
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import groupby, islice
 from operator import attrgetter
 
-from vqa_prep.core.errors import BadRecord, VqaPrepError
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.progress import progress
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.images.sources import ImageFile, open_images
 from vqa_prep.store.folder import WORK, Folder
 
-_NOTE = f"{WORK}/image-hashes.json"  # each image's location -> its stamp and SHA-256
-_ADD = "INSERT INTO hashes VALUES (?1, ?2, ?3) ON CONFLICT (location) DO "
-_KEEP = _ADD + "NOTHING"
-_REPLACE = _ADD + "UPDATE SET stamp = ?2, digest = ?3 WHERE stamp != ?2 OR digest != ?3"
+_PATH = f"{WORK}/image-hashes.parquet"
+_OLD_PATH = f"{WORK}/image-hashes.json"  # Stored by an earlier release: the same entries, as JSON.
+# A location is bytes, because a file's name need not be UTF-8.
+_SCHEMA = pa.schema({"location": pa.binary(), "stamp": pa.string(), "sha256": pa.string()})
+_BATCH = 16_384  # entries that are Python objects at a time
+
+Entry = tuple[str, str, str | None]  # an image's location, its stamp and its SHA-256
 
 
 class ImageHashes:
-    """The image hashes of one folder, loaded from .work/ and written back by `save`.
-
-    In between they are in a temporary SQLite database, which moves to disk when it grows large.
-    """
+    """The image hashes of one folder, loaded from .work/ and written back by `save`."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._database = folder, sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._database.close)
-        self._database.executescript(
-            "PRAGMA journal_mode = OFF;"
-            "CREATE TABLE hashes (location BLOB PRIMARY KEY, stamp, digest) WITHOUT ROWID"
-        )
-        self._is_saved = True
+        self._folder, self._table, self._is_saved = folder, _table_of([]), True
         with suppress(FileNotFoundError, ValueError):  # images without a hash are read again
-            self._database.executemany(_KEEP, self._stored())
-
-    def _stored(self) -> Iterator[tuple[bytes, str, str]]:
-        for location, (stamp, digest) in self._folder.read_large_dict(_NOTE):
-            if without_secrets(location) == location:
-                yield _encoded(location), stamp, digest
-            else:
-                # Stored by an earlier release: a URL with its secret, which the next save drops.
-                self._is_saved = False
+            try:
+                with folder.open(_PATH) as stream, suppress(OSError):
+                    self._table = pq.read_table(stream, page_checksum_verification=True)
+            except FileNotFoundError:
+                old = folder.read_large_dict(_OLD_PATH)
+                self._is_saved = not folder.exists(_OLD_PATH)
+                entries = ((at, stamp, digest) for at, (stamp, digest) in old)
+                self._table = _table_of(e for e in entries if without_secrets(e[0]) == e[0])
 
     def save(self) -> None:
         """Write the hashes to the folder, if they have changed."""
         if not self._is_saved:
-            rows = self._database.execute("SELECT * FROM hashes")
-            self._folder.write_large_dict(_NOTE, ((_decoded(row[0]), row[1:]) for row in rows))
+            with self._folder.scratch() as path:
+                pq.write_table(self._table, path, compression="zstd", write_page_checksum=True)
+                self._folder.publish(path, _PATH, replace=True)
+            self._folder.remove(_OLD_PATH)
             self._is_saved = True
 
     def is_empty(self) -> bool:
-        return not self._database.execute("SELECT 1 FROM hashes LIMIT 1").fetchone()
+        return not len(self._table)
 
-    def digest_of(self, image: ImageFile) -> str | None:
-        """Return an image's known hash, or None if it is new or has changed since."""
-        query = "SELECT digest FROM hashes WHERE location = ? AND stamp = ?"
-        row = self._database.execute(query, (_encoded(image.location), image.stamp)).fetchone()
-        return row and row[0]
+    def digests(self, images: Iterable[ImageFile]) -> pa.ChunkedArray:
+        """Return each image's known hash, or null if it is new or has changed since."""
+        asked = _table_of((image.location, image.stamp, None) for image in images)
+        rows = pc.index_in(asked["location"], self._table["location"])
+        is_same = pc.equal(asked["stamp"], self._table["stamp"].take(rows))
+        return self._table["sha256"].take(pc.if_else(is_same, rows, None))
 
     def add(self, hashed: Iterable[tuple[ImageFile, str]], replace: bool = True) -> None:
-        """Record these images' hashes. Without `replace`, an image keeps the entry that it has."""
-        rows = ((_encoded(image.location), image.stamp, digest) for image, digest in hashed)
-        self._change(_REPLACE if replace else _KEEP, rows)
+        """Record these images' hashes. Without `replace`, an image keeps the entry that it has.
+
+        Each call goes through the whole table, so give it all the images at once.
+        """
+        new = _table_of((image.location, image.stamp, digest) for image, digest in hashed)
+        if not len(new):
+            return
+        held = self._table.take(pc.index_in(new["location"], self._table["location"]))
+        is_news = held["location"].is_null()
+        for name in ("stamp", "sha256") if replace else ():
+            is_news = pc.or_kleene(is_news, pc.not_equal(new[name], held[name]))
+        if len(new := new.filter(is_news)):
+            self._drop(new["location"])
+            self._table = pa.concat_tables([self._table, new])
 
     def forget(self, source: str, names: Iterable[str]) -> None:
         """Drop the hashes of these images of `source`."""
-        rows = ([_encoded(f"{source}/{name}")] for name in names)
-        self._change("DELETE FROM hashes WHERE location = ?", rows)
+        if len(entries := _table_of((f"{source}/{name}", "", None) for name in names)):
+            self._drop(entries["location"])
 
-    def _change(self, statement: str, rows: Iterable[Sequence[bytes | str]]) -> None:
-        if self._database.executemany(statement, rows).rowcount:
-            self._is_saved = False
+    def _drop(self, locations: pa.ChunkedArray) -> None:
+        self._table = self._table.filter(pc.invert(pc.is_in(self._table["location"], locations)))
+        self._is_saved = False
 
     def read_files(self, images: Iterable[ImageFile], count: int) -> None:
         """Read and hash `count` images. List them by source, so that each is opened once."""
-        with progress("checking", count, "images") as advance:
+
+        def hashed() -> Iterator[tuple[ImageFile, str]]:
             for source, own in groupby(images, attrgetter("source")):
                 with closing(open_images(source)) as files:
                     for image in own:
                         with suppress(BadRecord):  # a worker sets it aside, with the reason
-                            self.add([(image, hashlib.sha256(files.read(image.name)).hexdigest())])
+                            yield image, hashlib.sha256(files.read(image.name)).hexdigest()
                         advance(1)
+
+        with progress("checking", count, "images") as advance:
+            self.add(hashed())
 
     def of(self, source: str, stamps: dict[str, str]) -> dict[str, str]:
         """Return the hash of each named image that can be read. Only changed files are read."""
         images = [ImageFile(source, name, stamp) for name, stamp in stamps.items()]
-        if changed := [image for image in images if not self.digest_of(image)]:
+        known = zip(images, self.digests(images).to_pylist(), strict=True)
+        if changed := [image for image, digest in known if not digest]:
             self.read_files(changed, len(changed))
-        return {image.name: digest for image in images if (digest := self.digest_of(image))}
+        found = zip(stamps, self.digests(images).to_pylist(), strict=True)
+        return {name: digest for name, digest in found if digest}
 
     def gone_from(self, source: str, listing: Container[str]) -> dict[str, str]:
         """Return the hash of each file that `source` once had and now lacks."""
-        query = "SELECT location, digest FROM hashes WHERE location > ? AND location < ?"
-        prefix, after = _encoded(f"{source}/"), _encoded(f"{source}0")  # "0" follows "/"
-        rows = self._database.execute(query, (prefix, after))
-        named = ((_decoded(location.removeprefix(prefix)), digest) for location, digest in rows)
-        return {name: digest for name, digest in named if name not in listing}
+        gone, prefix = {}, f"{source}/".encode(errors="surrogatepass")
+        for part in self._table.to_batches(_BATCH):
+            own = part.filter(pc.starts_with(part["location"], prefix)).to_pydict()
+            for location, digest in zip(own["location"], own["sha256"], strict=True):
+                name = location.removeprefix(prefix).decode(errors="surrogatepass")
+                if name not in listing:
+                    gone[name] = digest
+        return gone
 
 
-@contextmanager
-def explaining_no_room() -> Iterator[None]:
-    """Turn SQLite's error in the block into a message about a full disk.
-
-    The database of hashes may move to disk during any use of it, so this wraps a whole job.
-    """
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise VqaPrepError(
-            f"Cannot write a temporary file: {error}. Free some space, or name another disk in "
-            "TMPDIR, and run the same command again."
-        ) from error
-
-
-def _encoded(location: str) -> bytes:
-    """Return a location as bytes: SQLite's text must be UTF-8, but a file's name need not be."""
-    return location.encode(errors="surrogatepass")
-
-
-def _decoded(location: bytes) -> str:
-    return location.decode(errors="surrogatepass")
+def _table_of(entries: Iterable[Entry]) -> pa.Table:
+    """Return entries as a table, without holding them all as Python objects."""
+    rows = ((at.encode(errors="surrogatepass"), stamp, digest) for at, stamp, digest in entries)
+    pieces = iter(lambda: list(islice(rows, _BATCH)), [])
+    batches = (pa.record_batch([*map(list, zip(*p, strict=True))], _SCHEMA) for p in pieces)
+    return pa.Table.from_batches(batches, _SCHEMA)

@@ -138,11 +138,12 @@ def _template_request(
         choose_split(manifest.splits, name, template): e["images"] for name, e in moved.items()
     }
     sources, gallery = template_inputs(manifest, images, places)
-    mentioned = {*manifest.stages, *typed, *(["regions"] if images or moved else [])}
+    is_first_sight = (images or moved) and "images" not in manifest.stages
+    mentioned = {*manifest.stages, *typed, *(["regions"] if is_first_sight else [])}
     stages = stages or [name for name in stage_names() if name in mentioned]
     settings = {key: value for key, value in changes.items() if not key.startswith("splits.")}
     request = build_request({"splits": {}}, ".", settings, (), stages)
-    gallery = gallery if "regions" in stages else None
+    gallery = gallery if {"images", "regions"} & {*stages} else None
     return dataclasses.replace(request, sources=sources, gallery=gallery, template=template)
 
 

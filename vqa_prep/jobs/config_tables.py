@@ -115,7 +115,8 @@ def build_request(
     if unknown := [name for name in chosen if name not in entries]:
         raise UsageError(f"There is no split {unknown[0]}. The config has: {', '.join(entries)}.")
     reading = sections.pop("input")
-    needs_images = "regions" in sections and not sections["regions"].get("from", borrowing)
+    is_borrowing = "regions" in sections and sections["regions"].get("from", borrowing)
+    needs_images = bool(sections.keys() & {"images", "regions"}) and not is_borrowing
     sources, absent = {}, []
     for name, entry in entries.items():
         if entry.get("optional") and not chosen and not _find(name, entry, "questions", root):

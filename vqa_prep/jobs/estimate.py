@@ -14,7 +14,8 @@ from vqa_prep.catalog.lookup import (
     finder_for,
     look_up_named,
 )
-from vqa_prep.catalog.wanted import list_images, real_location
+from vqa_prep.catalog.wanted import list_images
+from vqa_prep.core.files import real_location
 from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
@@ -28,6 +29,7 @@ from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.receipts import read_receipts
 
 BYTES_PER_QUESTION = 200  # on disk: the example, and its copies in .work/
+BYTES_PER_PICTURE = 3000  # its row in the table of pictures, and its copy in .work/
 
 
 @dataclass
@@ -60,7 +62,7 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
         request.stages[name].check()
     result, listing = Estimate(), cache(list_images)
     regions = request.stages["regions"].settings if "regions" in request.stages else None
-    extracts = regions is not None and not regions.from_
+    extracts = "images" in request.stages and not (regions and regions.from_)
     images, lookups = Images(), dict[str, Lookup]()
     if request.gallery:
         gallery = real_location(request.gallery)
@@ -70,10 +72,12 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
     columns: set[str] = set()
     template = read_manifest(Folder(request.template)) if request.template else None
     for name, entry in template.splits.items() if template else ():
-        result.splits[name] = SplitEstimate(entry["rows"], entry.get("images", 0) * extracts)
+        result.splits[name] = SplitEstimate(
+            entry["rows"], entry.get("pictures", entry.get("images", 0)) * extracts
+        )
         columns.update(["question", *entry])
     for origin, source in () if template else request.sources.items():
-        needs_image = regions is not None and bool(source.images or regions.from_)
+        needs_image = "images" in request.stages and bool(source.images or not extracts)
         for name, table in read_source(usual_name(origin), source, None, needs_image)[1].items():
             columns.update(table.column_names)
             split = result.splits[name] = SplitEstimate(len(table))
@@ -92,13 +96,14 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
 
     result.images = len(images)
     if template and extracts:
-        result.images = template.stages.get("regions", {}).get("images", 0)
+        result.images = max(stage.get("images", 0) for stage in template.stages.values())
     has_regions = result.images or template or not extracts
     for name, stage in request.stages.items():
         if stage.reads in columns if isinstance(stage, TextStage) else has_regions:
             result.stages.append(name)
             result.downloads += stage.downloads()
     result.new_bytes = BYTES_PER_QUESTION * sum(s.questions for s in result.splits.values())
+    result.new_bytes += BYTES_PER_PICTURE * result.images
     if regions and result.images:
         result.extracted = 0 if request.overwrite else _count_held(folder, images)
         each = regions.spec.values_per_image(regions) * (2 if regions.dtype == "float16" else 4)

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqa_prep.catalog.lookup import Lookup
+from vqa_prep.catalog.plan import TablePlan
+from vqa_prep.catalog.stage import ImageStage
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.records import SetAside
@@ -43,7 +45,9 @@ class ExampleFile:
 
     split: Split
     chunk: str
-    images: np.ndarray | None  # each question's image in `ExamplePlan.stored`; negative if none
+    # Each question's row in `ExamplePlan.stored`, and in the table of pictures; negative if none.
+    region_rows: np.ndarray | None
+    image_rows: np.ndarray | None
     rows: int
     fingerprint: str
     path: str = ""
@@ -59,11 +63,12 @@ class ExamplePlan:
     set_aside: list[SetAside] = field(default_factory=list)
 
 
-def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
+def plan_examples(plan: Plan, placed: Placed, table: TablePlan) -> ExamplePlan:
     """Decide the examples' columns, and the name, size and fingerprint of each file."""
     present = {column for split in plan.splits for column in split.columns}
     result = ExamplePlan({n: kind for n, kind in _FROM_INPUT.items() if n in present}, placed.rows)
-    stages: list[Any] = [*plan.text_stages, *([RegionStage] if placed.splits else [])]
+    stages: list[Any] = list(plan.text_stages)
+    stages += [ImageStage] * bool(table.splits) + [RegionStage] * bool(placed.splits)
     for stage in stages:
         if taken := result.columns.keys() & stage.columns.keys():
             raise VqaPrepError(f"The {stage.name} stage adds a second column {min(taken)!r}.")
@@ -79,15 +84,17 @@ def plan_examples(plan: Plan, placed: Placed) -> ExamplePlan:
     for split in plan.splits:
         result.set_aside += split.set_aside
         files: list[ExampleFile] = []
+        lookups = placed.splits.get(split.name), table.splits.get(split.name)
         for number, (chunk, rows) in enumerate(zip(split.chunks, split.chunk_rows, strict=True)):
-            images, key = None, ""
-            if lookup := placed.splits.get(split.name):
-                images = lookup.chunks[number]
-                key, rows = fingerprint(placed.rows.locate(images)), int((images >= 0).sum())
+            region_rows, image_rows = (each.chunks[number] if each else None for each in lookups)
+            key = "" if region_rows is None else fingerprint(placed.rows.locate(region_rows))
+            key += "" if image_rows is None else fingerprint(image_rows.clip(-1).tolist())
+            if lookup := lookups[0] or lookups[1]:  # regions are enough for a question to stay
+                rows = int((lookup.chunks[number] >= 0).sum())
                 result.set_aside += _without_image(plan.work.folder, split, number, lookup)
             if rows:  # `datasets` cannot open an empty shard
                 key = fingerprint(shared, split.name, split.metric, len(files), chunk, key)
-                files.append(ExampleFile(split, chunk, images, rows, key))
+                files.append(ExampleFile(split, chunk, region_rows, image_rows, rows, key))
         for number, file in enumerate(files):
             path = f"examples/{split.name}-{number:05d}-of-{len(files):05d}.parquet"
             result.files.append(replace(file, path=path))
@@ -130,16 +137,26 @@ def example_shards(plan: Plan, examples: ExamplePlan) -> list[Shard]:
     writer, shards = ExampleWriter(plan.text_stages, lists, examples.columns), []
     for index, file in enumerate(todo):
         joined = [paths[file.chunk] for paths in results if file.chunk in paths]
-        if file.images is not None:
-            pointers = [*map(list, zip(*examples.stored.locate(file.images), strict=True))]
-            table = pa.table(pointers, schema=pa.schema(RegionStage.columns))
-            joined.append(work.write_joined(table, "pointers", file.fingerprint))
+        if pointers := _pointers(file, examples.stored):
+            joined.append(work.write_joined(pa.table(pointers), "pointers", file.fingerprint))
         path, key = staged_path(file.path, file.fingerprint), file.fingerprint
         options = {"joined": joined, "metric": file.split.metric}
         shards.append(
             Shard(writer, index, work.folder.root, path, key, file.rows, file.chunk, options)
         )
     return shards
+
+
+def _pointers(file: ExampleFile, stored: StoredRows) -> dict[str, pa.Array]:
+    """Return the columns that point at each question's picture and regions."""
+    columns = {}
+    if file.image_rows is not None:
+        columns["image_row"] = pa.array(file.image_rows, mask=file.image_rows < 0)
+    if file.region_rows is not None:
+        places = zip(*stored.locate(file.region_rows), strict=True)
+        for (name, kind), values in zip(RegionStage.columns.items(), places, strict=True):
+            columns[name] = pa.array(values, kind)
+    return columns
 
 
 @dataclass
@@ -158,8 +175,8 @@ class ExampleWriter:
     def _write(self, shard: Shard) -> None:
         parts = [read_table(shard.folder, p) for p in (shard.input, *shard.options["joined"])]
         rows = pa.table({name: part[name] for part in parts for name in part.column_names})
-        if "region_file" in rows.column_names:  # a question without its image was set aside
-            rows = rows.filter(pc.is_valid(rows["region_file"]))
+        if needed := [name for name in ("region_file", "image_row") if name in rows.column_names]:
+            rows = rows.filter(pc.is_valid(rows[needed[0]]))  # the other questions were set aside
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         for name in kept.kept_names(rows.column_names):
             if name not in columns and (kind := self.columns.get(name)) is not None:

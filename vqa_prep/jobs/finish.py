@@ -6,8 +6,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from vqa_prep.catalog.others import OTHERS, stored_paths
+from vqa_prep.catalog.plan import SIGNING_LISTS, TablePlan
+from vqa_prep.catalog.signatures import SIGNED
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint
+from vqa_prep.core.records import SetAside
+from vqa_prep.core.split_names import is_training
 from vqa_prep.engine.heartbeats import HEARTBEATS
 from vqa_prep.engine.splits import Split
 from vqa_prep.engine.vocabulary import copy_path, write_vocabulary_file
@@ -22,7 +27,10 @@ from vqa_prep.store.manifest import CARD, MANIFEST, FileEntry, Manifest, find_ma
 from vqa_prep.store.publishing import mark_unfinished, publish
 from vqa_prep.store.receipts import Receipt, install
 
-_WORK_DIRECTORIES = ("inputs", "listings", "layouts", "joined", "staged", "lists", "tables")
+_WORK_DIRECTORIES = (
+    *(HEARTBEATS, SIGNED, SIGNING_LISTS, OTHERS, TABLES),
+    *(f"{WORK}/{name}" for name in ("inputs", "listings", "layouts", "joined", "staged", "lists")),
+)
 
 
 @dataclass
@@ -30,22 +38,29 @@ class Outputs:
     """What the finished folder will hold. It is known before any example is written."""
 
     placed: Placed
+    table: TablePlan
     examples: ExamplePlan
+    set_aside: list[SetAside]
     fingerprint: str
 
 
 def plan_outputs(plan: Plan) -> Outputs:
-    """Work out what the finished folder will hold. The region shards must be done."""
+    """Work out what the finished folder will hold. The shards of images must be done."""
     placed = plan.regions.place(plan.abandon)
-    examples = plan_examples(plan, placed)
+    if plan.images.signing and (plan.images.shards or plan.region_shards):
+        plan.images.signing.refresh()
+    table = plan.images.place(plan.regions.extraction, plan.abandon)
+    examples = plan_examples(plan, placed, table)
+    set_aside = [*placed.set_aside, *table.set_aside, *examples.set_aside]
     key = fingerprint(
         [(receipt.path, receipt.sha256) for receipt in placed.files],
         [(file.path, file.fingerprint) for file in examples.files],
-        [asdict(record) for record in [*placed.set_aside, *examples.set_aside]],
+        [asdict(record) for record in set_aside],
         {name: (stage.identity, stage.vocabulary_steps) for name, stage in plan.job.stages.items()},
         *finishing_key(plan.job),
+        *table.files,
     )
-    return Outputs(placed, examples, key)
+    return Outputs(placed, table, examples, set_aside, key)
 
 
 def manifest_if_up_to_date(plan: Plan, outputs: Outputs) -> Manifest | None:
@@ -86,12 +101,9 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
     for file in outputs.examples.files:
         by_split[file.split.name].append(results[file.path])
 
-    manifest = Manifest(fingerprint=outputs.fingerprint)
-    manifest.set_aside = [*outputs.placed.set_aside, *outputs.examples.set_aside]
+    manifest = Manifest(set_aside=outputs.set_aside, fingerprint=outputs.fingerprint)
     for split in plan.splits:
-        manifest.splits[split.name] = _split_entry(
-            plan, split, by_split[split.name], outputs.placed
-        )
+        manifest.splits[split.name] = _split_entry(plan, split, by_split[split.name], outputs)
     for stage in plan.text_stages:
         counted = [split for step in stage.record.vocabulary_steps for split in step]
         paths = [path for each in plan.vocabularies if each.stage is stage for path in each.paths]
@@ -104,10 +116,15 @@ def finish(plan: Plan, outputs: Outputs) -> Manifest:
         manifest.stages[stage.name] = {"vocabulary_splits": counted} | figures
     grounded, entry = finish_regions(work, plan.job, outputs.placed, results)
     results |= grounded
+    save_job(work.folder, plan.job)
+    if signing := plan.images.signing:
+        files = outputs.table.files
+        results |= {path: signing.write(path, numbers) for path, numbers in files.items()}
+        counts = {"images": sum(map(len, files.values())), "unsigned": outputs.table.unsigned}
+        entry = {"images": counts} | entry
     manifest.stages = entry | manifest.stages
     _add_job(plan, manifest)
 
-    save_job(work.folder, plan.job)
     mark_unfinished(work.folder)
     for path, receipt in results.items():
         if receipt.path != path:
@@ -130,15 +147,16 @@ def _totals(examples: Sequence[Receipt]) -> dict[str, Counter[str]]:
 
 
 def _split_entry(
-    plan: Plan, split: Split, examples: list[Receipt], placed: Placed
+    plan: Plan, split: Split, examples: list[Receipt], outputs: Outputs
 ) -> dict[str, Any]:
     """Return a split's counts for the manifest."""
     entry: dict[str, Any] = {
         "rows": sum(receipt.rows for receipt in examples),
         "rows_in": split.rows + len(split.set_aside),
     }
-    if split.name in placed.splits:
-        entry["images"] = placed.splits[split.name].count_found()
+    for key, lookups in {"images": outputs.placed.splits, "pictures": outputs.table.splits}.items():
+        if split.name in lookups:
+            entry[key] = lookups[split.name].count_found()
     totals = _totals(examples)
     for stage in plan.text_stages:
         if totals[stage.name]:
@@ -154,6 +172,9 @@ def _add_job(plan: Plan, manifest: Manifest) -> None:
         manifest.splits[split.name] |= {"normalize": split.rule, "one_answer": split.has_one_answer}
         manifest.splits[split.name].pop("left_out", None)
         manifest.splits[split.name] |= {"left_out": split.left_out} if split.left_out else {}
+        manifest.splits[split.name].pop("exclude", None)
+        if plan.job.excluded and is_training(split.name):
+            manifest.splits[split.name]["exclude"] = plan.job.excluded
         manifest.splits[split.name] |= describe_source(split.origin, split.source)
     for name, stage in plan.job.stages.items():
         manifest.stages[name] |= asdict(stage)
@@ -173,17 +194,20 @@ def _tidy(plan: Plan, manifest: Manifest) -> None:
     _remove_unlisted(plan, manifest)
     useful = listing_paths(job)
     useful.update(path for split in plan.splits for path in (split.note, *split.chunks))
-    # A source's note also lists its replaced splits, and is of no use without their chunks.
-    for note in {split.note for split in plan.splits if split.source.replaced}:
+    # A source's note also lists its replaced splits and its excluded questions, and needs them.
+    for note in {split.note for split in plan.splits}:
         useful.update(path for each in work.folder.read_json(note) for path in each["chunks"])
     useful.update(copy_path(entry.sha256) for entry in manifest.files if entry.stage == "vocab")
     useful.update(f"{TABLES}/{s.location.rpartition('/')[2]}" for s in job.sources.values())
     useful.update(shard.path for shard in plan.text_shards)
     useful.update(path for each in plan.vocabularies for path in each.sums)
+    useful.update(path for other in job.excluded for path in stored_paths(work.folder, other))
+    if "images" not in job.stages:  # otherwise the table of pictures has them now
+        useful.update(work.folder.names(SIGNED))
     for path in [path for path in work.receipts if path.startswith(WORK) and path not in useful]:
         work.forget(path)
     tidy_regions(work.folder)
-    for directory in (HEARTBEATS, *(f"{WORK}/{name}" for name in _WORK_DIRECTORIES)):
+    for directory in _WORK_DIRECTORIES:
         for path in set(work.folder.names(directory)) - useful:
             work.folder.remove(path)
     save_job(work.folder, job)

@@ -1,10 +1,9 @@
 """Read each source once, into chunks of rows in .work/ that are named by their content."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -97,7 +96,7 @@ class Inputs:
     parsed: bool  # if so, questions past the parser's limits are set aside too
     overwrite: bool  # if so, stored names and divisions do not count
     needs_image: Callable[[SplitSource], bool]  # if so, rows without exactly one are left out
-    twin_finder: Callable[[SplitSource], Any]  # gives `Known.find_twins`
+    find_twins: Callable[[SplitSource, pa.Table], list[Hashable]]  # see `Known.find_twins`
 
     @cached_property
     def _hashes(self) -> files.HashCache:
@@ -216,7 +215,7 @@ class Inputs:
         stays = stored and _division(self.earlier.sources[origin]) == _division(source)
         tables = self.held_tables(origin) if stays else {}
         division = {name: table for name, table in tables.items() if name in ("train", "val")}
-        return Known(stored, taken, division, self.twin_finder(source))
+        return Known(stored, taken, division, partial(self.find_twins, source))
 
     def _with_fixed_ids(self, origin: str) -> list[pa.Table]:
         """Return the folder's rows of a source, unless their ids may change."""

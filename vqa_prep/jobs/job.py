@@ -26,6 +26,7 @@ class Job:
     sources: dict[str, SplitSource] = field(default_factory=dict)
     galleries: list[str] = field(default_factory=list)
     stages: dict[str, StageRecord] = field(default_factory=dict)
+    excluded: list[str] = field(default_factory=list)  # what --exclude has named
 
     def image_locations(self) -> list[str]:
         return [*self.galleries, *(s.images for s in self.sources.values() if s.images)]
@@ -38,7 +39,7 @@ def load_job(folder: Folder) -> Job:
     if note := all_without_secrets(folder.read_note(JOB)):
         sources = {name: SplitSource(**source) for name, source in note["sources"].items()}
         stages = {name: StageRecord(**stage) for name, stage in note["stages"].items()}
-        return Job(sources, note["galleries"], stages)
+        return Job(sources, note["galleries"], stages, note.get("excluded", []))
     return job_of(find_manifest(folder) or Manifest())
 
 
@@ -84,4 +85,5 @@ def job_of(manifest: Manifest) -> Job:
         )
         for name, stage in manifest.stages.items()
     }
-    return Job(sources, manifest.image_sources, stages)
+    excluded = [other for split in manifest.splits.values() for other in split.get("exclude", [])]
+    return Job(sources, manifest.image_sources, stages, list(dict.fromkeys(excluded)))

@@ -6,9 +6,9 @@ Going on would drop those rows without a word, or leave them in both splits.
 
 from collections.abc import Iterator
 
-from vqa_prep.catalog.wanted import real_location
 from vqa_prep.core import globs
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.core.files import real_location
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.core.streams import input_exists
 from vqa_prep.engine.splits import Split, SplitSource

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from vqa_prep.catalog.plan import Compute
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.engine.shards import Shard
@@ -11,12 +13,14 @@ from vqa_prep.engine.splits import Split
 from vqa_prep.engine.stage import ChunkStage, StageRecord, TextStage
 from vqa_prep.engine.vocabulary import Vocabulary, VocabularyStage, plan_vocabulary
 from vqa_prep.engine.workspace import Workspace
+from vqa_prep.jobs.exclusion import Exclusion, choose_excluded
+from vqa_prep.jobs.images import PlannedImages, image_job, plan_images, plan_signing, wanted_images
 from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job, load_job, save_job
 from vqa_prep.jobs.regions import (
     PlannedRegions,
     check_detector,
-    input_callbacks,
+    needs_image,
     plan_regions,
     requested_record,
     start_job,
@@ -33,6 +37,7 @@ from vqa_prep.jobs.stages import (
 )
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.jobs.template import copy_questions, copy_vocabulary
+from vqa_prep.jobs.twins import TwinFinder
 from vqa_prep.store.folder import Folder
 
 
@@ -47,6 +52,7 @@ class Plan:
     text_stages: list[TextStage[Any]]
     text_shards: list[Shard]  # all of them, done or not
     vocabularies: list[Vocabulary]
+    images: PlannedImages
     regions: PlannedRegions
 
     @property
@@ -60,7 +66,7 @@ class Plan:
 
     def pending(self) -> list[Shard]:
         """Return all the shards that are still to do, text first."""
-        return self.pending_text() + self.region_shards
+        return self.pending_text() + self.images.shards + self.region_shards
 
     def abandon(self) -> None:
         """Put the earlier job back, so that the next command does not get this one's settings."""
@@ -92,33 +98,45 @@ def check_and_download(folder: Folder, request: Request) -> StageRecord | None:
     return record
 
 
-def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Plan:
+def make_plan(
+    folder: Folder, asked: Request, regions: StageRecord | None, compute: Compute
+) -> Plan:
     """Read the inputs, and return the plan that adds a request to what the folder holds.
 
-    `regions` comes from `check_and_download`. The caller holds a lock that keeps other planners
-    out.
+    `regions` comes from `check_and_download`. `compute` signs pictures, if --val-fraction or
+    --exclude must know their copies. The caller holds a lock that keeps other planners out.
     """
     work, earlier = Workspace(folder), load_job(folder)
     request, kept = complete(asked, earlier), starting_point(asked, earlier)
     job = start_job(work, request, earlier, kept, regions)
 
     parsed = "layouts" in {*kept.stages, *request.stages}
-    needs_image, twins = input_callbacks(work, job)
+    pictured = partial(needs_image, job)
+    twins = TwinFinder(work, job.stages.get("regions"), compute, request.shard_size)
     if request.template:
         for origin, source in request.sources.items():
             job.sources[origin] = replace(job.sources[origin], images=source.images)
-        extracts = {origin: each for origin, each in job.sources.items() if needs_image(each)}
+        extracts = {origin: each for origin, each in job.sources.items() if pictured(each)}
         copy_questions(work, request.template, parsed, extracts)
-        inputs = Inputs(work, replace(kept, sources=job.sources), parsed, False, needs_image, twins)
+        inputs = Inputs(work, replace(kept, sources=job.sources), parsed, False, pictured, twins)
         splits = plan_sources(inputs, job, replace(request, sources={}))
     else:
-        inputs = Inputs(work, kept, parsed, request.resets, needs_image, twins)
+        inputs = Inputs(work, kept, parsed, request.resets, pictured, twins)
         splits = plan_sources(inputs, job, request)
     stages = _text_stages(kept, request, splits)
     job.stages |= {stage.name: stage.record for stage in stages}
+    choose_scoring(folder, kept, job, splits, request.given.get("answers", ()))
+
+    is_requested = regions is not None if "regions" in job.stages else "images" in request.stages
+    images = image_job(request, earlier, job, splits, is_requested)
+    wanted = wanted_images(work, job, images)
+    signing = plan_signing(work, job, wanted, images)
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
-    choose_scoring(folder, kept, job, splits, request.given.get("answers", ()))
+    job.excluded = choose_excluded(request.exclude, kept.excluded, splits)
+    if job.excluded:
+        exclusion = Exclusion(work, splits, signing, compute, request.shard_size)
+        splits = exclusion.apply(job.excluded, job.galleries)
 
     renumbered = {*(request.stages if request.resets else ()), *_tried_on(kept, job, splits)}
     before = {name: each for name, each in earlier.stages.items() if name not in renumbered}
@@ -130,8 +148,9 @@ def make_plan(folder: Folder, asked: Request, regions: StageRecord | None) -> Pl
     if request.template and request.template != folder.root:
         vocabularies = [copy_vocabulary(work, request.template, each) for each in vocabularies]
     shards = _text_shards(work, stages, splits)
-    planned = plan_regions(work, request, earlier, job, splits, is_requested=regions is not None)
-    return Plan(work, earlier, job, splits, stages, shards, vocabularies, planned)
+    planned = plan_regions(work, request, earlier, job, replace(images, splits=splits), wanted)
+    signed = plan_images(signing, planned.extraction, request.shard_size)
+    return Plan(work, earlier, job, splits, stages, shards, vocabularies, signed, planned)
 
 
 def _tried_on(earlier: Job, job: Job, splits: list[Split]) -> list[str]:

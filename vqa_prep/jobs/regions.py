@@ -5,32 +5,30 @@ Regions are planned from images and not from rows, so they cannot be planned as 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from vqa_prep.catalog.wanted import ImageJob, listing_path, real_location
-from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.catalog.stage import ImageStage
+from vqa_prep.catalog.wanted import ImageJob, Wanted, listing_path
+from vqa_prep.core.files import real_location
 from vqa_prep.engine.shards import Shard
-from vqa_prep.engine.splits import Split, SplitSource
+from vqa_prep.engine.splits import SplitSource
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.engine.workspace import Workspace
 from vqa_prep.grounding.files import ground, grounding_key
+from vqa_prep.jobs.images import no_usable_image
 from vqa_prep.jobs.job import Job, save_job
 from vqa_prep.jobs.request import FullRequest, Request
 from vqa_prep.jobs.status import PLANNED
 from vqa_prep.regions.planning.borrow import borrow, is_borrowed
 from vqa_prep.regions.planning.checks import (
-    images_to_extract,
     record_to_borrow,
     refuse_mixing,
     refuse_other_detector,
 )
-from vqa_prep.regions.planning.duplicate_images import twin_finder
 from vqa_prep.regions.planning.placed import Placed
 from vqa_prep.regions.planning.shards import WORK_LISTS, RegionPlan
 from vqa_prep.regions.stage import RegionStage
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import Manifest, find_manifest
 from vqa_prep.store.receipts import Receipt
 from vqa_prep.store.region_summary import summarize_regions
 
@@ -58,11 +56,7 @@ class PlannedRegions:
         if placed.set_aside and not placed.files:
             self.extraction.forget_failures()
             abandon()
-            first = placed.set_aside[0]
-            raise VqaPrepError(
-                f"No image could be used. The first, {first.source}: {first.reason}. "
-                "Check that the files are whole images."
-            )
+            raise no_usable_image(placed.set_aside[0])
         return placed
 
 
@@ -89,9 +83,9 @@ def requested_record(folder: Folder, request: FullRequest, earlier: Job) -> Stag
 
 
 def start_job(
-    work: Workspace, request: Request, earlier: Job, kept: Job, requested: StageRecord | None
+    work: Workspace, request: FullRequest, earlier: Job, kept: Job, requested: StageRecord | None
 ) -> Job:
-    """Return a job with the sources of `kept`, and with its galleries and regions stage chosen.
+    """Return a job with the sources of `kept`, and with its galleries and picture stages chosen.
 
     `kept` is what stays of the `earlier` job. Without --overwrite, another detector is refused.
     """
@@ -103,51 +97,30 @@ def start_job(
     if request.gallery:
         others = [] if request.resets else job.galleries
         job.galleries = list(dict.fromkeys([*others, request.gallery]))
+    if "images" in kept.stages or ("images" in request.stages and request.image_locations()):
+        job.stages["images"] = ImageStage(StageRecord({})).resolve().record
     if record := requested or kept.stages.get("regions"):
         job.stages["regions"] = record
     return job
 
 
-def input_callbacks(
-    work: Workspace, job: Job
-) -> tuple[Callable[[SplitSource], bool], Callable[[SplitSource], Any]]:
-    """Return the `needs_image` and the `twin_finder` that `Inputs` takes."""
-    record = job.stages.get("regions")
-
-    def needs_image(source: SplitSource) -> bool:
-        return record is not None and (bool(source.images) or is_borrowed(record))
-
-    return needs_image, partial(twin_finder, work, record)
+def needs_image(job: Job, source: SplitSource) -> bool:
+    """Return whether each of a source's questions must have exactly one image."""
+    if (record := job.stages.get("regions")) and is_borrowed(record):
+        return True
+    return bool(source.images) and bool(job.stages.keys() & {"images", "regions"})
 
 
 def plan_regions(
-    work: Workspace,
-    request: Request,
-    earlier: Job,
-    job: Job,
-    splits: list[Split],
-    is_requested: bool,
+    work: Workspace, request: Request, earlier: Job, job: Job, images: ImageJob, wanted: Wanted
 ) -> PlannedRegions:
-    """Plan the extraction of a job's images, or borrow their regions from another folder.
-
-    `is_requested` is false when the folder has regions but this command is about text alone.
-    """
+    """Plan the extraction of the `wanted` images, or borrow their regions from another folder."""
     if (record := job.stages.get("regions")) is None:
         return PlannedRegions()
-    images = ImageJob(
-        splits,
-        job.galleries,
-        request.image_locations() if is_requested else set(),
-        earlier.image_locations(),
-        request.allow_missing or not is_requested,
-        request.overwrite,
-    )
     if is_borrowed(record):
         return PlannedRegions(borrowed=borrow(work, record, images))
-    wanted = images_to_extract(work, record, images)
     # Only a command about regions retries failed images: a text command must need no detector.
-    failed = [] if is_requested else (find_manifest(work.folder) or Manifest()).set_aside
-    extraction = RegionPlan(work, RegionStage(record), wanted, failed)
+    extraction = RegionPlan(work, RegionStage(record), wanted, images.not_retried(work.folder))
     # Skip the check for dropped images when resuming a run that began with --overwrite.
     same_input = (job.sources, job.galleries) == (earlier.sources, earlier.galleries)
     if not request.overwrite and not (same_input and work.folder.exists(PLANNED)):

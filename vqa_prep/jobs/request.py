@@ -35,6 +35,8 @@ class Request:
     overwrite: bool = False
     keep_rest: bool = False  # `overwrite` replaces only what conflicts with this request
     template: str | None = None  # the prepared folder whose questions and settings are copied
+    is_in_place: bool = False  # the template is the output folder itself
+    exclude: tuple[str, ...] = ()  # as typed
     allow_missing: bool = False
     suggested: dict[str, Values] = field(default_factory=dict)  # by a shipped config
     notes: tuple[str, ...] = field(default=(), repr=False)  # on the input, for the summary
@@ -50,7 +52,9 @@ class Request:
         return self.resets and not self.one_stage
 
     def image_locations(self) -> set[str]:
-        return set(filter(None, [self.gallery, *(each.images for each in self.sources.values())]))
+        """Return the places of its images. A folder that is its own source may have lost some."""
+        places = filter(None, [self.gallery, *(each.images for each in self.sources.values())])
+        return {place for place in places if not self.is_in_place or input_exists(place)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +84,8 @@ def starting_point(request: Request, earlier: Job) -> Job:
         settings = {} if "imported" in stages["regions"].identity else stages["regions"].settings
         is_given = request.given["regions"].keys() - {"device"}
         stages["regions"] = StageRecord(settings | {"from": None if is_given else request.template})
-    return Job(template.sources, kept.galleries, stages | kept.stages)
+    excluded = list(dict.fromkeys(template.excluded + kept.excluded))
+    return Job(template.sources, kept.galleries, stages | kept.stages, excluded)
 
 
 def complete(request: Request, earlier: Job) -> FullRequest:
@@ -99,12 +104,15 @@ def complete(request: Request, earlier: Job) -> FullRequest:
     settings = {name: stage.settings for name, stage in stages.items()}
     if "regions" in stages:
         reject_unused(settings["regions"].detector, request.given["regions"])
+    if "regions" in stages or any(request.exclude):
+        stages = {"images": stage_type("images")(StageRecord({}))} | stages
+    if "images" in stages:
         sources = {name: _with_stored_images(each, earlier) for name, each in sources.items()}
         is_imported = "imported" in earlier.stages.get("regions", StageRecord({})).identity
-        if not settings["regions"].from_ and not is_imported:
+        if "regions" not in stages or not (settings["regions"].from_ or is_imported):
             sources = {name: _with_own_images(each) for name, each in sources.items()}
             _require_images(replace(request, sources=sources))
-            if request.template:
+            if request.template and not request.is_in_place:
                 _require_templates_images(request.template, sources, request.gallery)
     unchanged = frozenset(name for name in earlier.stages if not request.given.get(name))
     return FullRequest(
@@ -151,7 +159,7 @@ def _require_templates_images(
 
 
 def _require_images(request: Request) -> None:
-    given = [key for key in request.given["regions"] if key != "device"]
+    given = [key for key in request.given.get("regions", ()) if key != "device"]
     if given and not request.image_locations():
         raise UsageError(
             f"regions.{given[0]} is set, but there are no images to read. Give their folder or zip "

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from vqa_prep.catalog.wanted import real_location
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import real_location
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.kept import kept_names

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from vqa_prep.answers.stage import AnswerStage
+from vqa_prep.catalog.stage import ImageStage
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.plugins import load_plugin, plugins
@@ -16,7 +17,7 @@ from vqa_prep.regions.stage import RegionStage
 from vqa_prep.text.stage import TokenStage
 
 STAGES: dict[str, type[Stage[Any]]] = {
-    stage.name: stage for stage in (RegionStage, TokenStage, LayoutStage, AnswerStage)
+    stage.name: stage for stage in (ImageStage, RegionStage, TokenStage, LayoutStage, AnswerStage)
 }
 
 

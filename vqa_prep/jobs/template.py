@@ -25,8 +25,9 @@ from vqa_prep.engine.workspace import Workspace, read_table
 from vqa_prep.jobs.inputs import note_path, write_chunk
 from vqa_prep.jobs.job import job_of
 from vqa_prep.store.folder import WORK, Folder
-from vqa_prep.store.manifest import MANIFEST, FileEntry, Manifest, read_manifest
-from vqa_prep.store.publishing import MARK
+from vqa_prep.store.image_table import read_image_table
+from vqa_prep.store.manifest import FileEntry, Manifest, read_manifest
+from vqa_prep.store.publishing import is_prepared
 from vqa_prep.store.reader import read_list
 from vqa_prep.store.receipts import record
 from vqa_prep.store.region_files import open_region_file
@@ -37,11 +38,7 @@ def find_template(locations: Sequence[str]) -> str | None:
     for location in (
         each for each in locations if each and input_exists(each) and files.is_dir(each)
     ):
-        folder = Folder(location)
-        manifest = folder.read_note(MANIFEST)  # a dataset may have a file of that name
-        if folder.exists(MARK) or (
-            isinstance(manifest, dict) and manifest.get("tool") == "vqa-prep"
-        ):
+        if is_prepared(folder := Folder(location)):
             if len(locations) > 1:
                 raise UsageError(
                     f"{location} is a prepared folder, and goes alone. Add the other files to the "
@@ -82,9 +79,10 @@ def copy_questions(
         entries = template.read_note(note_path(origin, source, "layouts" in manifest.stages))
         if not entries or not all(_copy_chunks(work, template, entry) for entry in entries):
             names = [name for name, split in manifest.splits.items() if split["origin"] == origin]
-            if origin in extracts and any("images" not in manifest.splits[n] for n in names):
+            knows = all(manifest.splits[name].keys() & {"images", "pictures"} for name in names)
+            if origin in extracts and not knows:
                 raise VqaPrepError(
-                    f"{template} has neither regions nor its .work/, so it does not know the "
+                    f"{template} has no table of pictures and no .work/, so it does not know the "
                     f"pictures of {names[0]}. Run the command that made it again first."
                 )
             entries = [_from_examples(work, template, manifest, name, source) for name in names]
@@ -115,13 +113,16 @@ def _from_examples(
     for file in listed:
         _require_whole(template, file)
     tables = [read_table(template, file.path) for file in listed]
+    pictures = read_image_table(template, manifest, ["name"])["name"]
     # Every split's examples have the same columns, filled or not.
     filled = {n for table in tables for n in table.column_names if table[n].null_count < len(table)}
     for table in tables:
         columns = {n: table[n] for n in COLUMNS if n in filled}
         columns |= {kept.PREFIX + n: table[n] for n in source.input.get("keep", ()) if n in filled}
         if "region_file" in filled:
-            columns |= _picture_columns(template, table, source)
+            columns |= _picture_columns(_region_names(template, table), source)
+        elif "image_row" in filled:
+            columns |= _picture_columns(pictures.take(table["image_row"]).to_pylist(), source)
         chunks.append(write_chunk(work, pa.table(columns)))
         rows.append(len(table))
     lost = [bad for bad in manifest.set_aside if bad.kind == "question" and bad.split == name]
@@ -130,8 +131,8 @@ def _from_examples(
     return {key: value for key, value in asdict(split).items() if key != "source"}
 
 
-def _picture_columns(template: Folder, rows: pa.Table, source: SplitSource) -> dict[str, pa.Array]:
-    """Return the columns that name each example's picture, as its region file does."""
+def _region_names(template: Folder, rows: pa.Table) -> list[str]:
+    """Return the name of each example's picture, as its region file has it."""
 
     @cache
     def names_in(path: str) -> list[str]:
@@ -139,7 +140,11 @@ def _picture_columns(template: Folder, rows: pa.Table, source: SplitSource) -> d
             return file["image_names"].asstr()[:].tolist()
 
     pointers = zip(rows["region_file"].to_pylist(), rows["region_row"].to_pylist(), strict=True)
-    names = [names_in(path)[row] for path, row in pointers]
+    return [names_in(path)[row] for path, row in pointers]
+
+
+def _picture_columns(names: list[str], source: SplitSource) -> dict[str, pa.Array]:
+    """Return the columns by which questions name these pictures."""
     if not source.embeds:
         return {"image_name": pa.array(names)}
     places, _, digests = zip(*(name.rpartition("/") for name in names), strict=True)

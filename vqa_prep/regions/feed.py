@@ -35,7 +35,10 @@ def extract_in_groups(
 
     def load(image: ImageInput) -> Prepared | BadRecord:
         try:
-            return prepare(image, decode_image(image.read()))
+            pixels = decode_image(content := image.read())
+            if image.on_decoded:
+                image.on_decoded(content, pixels)
+            return prepare(image, pixels)
         except BadRecord as bad:
             return BadRecord(str(bad))  # without the traceback, which holds the pixels
 

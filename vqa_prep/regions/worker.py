@@ -7,31 +7,30 @@ before it are being written in other threads. Each shard is still published by i
 import functools
 import hashlib
 import json
-import re
-import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
-from vqa_prep.core.errors import BadRecord, VqaPrepError
+import numpy as np
+
+from vqa_prep.catalog.worker import Result, listed_images, read_image, sign_image, store_signed
+from vqa_prep.core.errors import BadRecord
 from vqa_prep.core.processes import Background
 from vqa_prep.core.records import ImageInput, Regions
 from vqa_prep.engine.heartbeats import Heartbeat
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.stage import Stage
 from vqa_prep.images import decode
-from vqa_prep.images.sources import ImageFile, ImageSource, open_images
+from vqa_prep.images.sources import ImageFile
 from vqa_prep.regions.detectors import Detector, load_detector
-from vqa_prep.regions.planning.shards import read_work_list
 from vqa_prep.regions.settings import RegionSettings
 from vqa_prep.store.receipts import produce
 from vqa_prep.store.region_files import RegionWriter, StoredImage
 from vqa_prep.store.region_summary import record_regions
 
 SHARDS_WRITTEN_AT_ONCE = 2  # one thread cannot write and hash as fast as a GPU gives `grid`
-_OPENING = threading.Lock()  # so that the decoding threads do not each open the same zip
 _loaded: dict[str, Detector] = {}
 
 
@@ -73,48 +72,38 @@ def cached_detector(stage: Stage[RegionSettings]) -> Detector:
     return _loaded[key]
 
 
-@functools.lru_cache(maxsize=4)
-def _open_source(location: str, run: str) -> ImageSource:
-    """Open a folder or archive of images, and cache it: a zip of 80,000 takes a second to open.
-
-    `run` differs between commands, so that each command opens the source anew.
-    """
-    return open_images(location)
-
-
 class _ShardImages:
-    """A shard's images as a detector takes them. It keeps the hash of each one that is read."""
+    """A shard's images as a detector takes them. It hashes and signs each one that is read."""
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self.digests: dict[int, str] = {}
+        self.signed: dict[int, Result] = {}
         self.several_frames: set[str] = set()
 
     @functools.cached_property
     def images(self) -> list[ImageFile]:
-        work_list = read_work_list(self.shard.folder, self.shard.input)
-        if work_list is None:
-            raise VqaPrepError(
-                f"A worker cannot read the plan in {self.shard.root}. Every worker needs that "
-                "folder at the same path."
-            )
-        return work_list.images
+        return listed_images(self.shard)
 
     def __iter__(self) -> Iterator[ImageInput]:
         for position, image in enumerate(self.images):
-            yield ImageInput(image.image_id, image.name, functools.partial(self._read, position))
+            read = functools.partial(self._read, position)
+            sign = functools.partial(self._sign, position)
+            yield ImageInput(image.image_id, image.name, read, sign)
 
     def _read(self, position: int) -> bytes:
-        image = self.images[position]
-        if re.search("[\ud800-\udfff]", image.name):  # Python's stand-ins for non-UTF-8 bytes
-            raise BadRecord("its file name is not UTF-8; rename it")
-        with _OPENING:
-            source = _open_source(image.source, self.shard.options["run"])
-        content = source.read(image.name)
+        content = read_image(self.shard, image := self.images[position])
         self.digests[position] = hashlib.sha256(content).hexdigest()
         if decode.has_several_frames(content):
             self.several_frames.add(image.name)
         return content
+
+    def _sign(self, position: int, content: bytes, pixels: np.ndarray) -> None:
+        self.signed[position] = sign_image(self.shard, self.images[position], content, pixels)
+
+    def signature(self, position: int) -> Result:
+        """Return an extracted image's result. Another package's detector may have decoded it."""
+        return self.signed.get(position) or sign_image(self.shard, self.images[position])
 
 
 def _collect(
@@ -125,7 +114,7 @@ def _collect(
     publisher: Background,
 ) -> bool:
     """Take one shard's results, and write its file unless they fail the detector's check."""
-    shard, set_aside = work.shard, []
+    shard, set_aside, signed = work.shard, [], {}
     heartbeat = Heartbeat(shard.folder, shard.path)
     heartbeat.beat(0)
     with shard.folder.scratch() as scratch, ExitStack() as unless_published:
@@ -137,6 +126,7 @@ def _collect(
                 set_aside.append((position, str(result).rstrip(".")))
             else:
                 writer.add(StoredImage(image.image_id, image.name, result, work.digests[position]))
+                signed[image] = work.signature(position)
             heartbeat.beat(position)
             publisher.raise_if_failed()
         ran = detector.finish_shard()
@@ -146,6 +136,7 @@ def _collect(
             _publish,
             shard,
             writer,
+            signed,
             object_names=detector.object_names,
             attribute_names=detector.attribute_names,
             notes={
@@ -159,8 +150,11 @@ def _collect(
     return True
 
 
-def _publish(shard: Shard, writer: RegionWriter, **details: Any) -> None:
+def _publish(
+    shard: Shard, writer: RegionWriter, signed: dict[ImageFile, Result], **details: Any
+) -> None:
     with writer:
+        store_signed(shard.folder, signed)
         produce(shard.folder, shard.path, functools.partial(writer.write, **details))
     _mark_done(shard)
 

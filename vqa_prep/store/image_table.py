@@ -1,17 +1,22 @@
 """Read a folder's table of pictures, and the picture files that its rows name."""
 
 import hashlib
+import shlex
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.files import real_location
 from vqa_prep.images.sources import ImageSource, open_images
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.listed_files import read_listed
-from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.listed_files import changed_error
+from vqa_prep.store.manifest import FileEntry, Manifest
 
 SCHEMA = pa.schema(
     {
@@ -26,15 +31,56 @@ SCHEMA = pa.schema(
 )
 
 
+def require_image_table(folder: Folder, manifest: Manifest) -> None:
+    """Stop, with the command that adds it, if a folder has no table of pictures."""
+    if not manifest.image_files():
+        place = shlex.quote(folder.root)
+        command = f"vqa-prep prepare {place} -o {place} --stages images"
+        knows = manifest.image_sources or any(
+            "images" in split["sources"] or split.get("images")
+            for split in manifest.splits.values()
+        )
+        raise VqaPrepError(
+            f"{folder} has no table of its pictures. Add it, which extracts nothing: {command}"
+            + ("" if knows else " --images PICTURES")
+        )
+
+
 def read_image_table(folder: Folder, manifest: Manifest, columns: Sequence[str]) -> pa.Table:
     """Return some columns of the table of pictures. An example's `image_row` is a row of it."""
-    parts = [
-        pq.read_table(
-            pa.BufferReader(read_listed(folder, manifest, entry.path)), columns=[*columns]
-        )
-        for entry in manifest.image_files()
-    ]
+    parts = [_read(folder, entry, columns) for entry in manifest.image_files()]
     return pa.concat_tables([SCHEMA.empty_table().select(columns), *parts])
+
+
+def signature_parts(folder: Folder, manifest: Manifest, keep: np.ndarray) -> Iterator[pa.Array]:
+    """Yield the signatures of the table's rows that `keep` marks, as `group_copies` takes them."""
+    start = 0
+    for entry in manifest.image_files():
+        if (own := keep[start : start + entry.rows]).any():
+            yield from _read(folder, entry, ["signature"])["signature"].filter(own).chunks
+        start += entry.rows
+
+
+def rows_in_use(folder: Folder, manifest: Manifest) -> np.ndarray:
+    """Mark the table's rows that a question has, or that lie in a place that was taken whole."""
+    galleries = pa.array([*map(real_location, manifest.image_sources)], pa.string())
+    used = pc.is_in(read_image_table(folder, manifest, ["source"])["source"], galleries).to_numpy()
+    for entry in (entry for entry in manifest.files if entry.stage == "examples"):
+        with suppress(KeyError):  # no split has pictures
+            used[_read(folder, entry, ["image_row"])["image_row"].drop_null().to_numpy()] = True
+    return used
+
+
+def _read(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> pa.Table:
+    """Read some columns of a listed file, and check their pages, without reading the others."""
+    try:
+        with folder.open(entry.path) as stream:
+            file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+            if file.metadata.num_rows == entry.rows:
+                return file.read([*columns], use_threads=False)
+    except (OSError, pa.ArrowInvalid):
+        pass
+    raise changed_error(folder.location(entry.path))
 
 
 class PictureReader:

@@ -22,7 +22,7 @@ TEXTS = "vocab/texts.json"
 TEXT_VECTORS = "vocab/text_vectors.npy"
 NAMES = "vocab/names.json"
 
-_PUBLISHED = re.compile(r"README\.md|(examples|images|regions|names|vocab)/\w[\w.-]*")
+_PUBLISHED = re.compile(r"README\.md|(examples|image_table|regions|names|vocab)/\w[\w.-]*")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,14 @@ from vqa_prep.store.receipts import (
 MARK = f"{WORK}/vqa-prep"
 
 
+def is_prepared(folder: Folder) -> bool:
+    """Return whether vqa-prep wrote a folder, finished or not."""
+    manifest = folder.read_note(MANIFEST)  # a dataset may have a file of that name
+    return folder.exists(MARK) or (
+        isinstance(manifest, dict) and manifest.get("tool") == "vqa-prep"
+    )
+
+
 def check_output(folder: Folder) -> None:
     """Refuse an output folder in which vqa-prep could replace files that it did not write."""
     if folder.is_local and files.exists(folder.root) and not files.is_dir(folder.root):
@@ -28,7 +36,8 @@ def check_output(folder: Folder) -> None:
     if find_manifest(folder) or folder.exists(MARK):
         return
     taken = [CARD] if folder.exists(CARD) else []
-    taken += [name for part in ("examples", "regions", "vocab") for name in folder.names(part)]
+    parts = ("examples", "image_table", "regions", "vocab")
+    taken += [name for part in parts for name in folder.names(part)]
     if taken and not folder.exists(MARK):  # a job that started just now may have written them
         raise VqaPrepError(
             f"{folder} holds {taken[0]}, which vqa-prep did not write. Give -o a new folder."

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from vqa_prep.core import files
@@ -59,7 +60,7 @@ def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str 
     rows = entry.rows
     if entry.stage == "regions":
         rows = len(read_index(folder.location(entry.path)).image_ids)
-    elif entry.stage == "examples":
+    elif entry.stage in ("examples", "images"):
         with folder.open(entry.path) as stream:
             file = pq.ParquetFile(stream, pre_buffer=False)
             rows = file.metadata.num_rows
@@ -73,7 +74,11 @@ def _check_content(folder: Folder, manifest: Manifest, entry: FileEntry) -> str 
 
 
 def _check_pointers(file: pq.ParquetFile, manifest: Manifest) -> str | None:
-    """Return a message if an example refers to a region row that does not exist, or else None."""
+    """Return a message if an example refers to a row that does not exist, or else None."""
+    if "image_row" in file.schema_arrow.names:
+        last = pc.max(file.read(["image_row"], use_threads=False)["image_row"]).as_py()
+        if last is not None and last >= sum(entry.rows for entry in manifest.image_files()):
+            return f"it points at row {last} of the table of pictures, which has fewer"
     if "region_file" not in file.schema_arrow.names:
         return None
     sizes = {entry.path: entry.rows for entry in manifest.region_files()}

@@ -3,9 +3,9 @@
 import shlex
 from collections import Counter
 
-from vqa_prep.catalog.wanted import ImageJob, Wanted, find_images, real_location
+from vqa_prep.catalog.wanted import ImageJob, Wanted, find_images
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.core.files import exists, fingerprint
+from vqa_prep.core.files import exists, fingerprint, real_location
 from vqa_prep.core.settings import differences
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.engine.stage import StageRecord, Values

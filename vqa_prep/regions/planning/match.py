@@ -5,7 +5,7 @@ A row is reused for an image with the same content and file name, so moving the 
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -66,11 +66,19 @@ class Match:
             if used := {row: number for row, number in enumerate(own) if number != NO_ROW}:
                 yield receipt.path, used
 
-    def take_list(self, work_list: WorkList, receipt: Receipt | None) -> None:
-        """Give a finished work list's images their rows, or note an unfinished list as pending.
+    def take_lists(self, lists: Iterable[tuple[WorkList, Receipt | None]]) -> None:
+        """Give finished work lists' images their rows, and note the unfinished lists as pending.
 
-        The finished lists, which have a receipt, must be taken first.
+        The finished lists, which have a receipt, must come first.
         """
+        unwanted: list[tuple[ImageFile, str]] = []
+        self._hashes.add(pair for each in lists for pair in self._take_list(*each, unwanted))
+        self._hashes.add(unwanted, replace=False)
+
+    def _take_list(
+        self, work_list: WorkList, receipt: Receipt | None, unwanted: list[tuple[ImageFile, str]]
+    ) -> Iterator[tuple[ImageFile, str]]:
+        """Take one list. Yield its wanted images with their hashes; add others to `unwanted`."""
         numbers = [*map(self._number_if_left, work_list.images)]
         if receipt is None:
             if None not in numbers:
@@ -82,9 +90,11 @@ class Match:
         for position, (image, number) in enumerate(zip(work_list.images, numbers, strict=True)):
             if position not in failures:
                 row, digest = next(results)
-                self._hashes.add([(image, digest)], replace=number is not None)
-                if number is not None:
+                if number is None:
+                    unwanted.append((image, digest))
+                else:
                     self._claim(number, row)
+                    yield image, digest
             elif number is not None:
                 self.fail(number, failures[position])
 
@@ -123,11 +133,9 @@ class Match:
     def _hash_namesakes(self) -> None:
         """Hash the images that are named like a free row. No other can match, so none is read."""
         images, left = self._images, self._left_in_order()
-        is_new = (
-            images.sources[n] not in self._gone and not self._hashes.digest_of(images[n])
-            for n in left
-        )
-        if not len(new := left[np.fromiter(is_new, bool)]):
+        is_here = np.fromiter((images.sources[n] not in self._gone for n in left), bool)
+        is_new = self._hashes.digests(images.files()).is_null().to_numpy()[left]
+        if not len(new := left[is_here & is_new]):
             return
         ours = np.fromiter((hash(_base(images.names[number])) for number in new), np.int64)
         theirs = map(_base, compress(self.stored.values("names"), self.is_free))
@@ -137,7 +145,9 @@ class Match:
 
     def _image_keys(self, numbers: np.ndarray, sign: Callable[[str, Id], str]) -> np.ndarray:
         images = map(self._images.__getitem__, numbers)
-        keys = (_key(sign(i.name, i.image_id), self._hashes.digest_of(i)) for i in images)
+        digests = self._hashes.digests(self._images.files()).take(numbers)
+        pairs = zip(images, digests, strict=True)
+        keys = (_key(sign(i.name, i.image_id), digest.as_py()) for i, digest in pairs)
         return np.fromiter(keys, _KEY, len(numbers))
 
     def _row_keys(self, sign: Callable[[str, Id], str]) -> np.ndarray:

@@ -90,10 +90,13 @@ class RegionPlan:
         order = sorted(self._receipts.values(), key=lambda r: (r.path in self._damaged, r.rows))
         match = Match(work.image_hashes, self.wanted, order)
         # The lists are read again one by one, so that they are never all in memory.
-        for path in sorted(self._listed, key=lambda path: (path not in self._receipts, path)):
-            work_list = read_work_list(folder, _list_path(path))
-            if work_list and work_list.fingerprint == self.fingerprint:
-                match.take_list(work_list, self._receipts.get(path))
+        paths = sorted(self._listed, key=lambda path: (path not in self._receipts, path))
+        lists = filter(None, (read_work_list(folder, _list_path(path)) for path in paths))
+        match.take_lists(
+            (each, self._receipts.get(each.path))
+            for each in lists
+            if each.fingerprint == self.fingerprint
+        )
         match.match_by_content()
         for number in match.left() if self._not_retried else ():
             image = self.wanted.images[number]
@@ -124,8 +127,18 @@ class RegionPlan:
         return bool(self._damaged or self._match.pending or next(self._unplanned(), None))
 
     def _unplanned(self) -> Iterator[ImageFile]:
-        images = map(self.wanted.images.__getitem__, self._match.left())
+        numbers = (n for n in self._match.left() if n not in self.wanted.excluded)
+        images = map(self.wanted.images.__getitem__, numbers)
         return (image for image in images if image.source not in self.wanted.gone)
+
+    def has_rows(self) -> bool:
+        return bool(len(self._match.stored))
+
+    def lacking_rows(self) -> np.ndarray:
+        """Mark the images that extraction will decode, or has failed on."""
+        lacks = self._match.rows == NO_ROW
+        lacks[[n for n in self.wanted.excluded if self._match.is_left[n]]] = False
+        return lacks
 
     def done_rows(self) -> dict[str, int]:
         """Return how many wanted images each undamaged region file holds."""
