@@ -1,8 +1,12 @@
 """Turn an image file's bytes into RGB pixels, the same way for every detector."""
 
 import io
+import re
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -20,6 +24,7 @@ _DAMAGE = (
     *(TypeError, LookupError, ArithmeticError, RuntimeError),
 )
 _NEARLY_WHITE, _NEARLY_ALL = 230, 0.95  # a grey level, and a share of the visible pixels
+_DAY = re.compile(r"((?:18|19|20)\d\d)[:/-](\d\d)[:/-](\d\d)")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -41,21 +46,12 @@ def decode_image(data: bytes) -> np.ndarray:
     Grey is replicated, and transparency is laid on a background. More than 8 bits are scaled by
     the image's own range.
     """
-    if not data:
-        raise BadRecord("the file is empty")
-    too_large = f"the image has more than the limit of {MAX_PIXELS:,} pixels; shrink it"
-    try:
-        stream = io.BytesIO(data)
-        image = _open(stream)
-        if image.width * image.height > MAX_PIXELS:
-            raise BadRecord(too_large)
-        # An interrupted download is often padded with zeros, which libjpeg would decode.
-        if image.format in ("JPEG", "MPO") and data.find(b"\xff\xd9", stream.tell()) < 0:
-            raise BadRecord("the image is truncated: its JPEG data has no end marker")
+    with opened(data) as image:
         deep_colour = _has_16_bit_colour(image, data)
         inverted = image.format == "TIFF" and _is_white_at_zero(image)
         image.load()
-        image = _upright(image)
+        if (turn := upright_turn(image)) is not None:
+            image = image.transpose(turn)
         if deep_colour:
             pixels = _stretch(_read_16_bit_colour(data))
         elif image.mode.startswith(("I", "F")):
@@ -67,12 +63,50 @@ def decode_image(data: bytes) -> np.ndarray:
         else:
             pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
         return _on_background(pixels, _opacity(image)) if image.has_transparency_data else pixels
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """Yield an image that is not yet decoded. Damage, also within the block, raises BadRecord."""
+    if not data:
+        raise BadRecord("the file is empty")
+    too_large = f"the image has more than the limit of {MAX_PIXELS:,} pixels; shrink it"
+    try:
+        stream = io.BytesIO(data)
+        image = _open(stream)
+        if image.width * image.height > MAX_PIXELS:
+            raise BadRecord(too_large)
+        # An interrupted download is often padded with zeros, which libjpeg would decode.
+        if image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9", stream.tell()) < 0:
+            raise BadRecord("the image is truncated: its JPEG data has no end marker")
+        yield image
     except Image.DecompressionBombError:
         raise BadRecord(too_large) from None
     except UnidentifiedImageError:
         raise BadRecord(f"not an image in a known format ({', '.join(FORMATS)})") from None
     except _DAMAGE as error:
         raise BadRecord(f"the image is damaged or truncated: {error}") from None
+
+
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Return the turn that an image's EXIF orientation asks for, if any.
+
+    ImageOps.exif_transpose also rewrites the metadata, and so fails on a camera's odd tags.
+    """
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return None  # as a viewer shows it: unreadable metadata does not spoil the pixels
+
+
+def day_taken(image: Image.Image) -> date | None:
+    """Return the day of EXIF's DateTimeOriginal, or None if it is absent or not a day."""
+    try:
+        exif = Image.Image.getexif(image)  # a PNG's own method would decode the pixels
+        day = _DAY.match(exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, ""))
+        return date(*map(int, day.groups())) if day else None
+    except _DAMAGE:
+        return None
 
 
 def has_several_frames(data: bytes) -> bool:
@@ -109,18 +143,6 @@ def _is_white_at_zero(image: Image.Image) -> bool:
     """Return whether a 16-bit TIFF stores white as 0. Pillow inverts those only up to 8 bits."""
     is_deep = image.mode.startswith("I;16")
     return is_deep and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    """Turn an image by its EXIF orientation.
-
-    ImageOps.exif_transpose also rewrites the metadata, and so fails on a camera's odd tags.
-    """
-    try:
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        return image  # as a viewer shows it: unreadable metadata does not spoil the pixels
-    return image if turn is None else image.transpose(turn)
 
 
 def _has_16_bit_colour(image: Image.Image, data: bytes) -> bool:

@@ -1,14 +1,36 @@
-"""Compute what the table of pictures stores about one picture, from its file."""
+"""Compute what the table of pictures stores about one picture, from its file.
 
+A signature has three parts:
+
+- A HEADER, with the picture's size, whether its format loses detail, and whether it is flat.
+- An outline, by which likely copies are found: the brightness of 16 by 16 cells, and the colour
+  of 4 by 4.
+- A thumbnail, as a JPEG file, on which each likely pair is compared.
+"""
+
+import io
 from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from vqa_prep.images.decode import decode_image
+from vqa_prep.images.decode import day_taken, decode_image, opened, upright_turn
 
-VERSION = 0  # raise it when a picture gets another signature
+VERSION = 1  # raise it when a picture gets another signature
+HEADER = np.dtype([("width", "<u4"), ("height", "<u4"), ("lossy", "?"), ("flat", "?")])
+_BRIGHTNESS_CELLS, _COLOUR_CELLS = 16, 4
+OUTLINE_BYTES = _BRIGHTNESS_CELLS**2 + 2 * _COLOUR_CELLS**2
+THUMBNAIL_START = HEADER.itemsize + OUTLINE_BYTES
+# Photographs differ all over. Flat pictures, such as tables and charts, may differ in one digit.
+PHOTOGRAPH_SIDE, FLAT_SIDE = 40, 128
+_PHOTOGRAPH_QUALITY, _FLAT_QUALITY = 88, 93
+_LEAST_DECODED = 90  # pixels on each side, when a JPEG is decoded at a reduced scale
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+_SIDEWAYS = (
+    *(Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270),
+    *(Image.Transpose.TRANSPOSE, Image.Transpose.TRANSVERSE),
+)
 
 
 class Signed(NamedTuple):
@@ -21,7 +43,45 @@ class Signed(NamedTuple):
 
 
 def sign(content: bytes, pixels: np.ndarray | None = None) -> Signed:
-    """Sign a picture's file, or raise BadRecord. `pixels` are its decoded ones, if at hand."""
-    pixels = decode_image(content) if pixels is None else pixels
-    small = Image.fromarray(pixels).resize((8, 8), Image.Resampling.BOX)
-    return Signed(pixels.shape[1], pixels.shape[0], None, small.tobytes())
+    """Sign a picture's file, or raise BadRecord.
+
+    `pixels` are those of `decode_image`, if at hand. They never change the result, so a JPEG does
+    not use them: it is always decoded at a reduced scale, which gives other values.
+    """
+    with opened(content) as image:
+        taken, lossy, (width, height) = day_taken(image), image.format in _LOSSY, image.size
+        # Only a JPEG has a draft. Its own YCbCr is exact, where RGB clips at coloured edges.
+        if draft := image.draft("YCbCr", (_LEAST_DECODED, _LEAST_DECODED)):
+            image.load()
+            picture = image if image.mode == "YCbCr" else image.convert("RGB")
+            box, turn = draft[1], upright_turn(image)  # the box leaves out the JPEG's padding
+        else:
+            picture = Image.fromarray(decode_image(content) if pixels is None else pixels)
+            (width, height), box, turn = picture.size, None, None
+    flat = _is_flat(picture)
+    side = FLAT_SIDE if flat else PHOTOGRAPH_SIDE
+    size = min(side, picture.width), min(side, picture.height)
+    small = picture.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=3).convert("YCbCr")
+    if turn is not None:
+        small = small.transpose(turn)
+    if turn in _SIDEWAYS:
+        width, height = height, width
+    header = np.array((width, height, lossy, flat), HEADER).tobytes()
+    quality = _FLAT_QUALITY if flat else _PHOTOGRAPH_QUALITY
+    small.save(thumbnail := io.BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
+    return Signed(width, height, taken, header + _outline(small) + thumbnail.getvalue())
+
+
+def _is_flat(picture: Image.Image) -> bool:
+    """Return whether much of a picture is one background, or is smooth."""
+    sample = picture.resize((48, 48), Image.Resampling.NEAREST).convert("L")
+    grey = np.asarray(sample, np.int16)
+    background = np.convolve(np.bincount(grey.ravel()), np.ones(17)).max()  # within 8 grey levels
+    smooth = np.count_nonzero(abs(np.diff(grey)) <= 3)
+    return bool(background >= 0.45 * grey.size or smooth >= 0.65 * grey.size)
+
+
+def _outline(small: Image.Image) -> bytes:
+    cells = small.resize((_BRIGHTNESS_CELLS, _BRIGHTNESS_CELLS), Image.Resampling.BILINEAR)
+    _, blue, red = cells.reduce(_BRIGHTNESS_CELLS // _COLOUR_CELLS).split()
+    return cells.getchannel(0).tobytes() + blue.tobytes() + red.tobytes()
