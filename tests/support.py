@@ -96,11 +96,19 @@ def manifest(folder):
     return json.loads((folder / "manifest.json").read_text())
 
 
+def image_table(folder):
+    paths = sorted((folder / "image_table").glob("*.parquet"))
+    return [row for path in paths for row in pq.read_table(path).to_pylist()]
+
+
 def rows(folder, split="train"):
-    """Read a split with pyarrow and h5py alone, putting each row's regions in for its pointer."""
+    """Read a split with pyarrow and h5py alone, with what each row points at for its pointers."""
     files = sorted((folder / "examples").glob(f"{split}-*.parquet"))
     result = [row for file in files for row in pq.read_table(file).to_pylist()]
+    pictures = image_table(folder)
     for row in result:
+        if (number := row.pop("image_row", None)) is not None:
+            row["picture"] = pictures[number]["name"], pictures[number]["sha256"]
         if row.get("region_file"):
             with h5py.File(folder / row.pop("region_file")) as file:
                 number = row.pop("region_row")

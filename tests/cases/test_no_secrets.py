@@ -83,7 +83,7 @@ def test_signed_urls(cli, out, server, new_process):
     said = cli(*signed(1), "--workers=2")
     assert len(rows(out, "val")) == 1
     again = cli(*signed(2))
-    assert "nothing to do" in again
+    assert "Computed" not in again
     said += again + cli(*signed(3), "--slurm=2", "--sbatch=--export=NONE", "--dry-run")
     assert f"--export={urls.VARIABLE}" in said
     new_process()

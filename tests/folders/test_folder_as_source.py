@@ -32,8 +32,8 @@ COPY = Path("copy")
 
 
 def text_of(folder):
-    """Return all that a folder holds apart from its regions."""
-    regions = ("features", "boxes", "image_name", "region_file", "region_row")
+    """Return all that a folder holds apart from its pictures and regions."""
+    regions = ("features", "boxes", "picture", "image_name", "region_file", "region_row")
     splits = {
         name: [{k: v for k, v in row.items() if k not in regions} for row in rows(folder, name)]
         for name in manifest(folder)["splits"]
