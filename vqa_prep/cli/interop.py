@@ -94,11 +94,26 @@ def export(
         int | None,
         Option(metavar="N", min=1, help="For webdataset: how many images go in one tar file."),
     ] = None,
+    images: Annotated[
+        bool | None,
+        Option(
+            "--images/--no-images",
+            help="For webdataset: include the pictures. By default, only if there are no regions.",
+        ),
+    ] = None,
+    prompt: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT",
+            help="For hf and llava: what the model is asked, with {question} in it. By default, "
+            "the question and a request for a short answer.",
+        ),
+    ] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace files even if no export wrote them.")
     ] = False,
 ) -> None:
-    """Write the features and text files that another trainer loads."""
+    """Write the files that another trainer loads: pictures and conversations, or features."""
     from vqa_prep.interop.exporting import export_folder
 
     settings = ExportOptions(
@@ -108,6 +123,8 @@ def export(
         minival=minival,
         shard_size=shard_size,
         glove=glove,
+        images=images,
+        prompt=prompt,
     )
     result = export_folder(format, folder, output, settings, overwrite=overwrite)
     counts = {"images": result.images, "questions": result.questions}

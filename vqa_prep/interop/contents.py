@@ -16,6 +16,7 @@ from vqa_prep.core.split_names import find_split, usual_name
 from vqa_prep.images.names import stem
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.image_table import PictureReader
 from vqa_prep.store.label_names import read_label_names
 from vqa_prep.store.manifest import ANSWERS, read_manifest
 from vqa_prep.store.reader import read_batches
@@ -24,18 +25,19 @@ from vqa_prep.store.region_reader import RegionReader
 
 COCO_NAMES = {"train": "train2014", "val": "val2014", "test": "test2015"}
 COCO_NAMES["test_dev"] = "test-dev2015"
-_KEYS = ("question_id", "image_id", "question", "region_file", "region_row")
+_KEYS = ("question_id", "image_id", "question", "region_file", "region_row", "image_row")
 
 
 @dataclass(eq=False, slots=True)
 class Image:
-    """One image of the folder: where its regions are stored, and what the export calls it."""
+    """One image of the folder: where its regions and picture are, and what the export calls it."""
 
     id: Id  # in the dataset
     name: str
     count: int = 0  # of regions
     file: str = ""  # its region file; empty in a folder without regions
     row: int = 0
+    picture: int | None = None  # its row in the table of pictures, if the export has pictures
     number: int = 0  # the id in the export
     key: str = ""  # the name in the export, for trainers that go by names
 
@@ -62,10 +64,19 @@ class Contents:
     """The splits, images and questions of a prepared folder, numbered for an export.
 
     `chosen` holds the values of `--splits`. Ids are assigned over all the folder's splits, so that
-    exporting the splits one by one gives the same ids.
+    exporting the splits one by one gives the same ids. `regions` and `pictures` say which of
+    the two the export holds; with `pictures=None`, it holds pictures if it has no regions.
     """
 
-    def __init__(self, location: Location, chosen: Sequence[str], id_limit: int) -> None:
+    def __init__(
+        self,
+        location: Location,
+        chosen: Sequence[str],
+        id_limit: int,
+        *,
+        regions: bool = True,
+        pictures: bool | None = False,
+    ) -> None:
         self.folder = Folder(location)
         self.manifest = read_manifest(self.folder)
         self.on_read: Callable[[int], None] = lambda count: None
@@ -73,7 +84,11 @@ class Contents:
         self.object_names = read_label_names(self.folder, self.manifest).objects
         self._reader = RegionReader(self.folder, self.manifest)
         self._images: dict[tuple[str, int] | Id, Image] = {}
-        self._read_indexes()
+        if pictures is None:
+            pictures = bool(self.manifest.image_files()) and not self.manifest.region_files()
+        self.pictures = PictureReader(self.folder, self.manifest) if pictures else None
+        if regions:
+            self._read_indexes()
         self.has_regions = bool(self._images)
         self.most_boxes = max((image.count for image in self._images.values()), default=0)
         self.schema = self._read_schema()
@@ -105,6 +120,24 @@ class Contents:
         width, height = arrays.pop("image_size").tolist()
         self.on_read(1)
         return Regions(width, height, **arrays)
+
+    def picture(self, image: Image) -> tuple[str, bytes]:
+        """Return the ending and the bytes of an image's exported file."""
+        from vqa_prep.images.portable import portable_file  # `evaluate` does without Pillow
+
+        assert self.pictures and image.picture is not None
+        return portable_file(self.pictures.read(image.picture))
+
+    def picture_hash(self, image: Image) -> str:
+        """Return the start of the SHA-256 of an image's original file, to name the exported one."""
+        assert self.pictures
+        return self.pictures.table["sha256"][image.picture].as_py()[:32]
+
+    def position(self, image: Image) -> tuple[Any, ...]:
+        """Return a key that sorts images so that their pictures are quick to read."""
+        if self.pictures is None or image.picture is None:
+            return ()
+        return self.pictures.position(image.picture)
 
     def arrays(self, image: Image) -> dict[str, Any]:
         """Return an image's stored arrays by name, without counting it as progress."""
@@ -153,12 +186,16 @@ class Contents:
 
     def _read_indexes(self) -> None:
         """List the images of the region files, and note the features' width."""
+        hashes = self.pictures.table["sha256"].to_pylist() if self.pictures else []
+        picture_of = {digest: row for row, digest in enumerate(hashes)}
         for entry in self.manifest.region_files():
             index = read_index(self.folder.location(entry.path))
             self.width = index.feature_size or self.width
             images = zip(index.image_ids, index.image_names, np.diff(index.offsets), strict=True)
             for row, (image_id, name, count) in enumerate(images):
-                self._images[entry.path, row] = Image(image_id, name, int(count), entry.path, row)
+                picture = picture_of.get(index.image_sha256[row])
+                image = Image(image_id, name, int(count), entry.path, row, picture)
+                self._images[entry.path, row] = image
 
     def _read_schema(self) -> pa.Schema:
         for split in self.manifest.splits:
@@ -167,9 +204,21 @@ class Contents:
         return pa.schema([])
 
     def _image_of(self, row: dict[str, Any], split: str) -> Image | None:
-        """Return a question's image, or None. Without regions, make one for each new image id."""
+        """Return a question's image, or None.
+
+        Without regions, make one for each new picture or, without pictures too, each new image id.
+        """
+        picture = row.get("image_row") if self.pictures else None
         if self.has_regions:
-            return self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
+            image = self._images.get((row.get("region_file", ""), row.get("region_row", 0)))
+            if image and image.picture is None:  # imported features have no hash to join by
+                image.picture = picture
+            return image
+        if self.pictures:
+            if picture is not None and picture not in self._images:
+                name = self.pictures.table["name"][picture].as_py()
+                self._images[picture] = Image(name, name, picture=picture)
+            return None if picture is None else self._images[picture]
         if (image_id := row.get("image_id")) is not None and image_id not in self._images:
             # The user has the features elsewhere, and published features use COCO's names.
             coco = COCO_NAMES.get(split.removesuffix("_dev")) if type(image_id) is int else None

@@ -1,7 +1,9 @@
 """`vqa-prep export`: write a prepared folder as the files that another trainer loads."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
+from concurrent.futures import CancelledError
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -48,7 +50,18 @@ def export_folder(
     spec, options = export_spec(format), options or ExportOptions()
     _check_options(format, spec, options)
     root = _check_target(format, spec, folder, target)
-    contents = Contents(folder, options.splits, spec.id_limit)
+    pictures = spec.is_chat or ("images" in spec.options and options.images)
+    contents = Contents(
+        folder, options.splits, spec.id_limit, regions=not spec.is_chat, pictures=pictures
+    )
+    with closing(contents.pictures) if contents.pictures else nullcontext():
+        return _export(format, contents, root, options, overwrite)
+
+
+def _export(
+    format: str, contents: Contents, root: Path, options: ExportOptions, overwrite: bool
+) -> Exported:
+    spec = export_spec(format)
     _check_questions(contents)
     if not spec.has_text:
         require_regions(contents, format)
@@ -72,29 +85,47 @@ def export_folder(
         kind = f"{format}-{files.fingerprint(outputs[0].name)}" if one_file else format
         origin = files.fingerprint(inputs, asdict(replace(options, splits=())))
         place = Target(root, kind, origin, files.fingerprint(__version__, inputs, asdict(options)))
-        written = place.check(outputs, overwrite, whole=bool(one_file) or not options.splits)
-        pending = place.pending(written)
-        total = sum(output.images for output in written)
-        done = total - sum(output.images for output in pending)
-        bar = progress("export", total, spec.progress_unit, done)
-        with bar if total else nullcontext(contents.on_read) as contents.on_read:
-            place.stage(pending)
+        whole = bool(one_file) or spec.is_chat or not options.splits
+        written = place.check(outputs, overwrite, whole)
+        _stage(contents, place, written, spec.progress_unit)
         size = place.publish(written)
     with_text = spec.has_text and not one_file
     images = {image for split in contents.splits for image in split.images}
     questions = sum(split.rows for split in contents.splits)
+    has_images = contents.has_regions or contents.pictures
     return Exported(
         root=root,
         names=[output.name for output in written],
         bytes=size,
-        images=len(images if with_text else contents.images) if contents.has_regions else 0,
+        images=len(images if with_text else contents.images) if has_images else 0,
         questions=questions if with_text and "question" in contents.columns else 0,
         advice=spec.advise(contents, options, root) if spec.advise and not one_file else None,
     )
 
 
+def _stage(contents: Contents, place: Target, outputs: list[Output], unit: str) -> None:
+    """Write the outputs that no earlier run finished, and show the progress."""
+    pending = place.pending(outputs)
+    total = sum(output.images for output in outputs)
+    done = total - sum(output.images for output in pending)
+    bar = progress("export", total, unit, done) if total else nullcontext(contents.on_read)
+    with bar as advance:
+        counting = threading.Lock()
+
+        def on_read(count: int) -> None:
+            if place.is_stopping.is_set():  # or Ctrl-C would wait for each thread's whole file
+                raise CancelledError
+            with counting:
+                advance(count)
+
+        contents.on_read = on_read
+        place.stage(pending)
+
+
 def _check_options(format: str, spec: ExportSpec, options: ExportOptions) -> None:
     """Refuse an option that only other formats read."""
+    if options.shard_size is not None and options.shard_size < 1:
+        raise UsageError(f"shard_size is {options.shard_size}, but must be 1 or more.")
     for option, value in asdict(options).items():
         if value is not None and option not in (*SHARED_OPTIONS, *spec.options):
             owners = " and ".join(name for name, s in all_specs().items() if option in s.options)
@@ -117,6 +148,11 @@ def _check_target(
 
 def _check_questions(contents: Contents) -> None:
     """Refuse a folder with nothing to export, and count the questions that lack an image."""
+    if contents.pictures and not contents.all_splits:
+        raise VqaPrepError(
+            f"{contents.folder} has no question with a picture. Prepare it with both, as in "
+            "`vqa-prep prepare qa.csv --images photos -o DIR --stages images,answers`."
+        )
     if not contents.all_splits:
         raise VqaPrepError(
             f"{contents.folder} has neither regions nor questions with image ids, so a trainer "
@@ -125,7 +161,8 @@ def _check_questions(contents: Contents) -> None:
     kept = {split.source: split.rows for split in contents.all_splits}
     for name, about in contents.manifest.splits.items():
         if left := about["rows"] - kept.get(name, 0):
-            lack = "regions" if contents.has_regions else "image id"
+            lack = "picture" if contents.pictures else "image id"
+            lack = "regions" if contents.has_regions else lack
             log.warning(f"Note: {left:,} questions of {name} have no {lack}, and are left out.")
 
 

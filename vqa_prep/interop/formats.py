@@ -18,6 +18,8 @@ EXPORTS = {
     "mmf": "vqa_prep.interop.trainers.mmf",
     "oscar": "vqa_prep.interop.trainers.oscar",
     "webdataset": "vqa_prep.interop.trainers.webdataset",
+    "hf": "vqa_prep.interop.chat.hf",
+    "llava": "vqa_prep.interop.chat.llava",
 }
 SHARED_OPTIONS = ("splits", "any_width")  # every export takes these
 
@@ -32,3 +34,5 @@ class ExportOptions:
     minival: str | None = None  # lxmert: the path of LXMERT's own minival.json
     shard_size: int | None = None  # webdataset: images in a tar file
     glove: str | None = None  # ban: a named set or a file, in place of the folder's vectors
+    images: bool | None = None  # webdataset: include the pictures; by default, if no regions
+    prompt: str | None = None  # hf and llava: the user's turn, with {question} in it

@@ -7,19 +7,22 @@ finished. They move to their final names only when all are complete.
 import json
 import os
 import shutil
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from vqa_prep.core import files
+from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.locks import confirm_held, lock
 from vqa_prep.core.logs import log
 
 RECORD = ".vqa-prep-export"  # lists each file that an export wrote: its format, origin and stamps
-_THREADS = min(os.cpu_count() or 1, 8)
+_MOST_THREADS = 16
+_QUEUED = 1024  # outputs that wait for a thread; some exports have a file for each image
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class Output:
     images: int = 0  # how many `write` reads, for the progress bar
     is_link: bool = False
     filler: bool = False  # an empty stand-in, which never replaces a real file
+    is_folder: bool = False  # `write` fills a folder with files, which move and are replaced as one
 
 
 def link(name: str, original: str) -> Output:
@@ -58,6 +62,7 @@ class Target:
     def __init__(self, root: Path, format: str, origin: str, fingerprint: str) -> None:
         self._root, self._format, self._origin = root, format, origin
         self._stale: list[str] = []
+        self.is_stopping = threading.Event()  # set when writing has failed, or was interrupted
         self._prefix = f"{RECORD}.{format}."
         self._staging = root / f"{self._prefix}{fingerprint}"
         try:
@@ -88,7 +93,9 @@ class Target:
             or not os.path.lexists(self._root / output.name)
         ]
         self._stale = sorted(stale.difference(output.name for output in outputs))
-        if folders := [o.name for o in outputs if (self._root / o.name).is_dir()]:
+        if folders := [
+            o.name for o in outputs if not o.is_folder and (self._root / o.name).is_dir()
+        ]:
             raise VqaPrepError(f"{self._root / folders[0]} is a folder, but must become a file.")
         names = [*(output.name for output in outputs), *self._stale]
         foreign = [] if overwrite else [name for name in names if self._is_foreign(name)]
@@ -105,27 +112,38 @@ class Target:
         return [output for output in outputs if not os.path.lexists(self._staging / output.name)]
 
     def stage(self, outputs: Sequence[Output]) -> None:
-        """Write the outputs into the hidden folder, after clearing what other runs left."""
+        """Write the outputs into the hidden folder, after clearing what other runs left.
+
+        Those that read images are written on all cores. The others come after them, and so may
+        look at their files.
+        """
         confirm_held(self._root)
         for other in self._root.glob(f"{self._prefix}*"):
             if other != self._staging:
                 shutil.rmtree(other)
-        for torn in self._staging.rglob(".*.tmp"):
-            torn.unlink()
+        for torn in list(self._staging.rglob(".*.tmp")):
+            _remove(torn)
+        large = [output for output in outputs if output.images]
+        pool = ThreadPoolExecutor(min(given_cores(), _MOST_THREADS))
+        try:
+            for start in range(0, len(large), _QUEUED):
+                queued = [pool.submit(self._stage, each) for each in large[start : start + _QUEUED]]
+                for finished in as_completed(queued):
+                    finished.result()
+        except BaseException:
+            self.is_stopping.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
         for output in outputs:
-            if output.images != 1:
+            if not output.images:
                 self._stage(output)
-        # A file of one image spends its time in zlib and fsync, so threads speed these up.
-        singles = [output for output in outputs if output.images == 1]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for start in range(0, len(singles), 256):
-                list(pool.map(self._stage, singles[start : start + 256]))
 
     def publish(self, outputs: Sequence[Output]) -> int:
         """Move the files from the hidden folder to their final names, and return their size."""
         confirm_held(self._root)
         for name in self._stale:  # a trainer would load them beside the new ones
-            (self._root / name).unlink()
+            _remove(self._root / name)
             del self._record[name]
         if self._stale:
             log.warning(
@@ -149,11 +167,16 @@ class Target:
             # Not a plain rename: a trainer's feature folder is often a link to another disk.
             self._move(self._staging / name, self._root / name)
         shutil.rmtree(self._staging)
-        return sum((self._root / name).lstat().st_size for name in names)
+        return sum(file.st_size for name in names for _, file in _statuses(self._root / name))
 
     def _stage(self, output: Output) -> None:
         staged = self._staging / output.name
         staged.parent.mkdir(parents=True, exist_ok=True)
+        if output.is_folder:
+            (partial := staged.with_name(f".{staged.name}.tmp")).mkdir()
+            output.write(partial)
+            partial.rename(staged)
+            return
         with nullcontext(staged) if output.is_link else files.atomic_path(staged) as path:
             output.write(path)
 
@@ -175,7 +198,12 @@ class Target:
 
     @staticmethod
     def _move(staged: Path, final: Path) -> None:
-        """Rename a file, or copy it if `final` is on another disk."""
+        """Rename a file or a folder, or copy it if `final` is on another disk."""
+        if _is_folder(staged):
+            if os.path.lexists(final):
+                _remove(final)
+            shutil.move(staged, final)
+            return
         if staged.lstat().st_dev == final.parent.stat().st_dev:
             staged.replace(final)
             return
@@ -184,8 +212,29 @@ class Target:
 
     @staticmethod
     def _stamp(path: Path) -> str | None:
-        """Return a file's size and time of change, or None if there is no file."""
+        """Return a file's size and time of change, or a hash of those of a folder's files.
+
+        Return None if there is neither.
+        """
         if not os.path.lexists(path):
             return None
-        status = path.lstat()
-        return f"{status.st_size}:{status.st_mtime_ns}"
+        stamps = {name: f"{file.st_size}:{file.st_mtime_ns}" for name, file in _statuses(path)}
+        return files.fingerprint(stamps) if _is_folder(path) else stamps[path.name]
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _statuses(path: Path) -> list[tuple[str, os.stat_result]]:
+    """Return the name and status of a file, or of each file in a folder."""
+    if not _is_folder(path):
+        return [(path.name, path.lstat())]
+    return [(entry.name, entry.stat(follow_symlinks=False)) for entry in os.scandir(path)]
+
+
+def _remove(path: Path) -> None:
+    if _is_folder(path):
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -15,6 +15,7 @@ from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import Location
 from vqa_prep.core.split_names import find_split
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.image_table import PictureReader
 from vqa_prep.store.label_names import LabelNames, read_label_names
 from vqa_prep.store.listed_files import changed_error, read_listed
 from vqa_prep.store.manifest import (
@@ -36,13 +37,15 @@ _BATCH_ROWS, _ROWS_AT_ONCE = 8192, 256
 
 
 class Examples:
-    """A loaded split. Item i has row i's columns, and the arrays of its image's regions.
+    """A loaded split. Item i has row i's columns, its regions' arrays and, if asked, its `image`.
 
     The object gives what the folder held when it was loaded, or raises an error that says that the
     folder has changed.
     """
 
-    def __init__(self, folder: Location, split: str, *, regions: bool = True) -> None:
+    def __init__(
+        self, folder: Location, split: str, *, regions: bool = True, images: bool = False
+    ) -> None:
         self.folder = Folder(folder)
         self.manifest = read_manifest(self.folder)
         self.split = split = find_split(split, self.manifest.splits)
@@ -55,6 +58,21 @@ class Examples:
         lists = filter(self.manifest.has, (WORDS, ANSWERS))
         self._lists = {path: self.folder.read_bytes(path) for path in lists}
         self._text = self._read_text()
+        self._pictures = self._open_pictures() if images else None
+
+    def _open_pictures(self) -> PictureReader:
+        reader = PictureReader(self.folder, self.manifest)
+        if self._rows and ("image_row" not in self.columns or self.column("image_row").null_count):
+            raise VqaPrepError(
+                f"The split {self.split} of {self.folder} has no pictures. Prepare it with "
+                "--images, or load it without images=True."
+            )
+        if "image" in self.columns:
+            raise VqaPrepError(
+                f"{self.folder} keeps a column `image`, which images=True would hide. Prepare it "
+                "without that column in --keep."
+            )
+        return reader
 
     def _read_text(self) -> MappedRows:
         try:
@@ -104,7 +122,7 @@ class Examples:
         return index % self._rows
 
     def _items(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Add the numpy arrays and the regions to each row's dict, and return the dicts."""
+        """Add the numpy arrays, regions and picture to each row's dict, and return the dicts."""
         for row in rows:
             for name, dtype in ARRAYS.items():
                 if name in row:
@@ -114,6 +132,13 @@ class Examples:
             images = self._regions.read_many(names, [row["region_row"] for row in pictured])
             for row, arrays in zip(pictured, images, strict=True):
                 row.update(arrays)
+        if self._pictures:
+            from PIL import Image
+
+            from vqa_prep.images.decode import decode_image
+
+            for row in rows:
+                row["image"] = Image.fromarray(decode_image(self._pictures.read(row["image_row"])))
         return rows
 
     def __repr__(self) -> str:

@@ -67,14 +67,19 @@ def lacking(root: Path, needed: Mapping[str, str]) -> list[str]:
     return [f"Before it can train, {root} still needs: {', '.join(absent)}.{hint}"]
 
 
-def evaluate_command(contents: Contents, predictions: str) -> str:
-    """Return the command that scores `predictions` on val, or "" if the folder cannot do that."""
+def evaluate_command(contents: Contents, predictions: str, metric: str | None = None) -> str:
+    """Return the command that scores `predictions` on val, or "" if the folder cannot do that.
+
+    `metric` is the one that these predictions need, whatever the split's own.
+    """
     val = contents.split("val")
     if val is None or not val.answered or contents.answers() is None:
         return ""
-    if contents.manifest.splits[str(val.source)].get("metric") == "aokvqa":
+    own = contents.manifest.splits[str(val.source)].get("metric")
+    if (metric or own) == "aokvqa":
         return ""
-    return f"vqa-prep evaluate {predictions} {quoted(contents.folder)} --split {val.source}"
+    command = f"vqa-prep evaluate {predictions} {quoted(contents.folder)} --split {val.source}"
+    return command if metric in (None, own) else f"{command} --metric {metric}"
 
 
 def batch_size(contents: Contents, usual: int) -> int:

@@ -27,6 +27,8 @@ class ExportSpec:
     options: tuple[str, ...] = ()  # its own fields of ExportOptions, beside SHARED_OPTIONS
     id_limit: int = ANY_ID  # an id from this number up is replaced by a smaller one
     has_text: bool = True  # False: it holds only features, so the folder must have regions
+    # True: it holds pictures in place of regions, and replaces an earlier export whole.
+    is_chat: bool = False
     keeps_ids: bool = False  # True: it writes the dataset's own ids, and takes any split name
     names_images: bool = False  # True: it identifies an image by name, and not by number
     answer_habits: Habits | None = None  # how the trainer rewrites answers, for `evaluate` to undo

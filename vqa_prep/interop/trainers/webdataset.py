@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import tarfile
+import threading
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
+from vqa_prep.images.portable import ENDINGS
 from vqa_prep.interop.contents import Contents, ExportSplit, Image
 from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
@@ -20,14 +22,16 @@ from vqa_prep.interop.trainers import advice
 from vqa_prep.interop.trainers.spec import ExportSpec
 
 IMAGES_PER_SHARD = 2000  # about 300 MB of 36 float16 regions each
-_INTERNAL = ("region_file", "region_row")
+_INTERNAL = ("region_file", "region_row", "image_row")
 
 
 def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     """Return the files to write: each split's tar files, a dataset card and the vocabularies."""
     splits = {split.name: split for split in contents.splits}
 
-    @lru_cache(1)  # shards are written split by split
+    grouping = threading.Lock()
+
+    @lru_cache(1)  # shards are started split by split
     def questions(name: str) -> dict[Image, list[str]]:
         """Return a split's questions as JSON, by image. This holds its text in memory."""
         grouped: dict[Image, list[str]] = {}
@@ -37,23 +41,27 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
         return grouped
 
     def write(split: ExportSplit, rows: range, path: Path) -> None:
-        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
+        with grouping:
+            asked = questions(split.name)
+        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT, copybufsize=1 << 20) as archive:
             for row in rows:
                 image = split.images[row]
-                for ending, data in _sample(contents, image, questions(split.name).get(image, [])):
+                for ending, data in _sample(contents, image, asked.get(image, [])):
                     # WebDataset cuts a key at its first dot, so the image's name cannot be the key.
                     member = tarfile.TarInfo(f"{split.name}_{row:09d}.{ending}")
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
+                contents.on_read(1)
 
     size, outputs = options.shard_size or IMAGES_PER_SHARD, []
     for split in contents.splits:
+        split.images.sort(key=contents.position)
         for number, start in enumerate(range(0, len(split.images), size)):
             rows = range(start, min(start + size, len(split.images)))
-            name, reads = f"{split.name}-{number:06d}.tar", len(rows) * contents.has_regions
-            outputs.append(Output(name, partial(write, split, rows), reads))
-    card = _card(contents, whole=not options.splits)
-    outputs.append(Output("README.md", lambda path: path.write_text(card), filler=True))
+            name = f"{split.name}-{number:06d}.tar"
+            outputs.append(Output(name, partial(write, split, rows), len(rows)))
+    card = partial(_write_card, contents, not options.splits)
+    outputs.append(Output("README.md", card, filler=True))
     return outputs + [
         Output(entry.path, partial(_copy, contents, entry.path))
         for entry in contents.manifest.files
@@ -68,16 +76,18 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
     return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
 
 
-def _card(contents: Contents, whole: bool) -> str:
-    """Return a README.md that gives `datasets` the columns' types.
+def _write_card(contents: Contents, whole: bool, path: Path) -> None:
+    """Write a README.md that gives `datasets` the columns' types.
 
     Without it, `datasets` would guess them from one split, which may have no answers.
     """
     has_numbers = all(isinstance(image.id, int) for image in contents.images)
     about = [("image_id", pa.int64() if has_numbers else pa.string())]
     arrays = {}
+    if contents.has_regions or contents.pictures:
+        about += [("image_name", pa.string())]
     if contents.has_regions:
-        about += [("image_name", pa.string()), ("width", pa.int64()), ("height", pa.int64())]
+        about += [("width", pa.int64()), ("height", pa.int64())]
         arrays = {k: v for k, v in contents.arrays(contents.images[0]).items() if k != "image_size"}
     asked = pa.struct([field for field in contents.schema if field.name not in _INTERNAL])
     about += [("questions", pa.list_(asked if len(asked) else pa.string()))]
@@ -85,11 +95,25 @@ def _card(contents: Contents, whole: bool) -> str:
     for name, values in arrays.items():
         row = pa.list_(pa.from_numpy_dtype(values.dtype))
         columns.append((f"{name}.npy", row if values.ndim == 1 else pa.list_(row)))
-    header: dict[str, Any] = {"dataset_info": {"features": _feature(pa.struct(columns))["struct"]}}
+    features = _feature(pa.struct(columns))["struct"]
+    if contents.pictures:
+        # A later export of other splits keeps this card, and may hold any kind of picture.
+        endings = _endings_in(path.parent) if whole else ENDINGS.values()
+        features += [{"name": ending, "dtype": "image"} for ending in dict.fromkeys(endings)]
+    header: dict[str, Any] = {"dataset_info": {"features": features}}
     if whole:  # other exports may add splits, which `datasets` then finds by their file names
         files = [{"split": split.name, "path": f"{split.name}-*.tar"} for split in contents.splits]
         header["configs"] = [{"config_name": "default", "data_files": files}]
-    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\nExported by vqa-prep.\n"
+    path.write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\nExported by vqa-prep.\n")
+
+
+def _endings_in(folder: Path) -> list[str]:
+    """Return the file endings of the pictures in a folder's tar files."""
+    found: set[str] = set()
+    for path in folder.glob("*.tar"):
+        with tarfile.open(path) as archive:
+            found.update(name.partition(".")[2] for name in archive.getnames())
+    return [ending for ending in ENDINGS.values() if ending in found]
 
 
 def _feature(kind: pa.DataType) -> dict[str, Any]:
@@ -113,19 +137,22 @@ def _sample(contents: Contents, image: Image, questions: list[str]) -> Iterator[
     """Yield the file ending and the bytes of each member of an image's sample."""
     about: dict[str, Any] = {"image_id": image.id}
     arrays = {}
+    if contents.has_regions or contents.pictures:
+        about["image_name"] = image.name
     if contents.has_regions:
-        regions = contents.read(image)
-        about |= {"image_name": image.name, "width": regions.width, "height": regions.height}
-        arrays = {k: v for k, v in vars(regions).items() if isinstance(v, np.ndarray)}
+        arrays = contents.arrays(image)
+        about["width"], about["height"] = arrays.pop("image_size").tolist()
     yield "json", f'{json.dumps(about)[:-1]}, "questions": [{", ".join(questions)}]}}'.encode()
     for name, values in arrays.items():
         buffer = io.BytesIO()
         np.save(buffer, values)
         yield f"{name}.npy", buffer.getvalue()
+    if image.picture is not None:
+        yield contents.picture(image)
 
 
 def _copy(contents: Contents, name: str, path: Path) -> None:
     path.write_bytes(contents.folder.read_bytes(name))
 
 
-SPEC = ExportSpec(plan, advise, options=("shard_size",), keeps_ids=True)
+SPEC = ExportSpec(plan, advise, options=("shard_size", "images"), keeps_ids=True)

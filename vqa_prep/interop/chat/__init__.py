@@ -1,0 +1,1 @@
+"""Exports of pictures and conversations, for the trainers of vision-language models."""
