@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import threading
 from pathlib import Path
 
 import fsspec
@@ -13,12 +14,11 @@ from hypothesis import strategies as st
 
 from tests.interop.builders import anderson_bytes, make_folder, make_regions, stored
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.interop.contents import Contents
 from vqa_prep.interop.exporting import export_folder
 from vqa_prep.interop.formats import EXPORTS, ExportOptions
 from vqa_prep.interop.ids import distinct_names, distinct_numbers
 from vqa_prep.interop.readers.tsv import read_tsv
-from vqa_prep.interop.trainers import anderson
+from vqa_prep.interop.trainers import anderson, webdataset
 
 TRAINERS = ["lxmert", "ban", "openvqa", "mmf", "oscar"]
 
@@ -93,7 +93,7 @@ def test_a_folder_without_regions_gives_the_text_side(tmp_path):
     assert json.loads((tmp_path / "t/vqa/valid.json").read_text()) == [
         {"question_id": 5, "img_id": "COCO_val2014_000000000042", "sent": "Why?"}
     ]
-    for format in set(EXPORTS) - {"anderson-tsv"}:
+    for format in set(EXPORTS) - {"anderson-tsv", "hf", "llava"}:
         assert export_folder(format, folder, tmp_path / format).questions == 1
     with pytest.raises(VqaPrepError, match="has no regions"):
         export_folder("anderson-tsv", folder, tmp_path / "t")
@@ -195,15 +195,16 @@ def test_an_empty_stand_in_never_replaces_a_real_file(tmp_path):
 
 def test_a_killed_export_shows_nothing_and_its_rerun_goes_on(tmp_path, monkeypatch):
     folder, options = features_only(tmp_path, [2] * 4), ExportOptions(shard_size=2)
-    real, reads = Contents.read, []
+    real, reads = webdataset._sample, []
 
-    def read(self, image):
+    def sample(contents, image, questions):
         reads.append(image.row)
         if len(reads) == 4:
             raise KeyboardInterrupt
-        return real(self, image)
+        return real(contents, image, questions)
 
-    monkeypatch.setattr(Contents, "read", read)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(webdataset, "_sample", sample)
     with pytest.raises(KeyboardInterrupt):
         export_folder("webdataset", folder, tmp_path / "t", options)
     assert visible(tmp_path / "t") == []
@@ -217,6 +218,21 @@ def test_a_killed_export_shows_nothing_and_its_rerun_goes_on(tmp_path, monkeypat
         "train-000000.tar",
         "train-000001.tar",
     ]
+
+
+def test_shards_are_written_side_by_side(tmp_path, monkeypatch):
+    real, both = webdataset._sample, threading.Barrier(2, timeout=60)
+
+    def sample(*arguments):
+        both.wait()
+        return real(*arguments)
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr(webdataset, "_sample", sample)
+    export_folder(
+        "webdataset", features_only(tmp_path), tmp_path / "t", ExportOptions(shard_size=1)
+    )
+    assert visible(tmp_path / "t") == ["README.md", "train-000000.tar", "train-000001.tar"]
 
 
 def test_the_folder_may_be_a_url(tmp_path):

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import itertools
 import json
+import os
 import pickle
 import re
 import shlex
@@ -253,6 +254,19 @@ def test_oscar_gets_its_options_and_its_joint_split(cli, folder, tmp_path):
         for image in {str(line["img_id"]) for line in asked}:
             stream.seek(offsets[image])
             assert stream.readline().split("\t")[0] == image
+
+
+def test_oscars_newest_model_is_scored_and_no_earlier_predictions(cli, folder, tmp_path):
+    for name, saved, made in (("best-0", 300, 100), ("best-2", 200, 200)):  # best-0 was overwritten
+        (model := tmp_path / "results" / name).mkdir(parents=True)
+        (model / "test2015_results.json").touch()
+        (model / "pytorch_model.bin").touch()
+        os.utime(model / "pytorch_model.bin", (saved, saved))
+        os.utime(model, (made, made))
+    choose, clear = commands(cli("export", "oscar", folder, "-o", tmp_path / "t"))[1:3]
+    script = f'{choose}; {clear}; ls "$best"/*'
+    said = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True)
+    assert said == "results/best-0/pytorch_model.bin\n"
 
 
 def test_an_export_does_without_links_where_the_disk_has_none(cli, folder, tmp_path, monkeypatch):

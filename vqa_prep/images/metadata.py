@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageSequence, IptcImagePlugin
 
 from vqa_prep.images.decode import DAMAGE
 
+JPEG_START = b"\xff\xd8\xff"
 # The markers that begin a JPEG's segments or end it. Its compressed pixels hold none of them.
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _JPEG_COLOUR = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
@@ -39,9 +40,9 @@ class Separated(NamedTuple):
     metadata: bytes
 
 
-def separate(content: bytes, format: str | None) -> Separated:
+def separate(content: bytes) -> Separated:
     """Divide a JPEG, PNG or WebP file. In another format, any part may be metadata."""
-    divide = {"JPEG": _jpeg, "MPO": _jpeg, "PNG": _png, "WEBP": _webp}.get(format or "")
+    divide = {JPEG_START: _jpeg, b"\x89PN": _png, b"RIF": _webp}.get(content[:3])
     with suppress(ValueError, struct.error):  # a flaw that the decoder forgave
         if divide:
             return divide(memoryview(content))
@@ -70,9 +71,14 @@ def holds_location(image: Image.Image, metadata: bytes) -> bool:
 
 
 def _has_position(exif: Image.Exif) -> bool:
-    """Return whether EXIF has a position. A camera without one may still write its GPS version."""
-    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
-    return bool(gps.keys() - {ExifTags.GPS.GPSVersionID} or _GEOTIFF_TAGS.intersection(exif))
+    """Return whether EXIF has a position, or a GPS part that cannot be read.
+
+    A camera that found no position may still write the version of its GPS part.
+    """
+    if not _GEOTIFF_TAGS.isdisjoint(exif):
+        return True
+    gps = ExifTags.IFD.GPSInfo
+    return gps in exif and exif.get_ifd(gps).keys() != {ExifTags.GPS.GPSVersionID}
 
 
 def _is_located_exif(block: bytes) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from vqa_prep.images.decode import decode_image, opened, upright_turn
-from vqa_prep.images.metadata import holds_location, separate
+from vqa_prep.images.metadata import JPEG_START, holds_location, separate
 
 ENDINGS = {
     **{"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp", "GIF": "gif"},
@@ -20,8 +20,11 @@ def portable_file(content: bytes) -> tuple[str, bytes]:
     That is the file itself if possible, or else the file without its metadata, or else a PNG of the
     pixels that we decode.
     """
+    pixels, metadata = separate(content)
+    if content.startswith(JPEG_START) and not metadata:  # nothing to check, and opening is slow
+        return "jpg", content
     with opened(content) as image:
-        ending, (pixels, metadata) = ENDINGS[str(image.format)], separate(content, image.format)
+        ending = ENDINGS[str(image.format)]
         # Some trainers obey EXIF's orientation, and some do not.
         is_turned = metadata and upright_turn(image) is not None
         if not is_turned and _has_plain_colours(image, content):

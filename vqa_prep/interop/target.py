@@ -108,8 +108,12 @@ class Target:
         return outputs
 
     def pending(self, outputs: Sequence[Output]) -> list[Output]:
-        """Return the outputs that a killed run has not already left in the hidden folder."""
-        return [output for output in outputs if not os.path.lexists(self._staging / output.name)]
+        """Return the outputs that a killed run has not already left in the hidden folder.
+
+        A folder is always written again. Its many files are not synced, so after a power cut they
+        could be there but empty.
+        """
+        return [o for o in outputs if o.is_folder or not os.path.lexists(self._staging / o.name)]
 
     def stage(self, outputs: Sequence[Output]) -> None:
         """Write the outputs into the hidden folder, after clearing what other runs left.
@@ -121,8 +125,8 @@ class Target:
         for other in self._root.glob(f"{self._prefix}*"):
             if other != self._staging:
                 shutil.rmtree(other)
-        for torn in list(self._staging.rglob(".*.tmp")):
-            _remove(torn)
+        for torn in self._staging.rglob(".*.tmp"):
+            torn.unlink()
         large = [output for output in outputs if output.images]
         pool = ThreadPoolExecutor(min(given_cores(), _MOST_THREADS))
         try:
@@ -173,9 +177,9 @@ class Target:
         staged = self._staging / output.name
         staged.parent.mkdir(parents=True, exist_ok=True)
         if output.is_folder:
-            (partial := staged.with_name(f".{staged.name}.tmp")).mkdir()
-            output.write(partial)
-            partial.rename(staged)
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir()
+            output.write(staged)
             return
         with nullcontext(staged) if output.is_link else files.atomic_path(staged) as path:
             output.write(path)
@@ -200,8 +204,7 @@ class Target:
     def _move(staged: Path, final: Path) -> None:
         """Rename a file or a folder, or copy it if `final` is on another disk."""
         if _is_folder(staged):
-            if os.path.lexists(final):
-                _remove(final)
+            _remove(final)
             shutil.move(staged, final)
             return
         if staged.lstat().st_dev == final.parent.stat().st_dev:
@@ -237,4 +240,4 @@ def _remove(path: Path) -> None:
     if _is_folder(path):
         shutil.rmtree(path)
     else:
-        path.unlink()
+        path.unlink(missing_ok=True)
