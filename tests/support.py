@@ -1,6 +1,7 @@
 """Tiny datasets whose right answers can be seen at a glance, and ways to run the command."""
 
 import csv
+import io
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
@@ -36,6 +38,12 @@ def draw(path, number):
     Image.new("RGB", (8, 6), colour(number)).save(path)
 
 
+def scene(number, size=(160, 120)):
+    """Return a picture that is as unlike every other number's as two photographs are."""
+    cells = np.random.default_rng(number).integers(0, 256, (9, 12, 3), np.uint8)
+    return Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC)
+
+
 def number_of(features):
     red, green, _ = np.rint(np.asarray(features[0][:3], float) * 255)
     return int(red + 256 * green)
@@ -44,6 +52,15 @@ def number_of(features):
 def write_csv(path, rows, header=("image", "question", "answer")):
     with open(path, "w", newline="", encoding="utf-8") as stream:
         csv.writer(stream).writerows([header, *rows])
+
+
+def write_embedded(path, numbers):
+    def png(number):
+        Image.new("RGB", (8, 6), colour(number)).save(saved := io.BytesIO(), "PNG")
+        return {"bytes": saved.getvalue(), "path": None}
+
+    records = [{"image": png(n), "question": f"Is it {n}?", "answer": f"a{n}"} for n in numbers]
+    pq.write_table(pa.Table.from_pylist(records), path)
 
 
 def make_data(directory, count=6):
@@ -121,7 +138,7 @@ def rows(folder, split="train"):
 
 def image_names(folder):
     names = []
-    for path in (folder / "regions").iterdir():
+    for path in folder.glob("regions/*"):
         with h5py.File(path) as file:
             names += file["image_names"].asstr()[:].tolist()
     return sorted(names)

@@ -1,28 +1,24 @@
 """A prepared folder, given as the source, gives the same questions with other features."""
 
-import io
 import json
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 
 import vqa_prep
 from tests.support import (
     LIGHT,
     ROOT,
-    colour,
     draw,
     make_data,
     manifest,
     number_of,
     rows,
     write_csv,
+    write_embedded,
     write_vqa,
     written,
 )
@@ -45,15 +41,6 @@ def text_of(folder):
 def pictures(folder):
     splits = manifest(folder)["splits"]
     return {name: [number_of(row["features"]) for row in rows(folder, name)] for name in splits}
-
-
-def write_embedded(path, numbers):
-    def png(number):
-        Image.new("RGB", (8, 6), colour(number)).save(saved := io.BytesIO(), "PNG")
-        return {"bytes": saved.getvalue(), "path": None}
-
-    records = [{"image": png(n), "question": f"Is it {n}?", "answer": f"a{n}"} for n in numbers]
-    pq.write_table(pa.Table.from_pylist(records), path)
 
 
 @pytest.mark.parametrize("gone", [[], ["qa.csv", "vectors.txt"], ["qa.csv", "out/.work"]])

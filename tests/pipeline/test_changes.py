@@ -69,7 +69,8 @@ def test_moved_data_and_a_lost_work_area_cost_no_extraction(cli, job, out, tmp_p
     shutil.rmtree(out / ".work")
     assert len(vqa_prep.load(out, "train")) == 12
     (tmp_path / "photos").rename(tmp_path / "moved")
-    assert not {"images", "regions"} & {*computed(cli(*job, "--images", tmp_path / "moved"))}
+    said = computed(cli(*job, "--images", tmp_path / "moved"))
+    assert "regions" not in said and "images 6" not in said
     assert manifest(out)["splits"]["train"]["sources"]["images"]["location"].endswith("moved")
     cli(*job, "--images", tmp_path / "moved", "--set=tokens.length=9")
     cli(*job, "--images", tmp_path / "moved", "--set=tokens.length=14")

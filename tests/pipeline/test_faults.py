@@ -19,11 +19,13 @@ from vqa_prep.store.folder import Folder
 KILLS = int(os.environ.get("VQA_PREP_KILLS", "3"))
 
 
-@pytest.fixture(scope="module")
-def clean(tmp_path_factory):
+@pytest.fixture(scope="module", params=["every stage", "images,answers"])
+def clean(request, tmp_path_factory):
     """Return a job, the content of its clean run, and how many receipts it writes."""
     directory = tmp_path_factory.mktemp("faults")
     job, out = [*make_data(directory, 40), "--shard-size", "10"], directory / "clean"
+    if request.param != "every stage":
+        job += ["--stages", request.param, "--val-fraction=0.3"]
     assert run(*job, "-o", out).returncode == 0
     return job, content(out), len(list(out.glob(".work/receipts/*")))
 
@@ -57,6 +59,7 @@ def test_kill_9_at_a_random_moment(cli, clean, out, seed):
     assert written(out, "regions/*").items() >= finished.items()  # no shard was done twice
 
 
+@pytest.mark.parametrize("clean", ["every stage"], indirect=True)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_gives_one_message(cli, clean, out, number):
     job, expected, *_ = clean
@@ -70,6 +73,7 @@ def test_a_signal_gives_one_message(cli, clean, out, number):
     check_recovery(cli, job, out, expected)
 
 
+@pytest.mark.parametrize("clean", ["every stage"], indirect=True)
 def test_a_disk_that_takes_no_more(cli, clean, out):
     job, expected, *_ = clean
 
@@ -83,14 +87,22 @@ def test_a_disk_that_takes_no_more(cli, clean, out):
     check_recovery(cli, job, out, expected)
 
 
-def test_death_between_any_two_steps_of_an_update(cli, tmp_path, out, monkeypatch):
+@pytest.mark.parametrize("first", ["regions", "images"])
+def test_death_between_any_two_steps_of_an_update(cli, tmp_path, out, monkeypatch, first):
     """Stop an update before each file operation, which a timed kill would be too coarse for."""
-    job = [*make_data(tmp_path, 3), "--stages=regions,answers"]
+    job = [*make_data(tmp_path, 3), f"--stages={first},answers"]
     cli(*job, "-o", tmp_path / "before")
     make_data(tmp_path, 4)
     draw(tmp_path / "photos/1.png", 77)
+    if first == "images":
+        draw(tmp_path / "held_out/a.png", 2)
+        job += ["--exclude", tmp_path / "held_out"]
     cli(*job, "-o", tmp_path / "after")
     expected = content(tmp_path / "after")
+    if first == "images":  # an excluded question's answer keeps its id
+        cli(*job, "-o", shutil.copytree(tmp_path / "before", tmp_path / "grown"))
+        expected = content(tmp_path / "grown")
+        assert len(expected["splits"]["train"]) == 6
     every = max(50 // KILLS // 4, 1)
 
     for fatal in itertools.count(0, every):

@@ -10,6 +10,7 @@ import random
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from hashlib import sha256
 
 import pytest
 
@@ -50,6 +51,8 @@ class History:
         self.held = None
         self.given = set()  # the settings given since then
         self.counts = Counter()
+        self.numbers_by_hash = {}
+        self.first_stage = "images" if seed % 2 else "regions"
         for _ in range(6):
             self.add_image()
         self.add_file()
@@ -57,6 +60,9 @@ class History:
     def put_image(self, name, number):
         draw(self.home / "photos" / name, number)
         self.images[name] = number
+        self.numbers_by_hash[sha256((self.home / "photos" / name).read_bytes()).hexdigest()] = (
+            number
+        )
         self.ever[name].add(number)
 
     def add_image(self):
@@ -125,7 +131,9 @@ class History:
             self.out,
             *chance.choice([[], [], [], ["--split", chance.choice(NAMES)]]),
         ]
-        if name == "prepare" and (not self.has("regions") or chance.random() < 0.5):
+        if name == "prepare":
+            words.append(f"--stages={self.first_stage},tokens,layouts,answers")
+        if name == "prepare" and (not self.has("images") or chance.random() < 0.5):
             words += ["--images", self.home / "photos", *PIXELS, "--allow-missing"]
         if name != "answers" and not self.has("tokens"):
             words.append("--set=tokens.glove=none")
@@ -158,6 +166,11 @@ class History:
         assert not ran or (self.out / "manifest.json").exists(), said
         self.check(command, ran)
 
+    def picture_of(self, row):
+        number = self.numbers_by_hash[row["picture"][1]]
+        assert "features" not in row or number_of(row["features"]) == number
+        return number
+
     def read_folder(self):
         content = manifest(self.out)
         found = {split: rows(self.out, split) for split in content["splits"]}
@@ -168,9 +181,9 @@ class History:
                 each["id"] for each in content["set_aside"] if each["kind"] == "question"
             },
             "pictured": {
-                row["question_id"]: number_of(row["features"])
+                row["question_id"]: self.picture_of(row)
                 for row in itertools.chain(*found.values())
-                if "features" in row
+                if "features" in row or "picture" in row
             },
             "settings": {name: stage["settings"] for name, stage in content["stages"].items()},
             "lists": {
