@@ -187,6 +187,8 @@ def test_a_refused_exclusion_leaves_the_folder_as_it_was(cli, job, out, other, c
     before = written(out)
     assert cause in cli(*job, ALONE, "--exclude", other, status=None)
     assert written(out) == before and "nothing to do" in cli(*job, ALONE)
+    if other in ("tset", "val"):
+        assert cause in cli(*job, ALONE, "--exclude", other, "--dry-run", status=2)
     if other == "val":
         cli(*job, ALONE, "--exclude=split:val", "--exclude=./val")
         assert numbers_in(out) == [0, 2, 3, 4, 6]

@@ -89,7 +89,7 @@ def test_only_new_and_edited_pictures_are_signed(cli, job, out, tmp_path):
     cli(*job, ALONE)
     assert "nothing to do" in cli(*job, ALONE)
     draw(tmp_path / "photos/2.png", 99)
-    assert "images 1 image," in computed(cli(*job, ALONE))
+    assert "images 1 image." in computed(cli(*job, ALONE))
     assert rows(out)[4]["picture"] == ("2.png", digest(tmp_path / "photos/2.png"))
     assert len(list(out.glob("image_table/*"))) == 1 and not any(out.glob(".work/signed/*"))
 

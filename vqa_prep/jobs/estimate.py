@@ -20,12 +20,13 @@ from vqa_prep.core.key_index import KeyIndex
 from vqa_prep.core.split_names import usual_name
 from vqa_prep.engine.stage import TextStage
 from vqa_prep.images.sources import is_image_name
+from vqa_prep.jobs.exclusion import choose_excluded
 from vqa_prep.jobs.inputs import QUESTIONS_PER_SHARD, read_source
 from vqa_prep.jobs.job import load_job
 from vqa_prep.jobs.regions import check_detector
 from vqa_prep.jobs.request import Request, complete
 from vqa_prep.store.folder import Folder
-from vqa_prep.store.manifest import read_manifest
+from vqa_prep.store.manifest import Manifest, find_manifest, read_manifest
 from vqa_prep.store.receipts import read_receipts
 
 BYTES_PER_QUESTION = 200  # on disk: the example, and its copies in .work/
@@ -93,6 +94,11 @@ def estimate(asked: Request, folder: Folder) -> Estimate:
                 split.images, split.missing = lookup.count_found(), len(lookup.reasons)
                 where[name] = source.images
     check_set_up(lookups, where, request.allow_missing)
+    held = (template or find_manifest(folder) or Manifest()).splits
+    places = {n: each["sources"].get("images", {}).get("location") for n, each in held.items()}
+    choose_excluded(
+        request.exclude, earlier.excluded, dict.fromkeys(result.splits) | places | where
+    )
 
     result.images = len(images)
     if template and extracts:

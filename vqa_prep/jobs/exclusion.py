@@ -3,7 +3,7 @@
 A job stores each OTHER as an absolute location, or as `split:NAME`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,16 +26,20 @@ EXCLUDED, _SPLIT = "by --exclude", "split:"
 _LIFT = "To lift the folder's exclusions, give --exclude ''."
 
 
-def choose_excluded(typed: Sequence[str], stored: list[str], splits: list[Split]) -> list[str]:
-    """Return the folder's exclusions with the typed ones added. An empty text lifts the former."""
-    by_name = {split.name: split for split in splits}
+def choose_excluded(
+    typed: Sequence[str], stored: list[str], splits: Mapping[str, str | None]
+) -> list[str]:
+    """Return the folder's exclusions with the typed ones added. An empty text lifts the former.
+
+    `splits` has the place of each split's pictures.
+    """
     chosen = [] if "" in typed else list(stored)
     for text in filter(None, typed):
-        name, place = find_split(text.removeprefix(_SPLIT), by_name), files.absolute(text)
-        is_split = name in by_name and "/" not in text
+        name, place = find_split(text.removeprefix(_SPLIT), splits), files.absolute(text)
+        is_split = name in splits and "/" not in text
         is_place = not text.startswith(_SPLIT) and input_exists(place)
         if is_split and is_place:
-            if real_location(place) != real_location(by_name[name].source.images or "."):
+            if real_location(place) != real_location(splits[name] or "."):
                 raise UsageError(
                     f"--exclude {text} may mean the split or the path. Write --exclude "
                     f"{_SPLIT}{name} or --exclude ./{text}."
@@ -43,7 +47,7 @@ def choose_excluded(typed: Sequence[str], stored: list[str], splits: list[Split]
         elif not is_split and not is_place and place not in stored:
             raise UsageError(
                 f"--exclude {text}: there is no such path, and the splits are "
-                f"{', '.join(by_name)}. Give a split, a prepared folder, or a folder or zip of "
+                f"{', '.join(splits)}. Give a split, a prepared folder, or a folder or zip of "
                 "pictures."
             )
         chosen.append(_SPLIT + name if is_split else place)

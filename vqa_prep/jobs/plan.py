@@ -133,7 +133,8 @@ def make_plan(
     signing = plan_signing(work, job, wanted, images)
     if not job.stages:
         raise VqaPrepError("None of the chosen stages has any input. Check --stages and --images.")
-    job.excluded = choose_excluded(request.exclude, kept.excluded, splits)
+    places = {split.name: split.source.images for split in splits}
+    job.excluded = choose_excluded(request.exclude, kept.excluded, places)
     if job.excluded:
         exclusion = Exclusion(work, splits, signing, compute, request.shard_size)
         splits = exclusion.apply(job.excluded, job.galleries)
