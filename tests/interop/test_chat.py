@@ -168,6 +168,18 @@ def test_prepare_reads_both_exports_back(folder, here):
     assert [row["image"].getpixel((0, 0))[0] for row in back] == [50, 50, 50, 100, 150]
 
 
+@pytest.mark.parametrize("format", ["hf", "webdataset", None])
+def test_datasets_does_not_serve_earlier_rows_from_its_cache(here, format):
+    draw(Path("photos/0.png"), 0)
+    for answer in ("before", "afterwards"):
+        write_csv("qa.csv", [("0.png", "What?", answer)])
+        prepare("qa.csv", "out", images="photos")
+        if format:
+            vqa_prep.export(format, "out", "sft")
+        loaded = datasets.load_dataset("sft" if format else "out", cache_dir="cache")
+        assert answer in str(loaded["train"][0])
+
+
 def test_splits_chooses_and_replaces_the_earlier_export(folder, here):
     vqa_prep.export("llava", folder, "sft")
     result = vqa_prep.export("llava", folder, "sft", splits=["train_more", "test=val"])
@@ -245,6 +257,17 @@ def test_choices_are_lettered_scored_and_read_back(cli, here, direct):
 def test_wording(row, listed, target):
     turn = word_question({"question": "Q?", **row}, "{question}", "vqa")
     assert (turn.prompt, turn.target) == (f"Q?{listed}", target)
+
+
+def test_choices_that_look_like_indices_are_read_back_as_texts(here):
+    draw(Path("photos/0.png"), 0)
+    row = {"image": "0.png", "question": "How many?", "choices": ["2", "1", "0"], "answer": "C"}
+    write_lines("train.jsonl", [row])
+    prepare("train.jsonl", "out", images="photos")
+    vqa_prep.export("hf", "out", "sft")
+    prepare("sft", "back", settings={"input.choice_answer": "text"})
+    back = vqa_prep.load("back", "train")[0]
+    assert (back["choices"], back["answers"]) == (["2", "1", "0"], ["0"])
 
 
 TOKENS = ["<image>", "<video>", "<|im_end|>", "<end_of_utterance>", "</s>", "[IMG]", "<image 1>"]

@@ -4,9 +4,10 @@ import re
 import struct
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from PIL import ExifTags, Image, ImageSequence, IptcImagePlugin
+from PIL.ImageFile import ImageFile
 
 from vqa_prep.images.decode import DAMAGE
 
@@ -64,7 +65,7 @@ def holds_location(image: Image.Image, metadata: bytes) -> bool:
             or len(blocks) == _MOST_EXIF_BLOCKS
             or any(_has_position(page.getexif()) for page in pages)
             or any(_is_located_exif(metadata[block.start() :]) for block in blocks)
-            or _IPTC_PLACES.intersection(IptcImagePlugin.getiptcinfo(image) or ())
+            or _IPTC_PLACES.intersection(IptcImagePlugin.getiptcinfo(cast(ImageFile, image)) or ())
         )
     except DAMAGE:
         return True
@@ -102,7 +103,9 @@ def _png_texts(image: Image.Image) -> list[bytes]:
 
 def _jpeg(file: memoryview) -> Separated:
     """Divide a JPEG. What follows its end, such as a preview or a video, counts as metadata."""
-    pixels, metadata, kept, position = [], [], 0, 2
+    pixels: list[memoryview] = []
+    metadata: list[memoryview] = []
+    kept, position = 0, 2
     while marker := _JPEG_MARKER.search(file, position):
         start, kind = marker.start(), marker[0][1]
         if kind == 0xD9:
@@ -117,7 +120,8 @@ def _jpeg(file: memoryview) -> Separated:
 
 
 def _png(file: memoryview) -> Separated:
-    pixels, metadata, position, kind = [file[:8]], [], 8, b""
+    pixels, position, kind = [file[:8]], 8, b""
+    metadata: list[memoryview] = []
     while kind != b"IEND":
         size, kind = struct.unpack_from(">I4s", file, position)
         chunk = file[position : (position := position + size + 12)]
@@ -126,7 +130,9 @@ def _png(file: memoryview) -> Separated:
 
 
 def _webp(file: memoryview) -> Separated:
-    pixels, metadata, position = [], [], 12
+    pixels: list[memoryview] = []
+    metadata: list[memoryview] = []
+    position = 12
     while position < 8 + int.from_bytes(file[4:8], "little"):
         kind, size = struct.unpack_from("<4sI", file, position)
         chunk = file[position : (position := position + 8 + size + size % 2)]

@@ -43,4 +43,4 @@ def _has_plain_colours(image: Image.Image, content: bytes) -> bool:
         if not image.has_transparency_data:
             return True
         return image.convert("RGBA").getchannel("A").getextrema()[0] == 255
-    return np.array_equal(image.convert("RGB"), decode_image(content))
+    return np.array_equal(np.asarray(image.convert("RGB")), decode_image(content))

@@ -2,18 +2,20 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from vqa_prep.core.errors import UsageError
-from vqa_prep.core.files import Location
+from vqa_prep.core.files import Location, fingerprint
 from vqa_prep.core.records import Id, Regions
 from vqa_prep.core.split_names import find_split, usual_name
+from vqa_prep.core.version import __version__
 from vqa_prep.images.names import stem
+from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.ids import as_number, distinct_names, distinct_numbers, question_starts
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.image_table import PictureReader
@@ -169,6 +171,21 @@ class Contents:
     def answers(self) -> list[str] | None:
         """Return the answer vocabulary, or None if the folder has none."""
         return self.folder.read_json(ANSWERS) if self.manifest.has(ANSWERS) else None
+
+    def card_config(self, options: ExportOptions, files: str, splits: Iterable[str]) -> list[Any]:
+        """Return a dataset card's `configs`. `files` is a split's glob, with {} for its name.
+
+        `datasets` caches a local dataset by its folder's name and these entries alone. Without
+        the hash, it would go on giving the rows of an earlier export, or of one with the same name.
+        """
+        inputs = [entry.sha256 for entry in self.manifest.files]
+        return [
+            {
+                "config_name": "default",
+                "description": f"export {fingerprint(__version__, inputs, asdict(options))}",
+                "data_files": [{"split": name, "path": files.format(name)} for name in splits],
+            }
+        ]
 
     def stem(self, image: Image) -> str:
         """Return an image's name without folder and extension. LXMERT's TSVs have neither."""

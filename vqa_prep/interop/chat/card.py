@@ -10,11 +10,12 @@ from vqa_prep.core import globs
 from vqa_prep.core.version import __version__
 from vqa_prep.interop.chat.splits import ChatSplit
 from vqa_prep.interop.contents import Contents
+from vqa_prep.interop.formats import ExportOptions
 from vqa_prep.interop.target import Output
 
 # By input format. A user's own table may hold any dataset, so it gets no credit from us.
 _CREDITS = {
-    "vqa": "VQA (Antol et al., 2015; Goyal et al., 2017), or a dataset in its layout",
+    "vqa": "In the layout of VQA (Antol et al., 2015; Goyal et al., 2017)",
     "vqa1": "VQA (Antol et al., 2015), on COCO's photographs",
     "vqa2": "VQA v2 (Goyal et al., 2017), on COCO's photographs",
     "okvqa": "OK-VQA (Marino et al., 2019), on COCO's photographs",
@@ -33,12 +34,13 @@ _CREDITS = {
 }
 
 
-def card_file(contents: Contents, splits: list[ChatSplit], files: str, layout: str) -> Output:
+def card_file(
+    contents: Contents, options: ExportOptions, splits: list[ChatSplit], files: str, layout: str
+) -> Output:
     """Return the dataset card. `files` is a split's glob, with {} for its name."""
-    data_files = [{"split": split.name, "path": files.format(split.name)} for split in splits]
     header = {
         "task_categories": ["visual-question-answering"],
-        "configs": [{"config_name": "default", "data_files": data_files}],
+        "configs": contents.card_config(options, files, (split.name for split in splits)),
     }
     lines = [f"---\n{yaml.safe_dump(header, sort_keys=False)}---", ""]
     lines += ["# Questions about pictures", "", f"Exported by vqa-prep {__version__}. {layout}", ""]

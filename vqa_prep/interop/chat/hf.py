@@ -61,7 +61,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             outputs.append(Output(name, partial(_write, contents, split, rows, schema), len(rows)))
     script = files(__package__).joinpath(SCRIPT).read_bytes()
     outputs.append(Output(SCRIPT, lambda path: path.write_bytes(script)))
-    return [*outputs, card_file(contents, splits, "data/{}-*.parquet", _LAYOUT)]
+    return [*outputs, card_file(contents, options, splits, "data/{}-*.parquet", _LAYOUT)]
 
 
 def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Advice:
@@ -112,7 +112,9 @@ def _row_groups(
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield the records of these rows, in lists of a bounded size."""
     for start in range(0, len(rows), _GROUP_ROWS):
-        records, pictures, size = [], dict[int, dict[str, Any]](), 0
+        records: list[dict[str, Any]] = []
+        pictures: dict[int, dict[str, Any]] = {}
+        size = 0
         for row in split.text.take(rows[start : start + _GROUP_ROWS].tolist()):
             if size > _GROUP_BYTES:
                 yield records

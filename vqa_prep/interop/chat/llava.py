@@ -52,7 +52,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             outputs.append(_listing(contents, split, f"questions/{split.name}.jsonl", _questions))
     layout = {"formatting": "sharegpt", "columns": {"messages": "conversations", "images": "image"}}
     info = {split.name: {"file_name": f"{split.name}.json", **layout} for split in splits}
-    card = card_file(contents, splits, "{}.json", _LAYOUT)
+    card = card_file(contents, options, splits, "{}.json", _LAYOUT)
     return [*outputs, json_file("dataset_info.json", info), card]
 
 
@@ -153,7 +153,7 @@ def _questions(split: ChatSplit, paths: dict[int, str]) -> Iterator[dict[str, An
 
 
 def _record(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    turns = []
+    turns: list[dict[str, str]] = []
     for row in rows:
         turns.append({"from": "human", "value": ("" if turns else "<image>\n") + row["prompt"]})
         turns.append({"from": "gpt", "value": row["target"] or ""})

@@ -159,7 +159,7 @@ def _report_copies(contents: Contents, train: ChatSplit, others: list[ChatSplit]
     groups[used] = group_copies(lambda: signature_parts(contents.folder, contents.manifest, used))
     place = advice.quoted(contents.folder)
     for part in (part for split in others for part in split.parts):
-        theirs = groups[[image.picture for image in part.images]]
+        theirs = groups[np.array([image.picture for image in part.images])]
         if len(leaked := train.pictures[np.isin(groups[train.pictures], theirs)]):
             log.warning(
                 f"Warning: {part.source} shares {counted(len(set(leaked)), 'pictures')} with "

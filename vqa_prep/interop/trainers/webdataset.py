@@ -43,7 +43,9 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     def write(split: ExportSplit, rows: range, path: Path) -> None:
         with grouping:
             asked = questions(split.name)
-        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT, copybufsize=1 << 20) as archive:
+        with tarfile.TarFile(
+            path, "w", format=tarfile.USTAR_FORMAT, copybufsize=1 << 20
+        ) as archive:
             for row in rows:
                 image = split.images[row]
                 for ending, data in _sample(contents, image, asked.get(image, [])):
@@ -60,7 +62,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             rows = range(start, min(start + size, len(split.images)))
             name = f"{split.name}-{number:06d}.tar"
             outputs.append(Output(name, partial(write, split, rows), len(rows)))
-    card = partial(_write_card, contents, not options.splits)
+    card = partial(_write_card, contents, options)
     outputs.append(Output("README.md", card, filler=True))
     return outputs + [
         Output(entry.path, partial(_copy, contents, entry.path))
@@ -76,11 +78,12 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
     return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
 
 
-def _write_card(contents: Contents, whole: bool, path: Path) -> None:
+def _write_card(contents: Contents, options: ExportOptions, path: Path) -> None:
     """Write a README.md that gives `datasets` the columns' types.
 
     Without it, `datasets` would guess them from one split, which may have no answers.
     """
+    whole = not options.splits
     has_numbers = all(isinstance(image.id, int) for image in contents.images)
     about = [("image_id", pa.int64() if has_numbers else pa.string())]
     arrays = {}
@@ -102,8 +105,8 @@ def _write_card(contents: Contents, whole: bool, path: Path) -> None:
         features += [{"name": ending, "dtype": "image"} for ending in dict.fromkeys(endings)]
     header: dict[str, Any] = {"dataset_info": {"features": features}}
     if whole:  # other exports may add splits, which `datasets` then finds by their file names
-        files = [{"split": split.name, "path": f"{split.name}-*.tar"} for split in contents.splits]
-        header["configs"] = [{"config_name": "default", "data_files": files}]
+        names = (split.name for split in contents.splits)
+        header["configs"] = contents.card_config(options, "{}-*.tar", names)
     path.write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\nExported by vqa-prep.\n")
 
 
