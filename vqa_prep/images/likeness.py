@@ -12,16 +12,17 @@ from PIL import Image
 
 from vqa_prep.images.signature import HEADER, THUMBNAIL_START
 
+_TINY = 64  # pixels; only up to this side do lossless files have all their colour compared
 _MOST_TINT = 3.5  # levels by which a copy may be brighter or more coloured all over
 _LEAST_CONTRAST = 10  # levels; added to a place's contrast, so that noise in a flat area is small
-# The rest are differences as a share of the contrast around them. The worst place may have:
-_ALWAYS = 0.04
-_IN_PHOTOGRAPHS = 0.18  # more, since their thumbnails hide most of their contrast
-_IF_SAVED_AGAIN = 0.18  # more, times the thumbnail's scale, since shrinking averages noise away
-_TIMES_USUAL_BRIGHTNESS, _TIMES_USUAL_COLOUR = 7, 4  # more, times the usual place's difference
-# But it never has more than:
-_MOST_BRIGHTNESS, _MOST_COLOUR = 0.8, 0.45
-_MOST_PER_PIXEL = 0.007  # of a flat thumbnail's side: in a tiny picture, a few pixels are a shape
+# The other limits are on a place's difference, as a share of the contrast around it.
+_SAME_PIXELS = 0.02  # allowed between two lossless files of one size
+_SAVED_AGAIN = 0.04  # allowed between any others
+_NOISE = 0.18  # added in proportion to the thumbnail's scale, since shrinking averages noise away
+_PHOTOGRAPH = 0.18  # added for a photograph, whose thumbnail hides most of its contrast
+_TIMES_USUAL_BRIGHTNESS, _TIMES_USUAL_COLOUR = 7, 4  # times the usual place's difference, added
+_MOST_BRIGHTNESS, _MOST_COLOUR = 0.8, 0.45  # caps on the sum
+_MOST_PER_PIXEL = 0.007  # a cap per pixel of a flat thumbnail's side: a tiny shape is a few pixels
 
 
 def mismatch(first: bytes, second: bytes) -> float:
@@ -29,26 +30,28 @@ def mismatch(first: bytes, second: bytes) -> float:
     headers = np.frombuffer(first[: HEADER.itemsize] + second[: HEADER.itemsize], HEADER)
     thumbnails = [_thumbnail(first), _thumbnail(second)]
     width, height = map(min, zip(*(each.size for each in thumbnails), strict=True))
-    side, lossy = (width * height) ** 0.5, headers["lossy"].any()
-
-    allowed, most = _ALWAYS, _MOST_BRIGHTNESS
-    if lossy or headers[0] != headers[1]:
-        allowed += (
-            _IF_SAVED_AGAIN * side / np.sqrt(1.0 * headers["width"] * headers["height"]).min()
-        )
-    if headers["flat"].all():
-        most = min(most, _MOST_PER_PIXEL * side)
-    else:
-        allowed += _IN_PHOTOGRAPHS
+    allowed, most = _limits(headers, side=(width * height) ** 0.5)
 
     worst, usual = _differences(*_planes(thumbnails, (width, height), slice(0, 1)))
     brightness = worst / min(allowed + _TIMES_USUAL_BRIGHTNESS * usual, most)
     if brightness >= 1:
         return brightness
-    if lossy:  # such formats store colour at half the size
+    # JPEG stores colour at half the size, and a lossless file may once have been a JPEG.
+    if headers["lossy"].any() or max(width, height) > _TINY:
         width, height = (width + 1) // 2, (height + 1) // 2
     worst, usual = _differences(*_planes(thumbnails, (width, height), slice(1, 3)))
     return max(brightness, worst / min(allowed + _TIMES_USUAL_COLOUR * usual, _MOST_COLOUR))
+
+
+def _limits(headers: np.ndarray, side: float) -> tuple[float, float]:
+    """Return the difference that two such files may always have, and the cap for brightness."""
+    allowed = _SAME_PIXELS
+    if headers["lossy"].any() or headers[0] != headers[1]:
+        smaller_side = np.sqrt(headers["width"].astype(float) * headers["height"]).min()
+        allowed = _SAVED_AGAIN + _NOISE * side / smaller_side
+    if headers["flat"].all():
+        return allowed, min(_MOST_BRIGHTNESS, _MOST_PER_PIXEL * side)
+    return allowed + _PHOTOGRAPH, _MOST_BRIGHTNESS
 
 
 def _thumbnail(signature: bytes) -> Image.Image:

@@ -75,11 +75,14 @@ def _join_near_pictures(
         return np.arange(len(summaries))
     with _on_disk(signatures, ordered, len(summaries)) as read:
         groups = _Groups(read, summaries["header"])
-        # A picture with many copies can get several leaders, which meet in a further round.
+        # A picture with many copies can get several leaders. They meet in a further round, which
+        # looks only at the pairs of leaders of which one has followers.
         while sum(map(groups.join, ordered, near)):
+            groups.leaders = groups.leaders[groups.leaders]
             ordered = ordered[groups.leaders[ordered] == ordered]
             near = nearest_earlier(summaries["outline"], ordered)
-            groups.leaders = groups.leaders[groups.leaders]
+            is_alone = np.bincount(groups.leaders, minlength=len(summaries)) == 1
+            near[is_alone[near] & is_alone[ordered, None]] = -1
     return groups.leaders
 
 

@@ -26,7 +26,7 @@ THUMBNAIL_START = HEADER.itemsize + OUTLINE_BYTES
 PHOTOGRAPH_SIDE, FLAT_SIDE = 40, 128
 _PHOTOGRAPH_QUALITY, _FLAT_QUALITY = 88, 93
 _LEAST_DECODED = 90  # pixels on each side, when a JPEG is decoded at a reduced scale
-_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "GIF")
 _SIDEWAYS = (
     *(Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270),
     *(Image.Transpose.TRANSPOSE, Image.Transpose.TRANSVERSE),
