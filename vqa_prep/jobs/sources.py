@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from vqa_prep.core import files, globs
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.core.files import real_location
 from vqa_prep.core.split_names import name_splits, usual_name
 from vqa_prep.core.streams import input_exists
 from vqa_prep.datasets.kept import kept_names
@@ -20,7 +21,6 @@ from vqa_prep.jobs.inputs import Inputs
 from vqa_prep.jobs.job import Job
 from vqa_prep.jobs.merged_splits import merged_sources, refuse_merged_rows
 from vqa_prep.jobs.request import Request
-from vqa_prep.regions.planning.wanted import real_location
 from vqa_prep.store.manifest import Manifest, find_manifest
 
 # These mean the same for every file, so a new file gets them from the folder's others.
