@@ -6,12 +6,13 @@ disturbs one place far more than the rest. So the worst place is judged against 
 
 import io
 
-import cv2
 import numpy as np
 from PIL import Image
 
 from vqa_prep.images.signature import HEADER, THUMBNAIL_START
 
+_TEXTURE_CELLS, _COLOUR_CELLS = 24, 4
+TEXTURE_BYTES = _TEXTURE_CELLS**2 + 3 * _COLOUR_CELLS**2
 _TINY = 64  # pixels; only up to this side do lossless files have all their colour compared
 _MOST_TINT = 3.5  # levels by which a copy may be brighter or more coloured all over
 _LEAST_CONTRAST = 10  # levels; added to a place's contrast, so that noise in a flat area is small
@@ -41,6 +42,20 @@ def mismatch(first: bytes, second: bytes) -> float:
         width, height = (width + 1) // 2, (height + 1) // 2
     worst, usual = _differences(*_planes(thumbnails, (width, height), slice(1, 3)))
     return max(brightness, worst / min(allowed + _TIMES_USUAL_COLOUR * usual, _MOST_COLOUR))
+
+
+def texture(signature: bytes) -> np.ndarray:
+    """Return TEXTURE_BYTES values that are near for copies, and far apart even for look-alikes.
+
+    They are the thumbnail's edges at an even strength, which hardly depend on the filter that
+    resized the picture, and its rough colours.
+    """
+    cells = _thumbnail(signature).resize((_TEXTURE_CELLS, _TEXTURE_CELLS), Image.Resampling.LANCZOS)
+    brightness = np.asarray(cells)[..., :1].astype(np.float32)
+    edges = brightness - _blur(brightness, 1)
+    even = 128 + 30 * edges[..., 0] / (_strength(edges, 2) + 4)  # faint noise stays faint
+    colours = np.asarray(cells.reduce(_TEXTURE_CELLS // _COLOUR_CELLS))
+    return np.append(even.round().clip(0, 255).astype(np.uint8), colours)
 
 
 def _limits(headers: np.ndarray, side: float) -> tuple[float, float]:
@@ -100,5 +115,7 @@ def _strength(values: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def _blur(values: np.ndarray, sigma: float) -> np.ndarray:
+    import cv2  # slow to start, and most collections have no suspects
+
     blurred = cv2.GaussianBlur(values, (0, 0), sigma, borderType=cv2.BORDER_REFLECT)
     return blurred.reshape(values.shape)

@@ -1,7 +1,8 @@
 """Find the pictures that are copies of one another, from their signatures.
 
-Each group has a leader, its most detailed picture. A picture joins a group only if it matches the
-leader, so a chain of near neighbours cannot join two different pictures.
+A first look at the outlines finds the few pictures that may have a copy, and a second look
+compares their thumbnails. Each group has a leader, its most detailed picture. A picture joins a
+group only if it matches the leader, so a chain of near neighbours cannot join different pictures.
 """
 
 import hashlib
@@ -12,11 +13,13 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
+from vqa_prep.images import likeness
 from vqa_prep.images.neighbours import nearest_earlier
 from vqa_prep.images.signature import FLAT_SIDE, HEADER, PHOTOGRAPH_SIDE, THUMBNAIL_START
 
 # Each call gives the signatures in parts, so that they need not all be in memory.
 Signatures = Callable[[], Iterable[pa.Array]]
+_FARTHEST_OUTLINE, _FARTHEST_TEXTURE = 8, 20  # two copies' root mean square difference, in levels
 _SUMMARY = np.dtype(
     [("digest", "S16"), ("header", HEADER), ("outline", "u1", THUMBNAIL_START - HEADER.itemsize)]
 )
@@ -27,16 +30,30 @@ def group_copies(signatures: Signatures) -> np.ndarray:
 
     A null signature is a copy of nothing. The groups do not depend on the pictures' order.
     """
+    leaders, suspects, headers = _first_look(signatures)
+    if len(suspects):
+        leader_of = np.arange(len(leaders))
+        with _on_disk(signatures, suspects, len(leaders)) as read:
+            leader_of[suspects] = suspects[_second_look(read, headers)]
+        leaders = leader_of[leaders]
+    _, lowest, group = np.unique(leaders, return_index=True, return_inverse=True)
+    return lowest[group]
+
+
+def _first_look(signatures: Signatures) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each picture's first with an equal signature, the suspects, and their headers.
+
+    The suspects are those of the firsts whose outline is near another's, the most detailed first.
+    """
     summaries = _summarise(signatures)
     _, distinct, same_as = np.unique(summaries["digest"], return_index=True, return_inverse=True)
     is_null = summaries["header"]["width"] == 0
-    leaders = np.where(is_null, np.arange(len(summaries)), distinct[same_as])
+    firsts = np.where(is_null, np.arange(len(summaries)), distinct[same_as])
     distinct = distinct[~is_null[distinct]]
-    if len(distinct) > 1:
-        ordered = distinct[_best_first(summaries["header"][distinct])]
-        leaders = _join_near_pictures(signatures, summaries, ordered)[leaders]
-    _, lowest, group = np.unique(leaders, return_index=True, return_inverse=True)
-    return lowest[group]
+    ordered = distinct[_best_first(summaries["header"][distinct])]
+    near = nearest_earlier(summaries["outline"], ordered, _FARTHEST_OUTLINE)
+    suspects = ordered[(near >= 0).any(axis=1) | np.isin(ordered, near)]
+    return firsts, suspects, summaries["header"][suspects]
 
 
 def _each(signatures: Signatures) -> Iterator[bytes | None]:
@@ -64,25 +81,23 @@ def _best_first(headers: np.ndarray) -> np.ndarray:
     return np.lexsort((-width * height, headers["lossy"], -detail))
 
 
-def _join_near_pictures(
-    signatures: Signatures, summaries: np.ndarray, ordered: np.ndarray
-) -> np.ndarray:
-    """Return each picture's leader. Only the pictures of `ordered` are looked at, in that order."""
-    near = nearest_earlier(summaries["outline"], ordered)
-    is_paired = (near >= 0).any(axis=1) | np.isin(ordered, near)
-    ordered, near = ordered[is_paired], near[is_paired]
-    if not len(ordered):
-        return np.arange(len(summaries))
-    with _on_disk(signatures, ordered, len(summaries)) as read:
-        groups = _Groups(read, summaries["header"])
-        # A picture with many copies can get several leaders. They meet in a further round, which
-        # looks only at the pairs of leaders of which one has followers.
-        while sum(map(groups.join, ordered, near)):
-            groups.leaders = groups.leaders[groups.leaders]
-            ordered = ordered[groups.leaders[ordered] == ordered]
-            near = nearest_earlier(summaries["outline"], ordered)
-            is_alone = np.bincount(groups.leaders, minlength=len(summaries)) == 1
-            near[is_alone[near] & is_alone[ordered, None]] = -1
+def _second_look(read: Callable[[int], bytes], headers: np.ndarray) -> np.ndarray:
+    """Return each suspect's leader, by comparing its thumbnail with those of the nearest others."""
+    textures = np.empty((len(headers), likeness.TEXTURE_BYTES), np.uint8)
+    for number in range(len(headers)):
+        textures[number] = likeness.texture(read(number))
+    # Look-alikes that were resized alike share their flaws, and would hide their own originals.
+    kinds = np.unique(headers, return_inverse=True)[1]
+    groups, heads = _Groups(read, headers), np.arange(len(headers))
+    near = nearest_earlier(textures, heads, _FARTHEST_TEXTURE, kinds)
+    # A picture with many copies can get several leaders. They meet in a further round, which
+    # looks only at the pairs of leaders of which one has followers.
+    while sum(map(groups.join, heads.tolist(), near)):
+        groups.leaders = groups.leaders[groups.leaders]
+        heads = heads[groups.leaders[heads] == heads]
+        near = nearest_earlier(textures, heads, _FARTHEST_TEXTURE, kinds)
+        is_alone = np.bincount(groups.leaders, minlength=len(headers)) == 1
+        near[is_alone[near] & is_alone[heads, None]] = -1
     return groups.leaders
 
 
@@ -97,18 +112,15 @@ class _Groups:
 
     def join(self, picture: int, near: np.ndarray) -> bool:
         """Put a picture into the best matching group of those `near`. Return whether one did."""
-        from vqa_prep.images.likeness import mismatch  # OpenCV is slow to import
-
         leaders = dict.fromkeys(self.leaders[near[near >= 0]].tolist())
         untried = [leader for leader in leaders if leader not in self._refused[picture]]
         signature, kind = self._read(picture), self._headers[picture].tobytes()
-        scores = {leader: mismatch(self._read(leader), signature) for leader in untried}
-        for leader in sorted(
-            (each for each in untried if scores[each] < 1), key=scores.__getitem__
-        ):
+        scores = {leader: likeness.mismatch(self._read(leader), signature) for leader in untried}
+        matching = [leader for leader in untried if scores[leader] < 1]
+        for leader in sorted(matching, key=scores.__getitem__):
             # A blurred leader may match two pictures which, side by side at one size, differ.
             peer = self._first_of_kind.setdefault((leader, kind), picture)
-            if peer == picture or mismatch(self._read(peer), signature) < 1:
+            if peer == picture or likeness.mismatch(self._read(peer), signature) < 1:
                 self.leaders[picture] = leader
                 return True
         self._refused[picture] += tuple(untried)
@@ -119,7 +131,7 @@ class _Groups:
 def _on_disk(
     signatures: Signatures, wanted: np.ndarray, count: int
 ) -> Iterator[Callable[[int], bytes]]:
-    """Keep the `wanted` signatures in a temporary file, and yield a function that reads one."""
+    """Keep the `wanted` signatures in a temporary file, and yield a reader of the nth."""
     is_wanted, ends = np.zeros(count, bool), np.zeros(count + 1, np.int64)
     is_wanted[wanted] = True
     with tempfile.TemporaryFile() as file:
@@ -128,8 +140,9 @@ def _on_disk(
                 ends[number + 1] = file.write(signature)
         ends = ends.cumsum()
 
-        def read(number: int) -> bytes:
-            file.seek(ends[number])
-            return file.read(ends[number + 1] - ends[number])
+        def read(nth: int) -> bytes:
+            start, end = ends[wanted[nth] : wanted[nth] + 2]
+            file.seek(start)
+            return file.read(end - start)
 
         yield read

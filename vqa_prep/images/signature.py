@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from vqa_prep.images.decode import day_taken, decode_image, opened, upright_turn
 
@@ -46,12 +47,11 @@ def sign(content: bytes, pixels: np.ndarray | None = None) -> Signed:
     """Sign a picture's file, or raise BadRecord.
 
     `pixels` are those of `decode_image`, if at hand. They never change the result, so a JPEG does
-    not use them: it is always decoded at a reduced scale, which gives other values.
+    not use them: it is decoded at a reduced scale, which gives other values.
     """
     with opened(content) as image:
         taken, lossy, (width, height) = day_taken(image), image.format in _LOSSY, image.size
-        # Only a JPEG has a draft. Its own YCbCr is exact, where RGB clips at coloured edges.
-        if draft := image.draft("YCbCr", (_LEAST_DECODED, _LEAST_DECODED)):
+        if draft := _draft(image):
             image.load()
             picture = image if image.mode == "YCbCr" else image.convert("RGB")
             box, turn = draft[1], upright_turn(image)  # the box leaves out the JPEG's padding
@@ -68,8 +68,19 @@ def sign(content: bytes, pixels: np.ndarray | None = None) -> Signed:
         width, height = height, width
     header = np.array((width, height, lossy, flat), HEADER).tobytes()
     quality = _FLAT_QUALITY if flat else _PHOTOGRAPH_QUALITY
+    small.info.clear()  # or Pillow would store the file's comment too
     small.save(thumbnail := io.BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
     return Signed(width, height, taken, header + _outline(small) + thumbnail.getvalue())
+
+
+def _draft(image: Image.Image) -> tuple[str, tuple[int, int, float, float]] | None:
+    """Make a JPEG decode at a reduced scale, and return Pillow's mode and box; else None."""
+    # A JPEG without quantisation tables is lossless, and libjpeg cannot reduce those.
+    if not isinstance(image, JpegImageFile) or not image.quantization:
+        return None
+    # A file's own YCbCr is exact, where RGB clips at coloured edges. A few files hold RGB.
+    is_rgb = image.info.get("adobe_transform") == 0 or any(c[0] == ord("R") for c in image.layer)
+    return image.draft(None if is_rgb else "YCbCr", (_LEAST_DECODED, _LEAST_DECODED))
 
 
 def _is_flat(picture: Image.Image) -> bool:
