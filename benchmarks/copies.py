@@ -1,7 +1,7 @@
 """How well and how fast copies are found, beside imagehash's phash.
 
-The thresholds were chosen on every second table and photograph, on vqa2_sample's val photographs,
-on easy-VQA's test pictures and on drawings with seeds below 1000. Recall is measured on the rest.
+The thresholds were chosen on every second table and photograph, on 681 of vqa2_sample's, on
+easy-VQA's test pictures and on drawings with seeds below 1000. Recall is measured on the rest.
 """
 
 import argparse
@@ -158,21 +158,24 @@ def signing(share):
 
 
 def blends(count):
-    """Yield signatures whose outlines are blends of four photographs'. One in 100 is a copy.
+    """Yield signatures of blends of four photographs. One in 100 is a copy.
 
-    Signing a million pictures would take too long. The blends vary as much as real outlines do. A
-    copy has its original's thumbnail, and an outline that is off by up to a level.
+    Signing a million pictures would take too long, so only the copies and their originals are
+    drawn and signed. The others get a blended outline, which varies as much as real ones do.
     """
-    real = [sign(each).signature for each in read("vqa2_sample/*/*.jpg").values()]
+    contents = read("vqa2_sample/*/*.jpg").values()
+    real = [sign(each).signature for each in contents]
+    pixels = np.stack([Image.fromarray(decode_image(each)).resize((64, 64)) for each in contents])
     outlines = np.stack([np.frombuffer(s, "u1", OUTLINE_BYTES, HEADER.itemsize) for s in real])
-    mean, random = outlines.mean(axis=0), np.random.default_rng(0)
+    random, mean = np.random.default_rng(0), outlines.mean(axis=0)
     for _ in range(count // 100):
-        sources = random.integers(len(real), size=(4, 99))
-        blended = mean + (outlines[sources] - mean).sum(axis=0) / 2
-        blended = np.vstack([blended, blended[0] + random.uniform(-1, 1, OUTLINE_BYTES)])
-        owners = [*sources[0], sources[0, 0]]
-        for outline, n in zip(blended.clip(0, 255).astype("u1"), owners, strict=True):
+        sources = random.integers(len(real), size=(99, 4))
+        drawn = (pixels[sources[0]].sum(axis=0) / 2 - 115).clip(0, 255).astype("u1")
+        yield sign(original := save(Image.fromarray(drawn), "BMP")).signature
+        blended = (outlines[sources[1:]].sum(axis=1) / 2 - mean).clip(0, 255).astype("u1")
+        for outline, n in zip(blended, sources[1:, 0], strict=True):
             yield real[n][: HEADER.itemsize] + outline.tobytes() + real[n][THUMBNAIL_START:]
+        yield sign(resave(original, 1.5)).signature
 
 
 def same_layout(count):
