@@ -31,7 +31,7 @@ from vqa_prep.store.folder import WORK
 from vqa_prep.store.image_table import SCHEMA
 from vqa_prep.store.receipts import Receipt
 
-IMAGES_PER_SHARD, ROWS_PER_FILE, _ROWS_PER_GROUP = 2048, 65_536, 8192
+IMAGES_PER_SHARD, ROWS_PER_FILE, _ROWS_PER_GROUP = 2048, 16_384, 4096
 SIGNING_LISTS = f"{WORK}/to-sign"
 _BY_CONTENT = ["width", "height", "taken", "signature"]  # the columns that equal files share
 

@@ -33,7 +33,8 @@ class ImageHashes:
         with suppress(FileNotFoundError, ValueError):  # images without a hash are read again
             try:
                 with folder.open(_PATH) as stream, suppress(OSError):
-                    self._table = pq.read_table(stream, page_checksum_verification=True)
+                    file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+                    self._table = file.read(use_threads=False)
             except FileNotFoundError:
                 old = folder.read_large_dict(_OLD_PATH)
                 self._is_saved = not folder.exists(_OLD_PATH)

@@ -112,9 +112,10 @@ def _recover_hashes(work: Workspace, sources: set[str]) -> None:
     hashes = work.image_hashes
     if not hashes.is_empty() or len(sources) != 1:
         return
-    for receipt in region_receipts(work):
-        if work.is_intact(receipt.path):
-            details = with_details(work.folder, receipt).details
-            images = (ImageFile(min(sources), name, "") for name in details["names"])
-            hashes.add(zip(images, details["sha256s"], strict=True))
+    whole = (receipt for receipt in region_receipts(work) if work.is_intact(receipt.path))
+    hashes.add(
+        (ImageFile(min(sources), name, ""), digest)
+        for details in (with_details(work.folder, receipt).details for receipt in whole)
+        for name, digest in zip(details["names"], details["sha256s"], strict=True)
+    )
     hashes.save()
