@@ -1,15 +1,18 @@
 """Plain statements of what looks wrong in a folder, each with what to do about it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import combinations
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 from vqa_prep.core.files import fingerprint
 from vqa_prep.core.split_names import is_training
+from vqa_prep.core.version import __version__
 from vqa_prep.report import limits
+from vqa_prep.report.overlap import exclusion_command, overlap_findings
 from vqa_prep.report.pictures import Picture, add_pictures
+from vqa_prep.report.repeats import repeat_findings
+from vqa_prep.report.rows import number_pictures
 from vqa_prep.report.survey import Survey, survey_folder
+from vqa_prep.report.wording import Finding, listed, title_for
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.manifest import ANSWERS, Manifest
 
@@ -21,16 +24,7 @@ WITHOUT_VECTOR = 0.1
 TRUNCATED = 0.05
 WITHOUT_CONTENT = 0.2
 ONE_ANSWER = 0.8
-_FOR_FINDINGS = ["question_id", "image_id", "labels", "scores", "region_file", "region_row"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One likely problem, and what to do about it."""
-
-    title: str
-    advice: str
-    serious: bool = False
+_FOR_FINDINGS = ["question_id", "labels", "scores", "region_file", "region_row"]
 
 
 @dataclass(frozen=True)
@@ -55,10 +49,15 @@ def inspect_folder(
     survey = survey_folder(folder, manifest, examples, seed, columns)
     pictures = add_pictures(folder, manifest, survey.examples, images)
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
-    found = [*_shared_images(manifest, survey), *_whole_folder(manifest, survey, vocabulary)]
-    for name in survey.images:
-        found += _split(name, manifest.splits[name], manifest.stages.get("answers", {}))
-    found += _regions(pictures)
+    numbers = number_pictures(folder, manifest)
+    found = [
+        *overlap_findings(folder, manifest, numbers),
+        *_whole_folder(manifest, survey, vocabulary),
+        *_targets(manifest),
+        *_text(manifest),
+        *repeat_findings(folder, manifest, numbers),
+        *_regions([picture for picture in pictures if picture.regions is not None]),
+    ]
     return Inspection(
         survey, pictures, vocabulary, sorted(found, key=lambda each: not each.serious)
     )
@@ -69,42 +68,14 @@ def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
 
     Inspecting a large folder takes seconds, which would slow a rerun that has nothing to do.
     """
-    key, note = fingerprint(manifest.to_json()), folder.read_note(_NOTE) or {}
+    # The advice holds this command, which changes if the folder is moved.
+    command = exclusion_command(folder, manifest, [*manifest.splits])
+    key, note = fingerprint(manifest.to_json(), __version__, command), folder.read_note(_NOTE) or {}
     if key not in note:
         findings = inspect_folder(folder, manifest, columns=_FOR_FINDINGS).findings
-        note = {key: [asdict(each) for each in findings]}
+        note = {key: [asdict(replace(each, pairs=[])) for each in findings]}
         folder.write_json(_NOTE, note)
     return [Finding(**each) for each in note[key]]
-
-
-def _shared_images(manifest: Manifest, survey: Survey) -> Iterator[Finding]:
-    """Yield a finding for each two splits that share images and should not."""
-    partial = survey.rows < sum(split["rows"] for split in manifest.splits.values())
-    names = sorted(survey.images, key=lambda name: not name.startswith("train"))
-    for first, name in combinations(names, 2):
-        images, is_trained_on = survey.images[name], first.startswith("train")
-        # VQA's test-dev is a part of its test split, and training sets may be parts of each other.
-        expected = {first, name} == {"test", "test_dev"} or name.startswith("train")
-        if expected or not (shared := len(images & survey.images[first])):
-            continue
-        count = f"{'at least ' * partial}{shared:,} of {len(images):,}"
-        if "regions" in manifest.stages:
-            harm = (
-                f"Scores on {name} will be too high"
-                if is_trained_on
-                else "They are not independent"
-            )
-            yield Finding(
-                f"Images are shared between {first} and {name}: {count} in {name}",
-                f"{harm}. Split by image, and remove copies of one photograph under several names.",
-                serious=is_trained_on,
-            )
-        elif is_trained_on:
-            yield Finding(
-                f"Image ids are shared between {first} and {name}: {count} in {name}",
-                f"If they name the same photographs, scores on {name} will be too high. "
-                "Some datasets only number each split's images from 0.",
-            )
 
 
 def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> Iterator[Finding]:
@@ -135,55 +106,85 @@ def _whole_folder(manifest: Manifest, survey: Survey, vocabulary: list[str]) -> 
             )
 
 
-def _split(name: str, split: dict[str, Any], stage: dict[str, Any]) -> Iterator[Finding]:
-    """Yield the findings on one split's answers, tokens and layouts.
+def _shares(
+    manifest: Manifest, stage: str, part: str, whole: str | None = None, above: float = 0
+) -> dict[str, float]:
+    """Return, for the splits in which it is `above` a limit, one of a stage's counts as a share.
 
-    `stage` is the manifest's entry for the answers stage.
+    It is a share of the stage's count `whole`, or else of the split's questions.
     """
-
-    def share(stage: str, part: str, whole: str | None = None) -> float:
+    shares = {}
+    for name, split in manifest.splits.items():
         figures = split.get(stage, {})
-        return figures.get(part, 0) / max(figures.get(whole, 0) if whole else split["rows"], 1)
+        total = figures.get(whole, 0) if whole else split["rows"]
+        shares[name] = figures.get(part, 0) / max(total, 1)
+    return {name: share for name, share in shares.items() if share > above}
 
-    is_answered = split.get("answers", {}).get("answered")
-    empty = 1 - share("answers", "covered", "answered") if is_answered else 0
-    settings = stage.get("settings", {})
+
+def _title(template: str, shares: dict[str, float]) -> str:
+    return title_for(template, {name: f"{share:.0%}" for name, share in shares.items()})
+
+
+def _targets(manifest: Manifest) -> Iterator[Finding]:
+    """Yield the findings on questions that have no answer in the vocabulary."""
+    stage = manifest.stages.get("answers", {})
+    empty = {
+        name: 1 - figures["covered"] / figures["answered"]
+        for name, split in manifest.splits.items()
+        if (figures := split.get("answers", {})).get("answered")
+    }
+    settings, counted = stage.get("settings", {}), stage.get("vocabulary_splits", [])
     is_limited = settings.get("splits") and not settings.get("vocab")
-    if empty and is_limited and is_training(name) and name not in stage["vocabulary_splits"]:
-        counted = ",".join([*stage["vocabulary_splits"], name])
+    left_out = {
+        name: share
+        for name, share in empty.items()
+        if share and is_limited and is_training(name) and name not in counted
+    }
+    if left_out:
         yield Finding(
-            f"answers.splits leaves out {name}, and {empty:.0%} of its targets are empty",
-            f"To count its answers too, add --set answers.splits={counted}; the answers' ids will "
-            "change.",
-            serious=empty > 0.5,
+            _title(
+                f"answers.splits leaves out {listed([*left_out])}, so targets are empty", left_out
+            ),
+            "To count those answers too, add --set "
+            f"answers.splits={','.join([*counted, *left_out])}; the answers' ids will change.",
+            serious=max(left_out.values()) > 0.5,
         )
-    elif empty > EMPTY_TARGETS:
+    if many := {n: s for n, s in empty.items() if s > EMPTY_TARGETS and n not in left_out}:
         yield Finding(
-            f"{'Most' if empty > 0.5 else 'Many'} targets in {name} are empty: {empty:.0%}",
+            _title(("Most" if min(many.values()) > 0.5 else "Many") + " targets{} are empty", many),
             "None of these questions' answers is in the vocabulary, so no model can get them "
             "right. Lower answers.min_count, raise answers.top, or check answers.vocab.",
-            serious=empty > 0.5,
+            serious=max(many.values()) > 0.5,
         )
-    if (unknown := share("tokens", "unknown", "tokens")) > UNKNOWN_WORDS:
+
+
+def _text(manifest: Manifest) -> Iterator[Finding]:
+    """Yield the findings on the questions' tokens and layouts."""
+    if unknown := _shares(manifest, "tokens", "unknown", "tokens", above=UNKNOWN_WORDS):
         yield Finding(
-            f"Many words in {name} are unknown: {unknown:.0%}",
+            _title("Many words{} are unknown", unknown),
             "A model sees each as <unk>. Lower tokens.min_count, or build the vocabulary from "
             "more splits with tokens.splits.",
-            serious=unknown > 0.25,
+            serious=max(unknown.values()) > 0.25,
         )
-    if (truncated := share("tokens", "truncated")) > TRUNCATED:
+    if truncated := _shares(manifest, "tokens", "truncated", above=TRUNCATED):
         yield Finding(
-            f"Many questions in {name} are truncated: {truncated:.0%}",
+            _title("Many questions{} are truncated", truncated),
             "Their last words are lost. Raise tokens.length.",
         )
-    if foreign := split.get("layouts", {}).get("not_english"):
+    foreign = {
+        name: f"{count:,}"
+        for name, split in manifest.splits.items()
+        if (count := split.get("layouts", {}).get("not_english"))
+    }
+    if foreign:
         yield Finding(
-            f"Questions in {name} that are not English: {foreign:,}",
+            title_for("Questions{} that are not English", foreign),
             "Their layouts name nothing to look at, since the parser reads only English.",
         )
-    if (bare := share("layouts", "no_content")) > WITHOUT_CONTENT:
+    if bare := _shares(manifest, "layouts", "no_content", above=WITHOUT_CONTENT):
         yield Finding(
-            f"Many layouts in {name} name nothing to look at: {bare:.0%}",
+            _title("Many layouts{} name nothing to look at", bare),
             "The parser found no content word in these questions. It reads English only.",
         )
 

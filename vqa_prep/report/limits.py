@@ -10,6 +10,7 @@ MAX_EXAMPLES = 300
 SCANNED_ROWS = 2_000_000  # over all splits; all of VQA v2 has 1.2 million
 SCANNED_FILES = 1000  # this many files of examples, and as many of regions
 SPLITS = 24
+PAIRS = 6  # of shared pictures, under one finding
 SET_ASIDE = 200
 BOXES = 100
 TREE_NODES = 48

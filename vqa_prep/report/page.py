@@ -17,10 +17,13 @@ from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import format_bytes
 from vqa_prep.core.version import __version__
 from vqa_prep.report import charts, limits
+from vqa_prep.report.blind import blind_scores
 from vqa_prep.report.cards import make_card
-from vqa_prep.report.findings import Finding, inspect_folder
+from vqa_prep.report.findings import inspect_folder
 from vqa_prep.report.pictures import FRAME, add_photos
+from vqa_prep.report.survey import count_regions
 from vqa_prep.report.trees import NODE_HEIGHT
+from vqa_prep.report.wording import Finding
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import Manifest, read_manifest
 
@@ -80,7 +83,8 @@ def _gather(
     """Return the values that the page's templates show."""
     seen = inspect_folder(folder, manifest, images, examples, seed)
     survey, pictures, vocabulary = seen.survey, seen.pictures, seen.vocabulary
-    unreachable = add_photos(pictures, images)
+    pairs = [pair for finding in seen.findings for pair in finding.pairs] if examples else []
+    unreachable = add_photos([row["picture"] for pair in pairs for row in pair] + pictures, images)
     missing = {word for word, _ in manifest.stages.get("tokens", {}).get("missing_words", ())}
     reasons = Counter(_PARTICULAR.sub("…", record.reason) for record in manifest.set_aside)
     return {
@@ -90,11 +94,14 @@ def _gather(
         "splits": dict(list(manifest.splits.items())[: limits.SPLITS]),
         "questions": sum(split["rows"] for split in manifest.splits.values()),
         "survey": survey,
+        "region_counts": count_regions(folder, manifest),
+        "blind": blind_scores(folder, manifest),
         "vocabulary": vocabulary,
         "pictures": pictures,
         "unreachable": unreachable,
         "cards": [make_card(row, vocabulary, missing) for row in survey.examples],
         "findings": seen.findings,
+        "quotes_data": examples > 0,
         "reasons": reasons.most_common(8),
     }
 

@@ -7,15 +7,16 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-
-from PIL import Image
+from typing import TYPE_CHECKING
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.records import Id
-from vqa_prep.images.decode import decode_image
 from vqa_prep.images.names import ImageFinder
 from vqa_prep.images.sources import ImageSource, open_images
 from vqa_prep.report import limits
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _LONG_SIDE = 560
 _ABSENT = (VqaPrepError, OSError, ValueError, IndexError)  # the last two from an array of images
@@ -54,6 +55,10 @@ class Photos:
 
     def load(self, places: list[str], name: str | None, image_id: Id, sha256: str) -> Photo:
         """Return an image's photograph, from `--images` if given, or else from one of `places`."""
+        from PIL import Image  # `prepare` imports this module, and shows no photograph
+
+        from vqa_prep.images.decode import decode_image
+
         if time.monotonic() > self._deadline:
             return Photo(problem="Photograph left out: reading the others took too long.")
         places = [self._given] if self._given else places
@@ -67,7 +72,7 @@ class Photos:
             image = Image.fromarray(decode_image((same or copies)[0]))
         except BadRecord as error:
             return Photo(problem=f"No photograph: {error}.")
-        changed = "This file is not the one that the regions came from." * bool(sha256 and not same)
+        changed = "This file has changed since the folder was prepared." * bool(sha256 and not same)
         size = image.size
         return Photo(_data_url(image, self._most_bytes), size, changed)
 
@@ -99,7 +104,7 @@ class Photos:
             return self._finders[place].by_id(key)
 
 
-def _data_url(image: Image.Image, most_bytes: int) -> str:
+def _data_url(image: "Image.Image", most_bytes: int) -> str:
     """Return an image as a `data:` URL. A large one shrinks until its JPEG fits `most_bytes`."""
     if max(image.size) <= 96:  # SHAPES: JPEG would smear 30 pixels, and the page enlarges them
         kind, data = "png", _encode(image, "PNG")
@@ -113,7 +118,7 @@ def _data_url(image: Image.Image, most_bytes: int) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _encode(image: Image.Image, format: str) -> bytes:
+def _encode(image: "Image.Image", format: str) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, format, quality=78)
     return buffer.getvalue()

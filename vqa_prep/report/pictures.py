@@ -13,6 +13,7 @@ from vqa_prep.core.records import Id
 from vqa_prep.report import limits
 from vqa_prep.report.photos import Photo, Photos
 from vqa_prep.store.folder import Folder
+from vqa_prep.store.image_table import read_image_table
 from vqa_prep.store.label_names import LabelNames, read_label_names
 from vqa_prep.store.manifest import Manifest
 from vqa_prep.store.region_files import RegionIndex, read_index
@@ -45,10 +46,15 @@ class Picture:
     places: list[str]  # where its photograph may be
     sha256: str = ""
     size: tuple[int, int] | None = None
-    regions: int = 0
+    regions: int | None = None  # how many, if it has been extracted
     boxes: list[Box] = field(default_factory=list)  # the best first
     faults: set[str] = field(default_factory=set)  # "blank" features, boxes "outside"
     photo: Photo = field(default_factory=Photo)
+
+    @property
+    def label(self) -> str:
+        """The image's name, or its id if its name is not known."""
+        return self.name or str(self.image_id)
 
     @property
     def rect(self) -> tuple[float, ...]:
@@ -69,23 +75,32 @@ def add_pictures(
     def index_of(file: str) -> RegionIndex:
         return read_index(folder.location(file))
 
-    pictures: dict[tuple[Any, Any], Picture] = {}
+    in_table = _table_rows(folder, manifest, {example.get("image_row") for example in examples})
+    pictures: dict[tuple[Any, ...], Picture] = {}
     for example in sorted(examples, key=lambda row: row.get("region_file") or ""):
         file, row = example.get("region_file"), example.get("region_row", 0)
-        key = (file, row) if file else (example.get("split"), example.get("image_id"))
-        if key not in pictures and file:
-            index = index_of(file)
-            picture = pictures[key] = Picture(
-                len(pictures),
-                index.image_names[row],
-                index.image_ids[row],
-                _places(manifest, example.get("split")),
-                index.image_sha256[row],
-            )
-            _add_boxes(picture, reader.read(file, row), names)
-        elif key not in pictures and images and key[1] is not None:
-            pictures[key] = Picture(len(pictures), None, key[1], [])
-        example["picture"] = pictures.get(key)
+        own, image_id = in_table.get(example.get("image_row")), example.get("image_id", "")
+        split, number = example.get("split"), len(pictures)
+        key = (example.get("image_row"), file, row) if own or file else (split, image_id)
+        if key not in pictures:
+            if own:
+                size = (own["width"], own["height"]) if own["width"] else None
+                picture = Picture(
+                    number, own["name"], image_id, [own["source"]], own["sha256"], size
+                )
+            elif file:
+                index, places = index_of(file), _places(manifest, split)
+                name, digest = index.image_names[row], index.image_sha256[row]
+                picture = Picture(number, name, index.image_ids[row], places, digest)
+            elif images and example.get("image_id") is not None:
+                picture = Picture(number, None, image_id, [])
+            else:
+                example["picture"] = None
+                continue
+            if file:
+                _add_boxes(picture, reader.read(file, row), names)
+            pictures[key] = picture
+        example["picture"] = pictures[key]
     return list(pictures.values())
 
 
@@ -98,12 +113,23 @@ def add_photos(found: list[Picture], images: str | None) -> list[str]:
     return photos.unreachable
 
 
+def _table_rows(
+    folder: Folder, manifest: Manifest, rows: set[int | None]
+) -> dict[int | None, dict[str, Any]]:
+    """Return some rows of the table of pictures, by their numbers."""
+    if not (numbers := [row for row in rows if row is not None]):
+        return {}
+    table = read_image_table(folder, manifest, ["source", "name", "sha256", "width", "height"])
+    return dict(zip(numbers, table.take(numbers).to_pylist(), strict=True))
+
+
 def _places(manifest: Manifest, split: str | None) -> list[str]:
-    """Return the folders, zips or tables in which a split's photographs may be."""
+    """Return where the photograph of a region file's image may be, if no example says."""
     sources = manifest.splits.get(split or "", {}).get("sources", {})
     own = sources.get("images")
     if own and own["location"] == sources.get("questions", {}).get("location"):
-        # A picture that several splits' tables hold is named after its place in one of them.
+        # Stored by an earlier release: a picture that several splits' tables hold is named after
+        # its place in one of them, and no table of pictures says which.
         places = (each["sources"].get("images") for each in manifest.splits.values())
         return [*dict.fromkeys(place["location"] for place in [own, *places] if place)]
     return [own["location"]] if own else manifest.image_sources[: limits.SPLITS]

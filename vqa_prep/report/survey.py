@@ -1,8 +1,8 @@
-"""One pass over a folder's examples and region indexes: the counts to plot, and rows to show."""
+"""Go over a folder's examples and region indexes, for the counts to plot and the rows to show."""
 
 import random
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,8 +28,6 @@ class Survey:
     shapes: Counter[str] = field(default_factory=Counter)
     scores: Counter[int] = field(default_factory=Counter)  # each label's scores, summed
     answered: int = 0
-    regions: Counter[int] = field(default_factory=Counter)  # how many images have N regions
-    images: dict[str, set[Hashable]] = field(default_factory=dict)  # each split's image keys
     examples: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -40,12 +38,11 @@ def survey_folder(
     seed: int,
     columns: Sequence[str] | None = None,
 ) -> Survey:
-    """Count over a folder's questions and regions, and draw `examples` rows at random.
+    """Count over a folder's questions, and draw `examples` rows at random.
 
     If `columns` is given, only those are read, and the counts that need others stay empty.
     """
     survey, draw = Survey(), random.Random(seed)
-    contents = _survey_regions(folder, manifest, survey)
     splits = [name for name, split in manifest.splits.items() if split["rows"]][: limits.SPLITS]
     sizes = {split: manifest.splits[split]["rows"] for split in splits}
     budgets, wanted = _share(limits.SCANNED_ROWS, sizes), _share(examples, sizes)
@@ -57,10 +54,9 @@ def survey_folder(
         entries = limits.spread(entries, max(most, 1))
         rows = min(budgets[split], sum(entry.rows for entry in entries))
         picks = np.sort(draw.sample(range(rows), min(wanted[split], rows)))
-        images, start = survey.images.setdefault(split, set()), 0
+        start = 0
         for batch in _batches(folder, replace(manifest, files=entries), split, rows, columns):
             _count(batch, survey)
-            images.update(_image_keys(batch, contents))
             here = picks[(picks >= start) & (picks < start + len(batch))] - start
             if len(here):
                 survey.examples += [row | {"split": split} for row in batch.take(here).to_pylist()]
@@ -76,6 +72,15 @@ def survey_folder(
     return survey
 
 
+def count_regions(folder: Folder, manifest: Manifest) -> Counter[int]:
+    """Return how many images have each number of regions."""
+    counts: Counter[int] = Counter()
+    for entry in limits.spread(manifest.region_files(), limits.SCANNED_FILES):
+        with open_region_file(folder.location(entry.path)) as file:
+            counts.update(np.diff(file["offsets"][:]).tolist())
+    return counts
+
+
 def _share(total: int, sizes: dict[str, int]) -> dict[str, int]:
     """Divide `total` evenly, and pass on what a small split cannot use."""
     shares = {}
@@ -83,16 +88,6 @@ def _share(total: int, sizes: dict[str, int]) -> dict[str, int]:
         shares[name] = min(sizes[name], total // (len(sizes) - position))
         total -= shares[name]
     return shares
-
-
-def _survey_regions(folder: Folder, manifest: Manifest, survey: Survey) -> dict[str, list[bytes]]:
-    """Count regions, and return each file's hashes of its photographs."""
-    hashes = {}
-    for entry in limits.spread(manifest.region_files(), limits.SCANNED_FILES):
-        with open_region_file(folder.location(entry.path)) as file:
-            survey.regions.update(np.diff(file["offsets"][:]).tolist())
-            hashes[entry.path] = file["image_sha256"][:].astype("S16").tolist()
-    return hashes
 
 
 def _batches(
@@ -118,20 +113,6 @@ def _count(batch: pa.RecordBatch, survey: Survey) -> None:
         sums = np.bincount(labels, scores)
         survey.scores.update({label: sums[label] for label in np.flatnonzero(sums).tolist()})
         survey.answered += len(batch) - batch["labels"].null_count
-
-
-def _image_keys(batch: pa.RecordBatch, hashes: dict[str, list[bytes]]) -> Iterator[Hashable]:
-    """Yield a key for each image of a batch.
-
-    The key is the photograph's hash where that is known, so a renamed copy has the same key.
-    """
-    if "region_file" in batch.schema.names:
-        files, rows = batch["region_file"].to_pylist(), batch["region_row"].to_pylist()
-        for file, row in set(zip(files, rows, strict=True)):
-            if file is not None:
-                yield (file in hashes and hashes[file][row]) or (file, row)
-    elif "image_id" in batch.schema.names:
-        yield from batch["image_id"].drop_null().unique().to_pylist()
 
 
 def _pick_images(entries: list[FileEntry], count: int, draw: random.Random) -> list[dict[str, Any]]:
