@@ -36,7 +36,7 @@ def titles(written):
 def row(number, image, tokens=3, labels=(0,)):
     words = ["w"] * tokens
     return {
-        **{"question_id": number, "image": image, "question": " ".join(words), "tokens": words},
+        **{"question_id": number, "image": image, "question": f"{number} {words}", "tokens": words},
         **{"token_ids": [2] * 4, "answers": ["a"], "labels": labels, "scores": [1.0] * len(labels)},
     }
 
@@ -86,17 +86,16 @@ def test_a_renamed_copy_counts_as_shared_and_the_missing_image_is_listed(prepare
     assert "there is no image <i>gone</i>.png" in text_of(written)
 
 
-def test_photographs_that_are_gone_moved_or_changed(prepared, tmp_path):
+def test_photographs_that_are_gone_moved_or_changed(prepared, tmp_path, request):
     folder = shutil.copytree(prepared, tmp_path / "out", ignore=shutil.ignore_patterns(".work"))
-    manifest = folder / "manifest.json"
-    photos = prepared.parent / "photos"
-    manifest.write_text(manifest.read_text().replace(str(photos), str(tmp_path / "gone")))
+    photos = (prepared.parent / "photos").rename(prepared.parent / "away")
+    request.addfinalizer(lambda: photos.rename(prepared.parent / "photos"))
     page = write_report(folder).path.read_text()
     assert "not reachable" in page and "data:image" not in page and page.count('"blank"') == 16
     moved = shutil.copytree(photos, tmp_path / "moved")
     shutil.copy(moved / "b.png", moved / "c.png")
     page = write_report(folder, images=moved).path.read_text()
-    assert '"blank"' not in page and page.count("is not the one that the regions came from") == 1
+    assert '"blank"' not in page and page.count("has changed since the folder was prepared") == 1
     with pytest.raises(VqaPrepError, match="does not exist"):
         write_report(folder, images=tmp_path / "typo")
 

@@ -1,6 +1,6 @@
 """Plain statements of what looks wrong in a folder, each with what to do about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 from vqa_prep.core.files import fingerprint
@@ -10,7 +10,7 @@ from vqa_prep.report import limits
 from vqa_prep.report.overlap import exclusion_command, overlap_findings
 from vqa_prep.report.pictures import Picture, add_pictures
 from vqa_prep.report.repeats import repeat_findings
-from vqa_prep.report.rows import number_pictures
+from vqa_prep.report.rows import POINTERS, number_pictures
 from vqa_prep.report.survey import Survey, survey_folder
 from vqa_prep.report.wording import Finding, listed, title_for
 from vqa_prep.store.folder import WORK, Folder
@@ -24,7 +24,7 @@ WITHOUT_VECTOR = 0.1
 TRUNCATED = 0.05
 WITHOUT_CONTENT = 0.2
 ONE_ANSWER = 0.8
-_FOR_FINDINGS = ["question_id", "labels", "scores", "region_file", "region_row"]
+_FOR_FINDINGS = ["question_id", "labels", "scores", *POINTERS]
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,18 @@ def inspect_folder(
     images: str | None = None,
     examples: int = limits.EXAMPLES,
     seed: int = 0,
-    columns: Sequence[str] | None = None,
+    in_prepare: bool = False,
 ) -> Inspection:
-    """Survey a finished folder and find its problems, for the report or `prepare`'s summary."""
-    survey = survey_folder(folder, manifest, examples, seed, columns)
+    """Survey a finished folder and find its problems, for the report or `prepare`'s summary.
+
+    `in_prepare` skips the columns that only plots need, and allows writing to the folder.
+    """
+    survey = survey_folder(folder, manifest, examples, seed, _FOR_FINDINGS if in_prepare else None)
     pictures = add_pictures(folder, manifest, survey.examples, images)
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     numbers = number_pictures(folder, manifest)
     found = [
-        *overlap_findings(folder, manifest, numbers),
+        *overlap_findings(folder, manifest, numbers, save=in_prepare),
         *_whole_folder(manifest, survey, vocabulary),
         *_targets(manifest),
         *_text(manifest),
@@ -72,7 +75,7 @@ def cached_findings(folder: Folder, manifest: Manifest) -> list[Finding]:
     command = exclusion_command(folder, manifest, [*manifest.splits])
     key, note = fingerprint(manifest.to_json(), __version__, command), folder.read_note(_NOTE) or {}
     if key not in note:
-        findings = inspect_folder(folder, manifest, columns=_FOR_FINDINGS).findings
+        findings = inspect_folder(folder, manifest, in_prepare=True).findings
         note = {key: [asdict(replace(each, pairs=[])) for each in findings]}
         folder.write_json(_NOTE, note)
     return [Finding(**each) for each in note[key]]

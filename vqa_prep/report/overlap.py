@@ -1,5 +1,6 @@
 """Find the pictures that a folder's splits share, and word the findings on them."""
 
+import hashlib
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,16 @@ import numpy as np
 from vqa_prep.core import files
 from vqa_prep.core.split_names import is_training
 from vqa_prep.core.streams import input_exists
+from vqa_prep.core.version import __version__
 from vqa_prep.report import limits
 from vqa_prep.report.pictures import add_pictures
 from vqa_prep.report.rows import POINTERS, PictureNumbers, read_rows
 from vqa_prep.report.wording import Finding, Row, listed
-from vqa_prep.store.folder import Folder
+from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.image_table import signature_parts
 from vqa_prep.store.manifest import Manifest
 
+_NOTE = f"{WORK}/copies.json"
 _NAMED = 2  # pairs, in a finding's text
 
 
@@ -47,9 +50,12 @@ class _Overlap:
 
 
 def overlap_findings(
-    folder: Folder, manifest: Manifest, pictures: PictureNumbers
+    folder: Folder, manifest: Manifest, pictures: PictureNumbers, save: bool
 ) -> Iterator[Finding]:
-    """Yield the findings on splits that share pictures, or else image ids, and should not."""
+    """Yield the findings on splits that share pictures, or else image ids, and should not.
+
+    With `save`, the copies that are found are noted in the folder, for later calls.
+    """
     names = sorted({**pictures.by_id, **pictures.by_file}, key=lambda n: not n.startswith("train"))
     # VQA's test-dev is a part of its test split, and training sets may be parts of each other.
     pairs = [
@@ -57,17 +63,12 @@ def overlap_findings(
         for pair in combinations(names, 2)
         if not pair[1].startswith("train") and {*pair} != {"test", "test_dev"}
     ]
-    seen = [pair for pair in pairs if {*pair} <= pictures.by_file.keys()]
-    if seen:
-        sides = _with_copies(folder, manifest, _sides(pictures.by_file))
+    by_file = {pair: {*pair} <= pictures.by_file.keys() for pair in pairs}
+    if seen := [pair for pair in pairs if by_file[pair]]:
+        sides = _with_copies(folder, manifest, _sides(pictures.by_file), save)
         for overlaps in _overlaps(sides, seen):
             yield _finding(folder, manifest, overlaps, sides, by_id=False)
-    unseen = [
-        pair
-        for pair in pairs
-        if pair[0].startswith("train") and not {*pair} <= pictures.by_file.keys()
-    ]
-    if unseen:
+    if unseen := [pair for pair in pairs if pair[0].startswith("train") and not by_file[pair]]:
         sides = _sides(pictures.by_id)
         for overlaps in _overlaps(sides, unseen):
             yield _finding(folder, manifest, overlaps, sides, by_id=True)
@@ -92,17 +93,37 @@ def _sides(numbers: dict[str, np.ndarray]) -> dict[str, _Side]:
     return sides
 
 
-def _with_copies(folder: Folder, manifest: Manifest, sides: dict[str, _Side]) -> dict[str, _Side]:
+def _with_copies(
+    folder: Folder, manifest: Manifest, sides: dict[str, _Side], save: bool
+) -> dict[str, _Side]:
     """Return the sides with each picture of the table in the group of its copies."""
     used = np.unique(np.concatenate([side.numbers for side in sides.values()]))
     keep = np.isin(np.arange(sum(entry.rows for entry in manifest.image_files())), used)
     if not keep.any():
         return sides
+    groups = np.arange(used[-1] + 1)
+    copies, originals = _copies(folder, manifest, keep, save)
+    groups[copies] = originals
+    return {name: replace(side, groups=groups[side.numbers]) for name, side in sides.items()}
+
+
+def _copies(folder: Folder, manifest: Manifest, keep: np.ndarray, save: bool) -> list[list[int]]:
+    """Return the rows that `keep` marks and that copy an earlier one, and those earlier rows.
+
+    Matching is the slowest part of the findings, and most commands change no picture.
+    """
     from vqa_prep.images.matching import group_copies  # it needs Pillow
 
-    rows, groups = np.flatnonzero(keep), np.arange(used[-1] + 1)
-    groups[rows] = rows[group_copies(lambda: signature_parts(folder, manifest, keep))]
-    return {name: replace(side, groups=groups[side.numbers]) for name, side in sides.items()}
+    table = [entry.sha256 for entry in manifest.image_files()]
+    key = files.fingerprint(table, hashlib.sha256(keep.tobytes()).hexdigest(), __version__)
+    note = folder.read_note(_NOTE) or {}
+    if key not in note:
+        rows = np.flatnonzero(keep)
+        first = rows[group_copies(lambda: signature_parts(folder, manifest, keep))]
+        note = {key: [rows[first != rows].tolist(), first[first != rows].tolist()]}
+        if save:
+            folder.write_json(_NOTE, note)
+    return note[key]
 
 
 def _overlaps(sides: dict[str, _Side], pairs: list[tuple[str, str]]) -> list[list[_Overlap]]:

@@ -135,7 +135,8 @@ def _read_answers(
         low, high = places.searchsorted([start, start + len(batch)])
         lists = right_answers(batch, by_choice=True).take(places[low:high] - start)
         spellings = lists.flatten().dictionary_encode()
-        forms = [hash(normalize(text, rule)) for text in spellings.dictionary.to_pylist()]
+        texts = spellings.dictionary.to_pylist()
+        forms = [hash(normalize(text, rule) + "\n") for text in texts]  # "" would hash to 0
         hashes = np.array(forms, np.int64)[spellings.indices.to_numpy()]
         rows = low + lists.value_parent_indices().to_numpy()
         np.add.at(totals, rows, hashes)
