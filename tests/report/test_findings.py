@@ -224,6 +224,17 @@ def test_the_report_shows_pictures_and_pairs_without_regions(cli, browser):
     assert write_report(OUT, images="elsewhere").path.read_text().count("<image ") == 4 + 7
 
 
+def test_a_picture_inside_a_table_is_named_after_its_question(cli):
+    leak()
+    for split, names in {"train": ["c.png", "a.png"], "val": ["small a.jpg"]}.items():
+        cells = [{"bytes": Path("photos", name).read_bytes(), "path": None} for name in names]
+        rows = [{"image": cell, "question": "Why?", "answer": "so"} for cell in cells]
+        pq.write_table(pa.Table.from_pylist(rows), f"{split}.parquet")
+    said = cli("prepare", "train.parquet", "val.parquet", *PICTURES[3:])
+    assert "the picture of question 0 in val is the picture of question 1 in train" in said
+    assert write_report(OUT).path.read_text().count("<image ") == 2 + 3
+
+
 def asked(*rows):
     """Return the findings' texts for a split of these (image, question, answers, choices) rows."""
     names = ("image_id", "question", "answers", "choices")

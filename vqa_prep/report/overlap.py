@@ -22,6 +22,7 @@ from vqa_prep.store.image_table import signature_parts
 from vqa_prep.store.manifest import Manifest
 
 _NOTE = f"{WORK}/copies.json"
+_SHOWN = ["question_id", *POINTERS]
 _NAMED = 2  # pairs, in a finding's text
 
 
@@ -155,7 +156,10 @@ def _finding(
             f"photographs, scores on {listed(scored, ' and ')} will be too high."
         )
     else:
-        add_pictures(folder, manifest, [row for pair in pairs for row in pair])
+        rows = [row for pair in pairs for row in pair]
+        add_pictures(folder, manifest, rows)
+        for row in rows:
+            row["picture_name"] = _name(row)
         example = f"For example, {', and '.join(map(_name_pair, pairs[:_NAMED]))}."
         advice = "These splits are not independent."
         if first.startswith("train"):
@@ -195,15 +199,23 @@ def _pairs(folder: Folder, manifest: Manifest, overlaps: list[_Overlap]) -> list
         is_equal = first.numbers[ours] == second.numbers[theirs]
         chosen = np.lexsort((second.questions[theirs], is_equal))[: limits.PAIRS // len(overlaps)]
         left, right = (
-            read_rows(folder, manifest, side.split, side.questions[own[chosen]].tolist(), POINTERS)
+            read_rows(folder, manifest, side.split, side.questions[own[chosen]].tolist(), _SHOWN)
             for side, own in ((first, ours), (second, theirs))
         )
         ranked += enumerate(zip(left, right, strict=True))
     return [pair for _, pair in sorted(ranked, key=lambda each: each[0])]
 
 
+def _name(row: Row) -> str:
+    """Return a name for an example's picture. One inside a table is named after its question."""
+    picture = row["picture"]
+    if picture.sha256 and picture.label.endswith(f"/{picture.sha256}"):
+        return f"the picture of question {limits.clip(row['question_id'], 60)}"
+    return limits.clip(picture.label)
+
+
 def _name_pair(pair: tuple[Row, Row]) -> str:
-    first, second = (limits.clip(row["picture"].label, 80) for row in pair)
-    if first == second:
+    first, second = (row["picture_name"] for row in pair)
+    if pair[0]["picture"] is pair[1]["picture"] and first == second == pair[0]["picture"].label:
         return f"{first} is in both {pair[0]['split']} and {pair[1]['split']}"
     return f"{second} in {pair[1]['split']} is {first} in {pair[0]['split']}"
