@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.support.measuring import REPOSITORY, Measured, check_out, measure
@@ -125,7 +126,8 @@ def build(root: Path, questions: int) -> Folder:
     manifest = Manifest(stages={name: {"identity": {}, **each} for name, each in figures.items()})
     for start in images[::PICTURES_PER_FILE]:
         name, own = f"image_table/{start:07d}.parquet", images[start:][:PICTURES_PER_FILE]
-        produce(folder, name, partial(write_table, pictures(own, photos, len(images))))
+        write = partial(pq.write_table, pictures(own, photos, len(images)), row_group_size=8192)
+        produce(folder, name, write)
         receipts.append(record(folder, name, "images", name, len(own)))
     splits = np.split(np.arange(questions), [questions * 7 // 10])
     for split, numbers in zip(("train", "val"), splits, strict=True):

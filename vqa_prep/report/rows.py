@@ -70,7 +70,8 @@ def read_rows(
     folder: Folder, manifest: Manifest, split: str, places: Sequence[int], columns: Sequence[str]
 ) -> list[Row]:
     """Return the rows at some places in a split. Only the files that hold them are read."""
-    found, end = {}, 0
+    found: dict[int, Row] = {}
+    end = 0
     for entry in manifest.example_files(split):
         start, end = end, end + entry.rows
         if own := [place for place in places if start <= place < end]:
