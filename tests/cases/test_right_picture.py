@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.regions.tiny import encode
-from tests.support import LIGHT, PIXELS, draw, manifest, number_of, rows, write_csv
+from tests.support import LIGHT, PIXELS, draw, manifest, number_of, rows, scene, write_csv
 from vqa_prep.images.decode import decode_image
 
 PREPARE = ["prepare", "qa.csv", "--images=photos", *LIGHT, "--stages=regions,tokens"]
@@ -104,8 +104,9 @@ def test_a_table_without_twins_divides_by_the_hash_of_each_name_and_then_stays(c
 
 
 def test_the_summary_counts_pictures_that_the_users_splits_share(cli, out):
+    Path("photos").mkdir()
     for name, number in {"a": 1, "b": 2, "copy": 1, "c": 3}.items():
-        draw(Path(f"photos/{name}.png"), number)
+        scene(number).save(f"photos/{name}.png")
     sides = {"a": "train", "b": "train", "copy": "val", "c": "val"}
     write_csv(
         "qa.csv",
