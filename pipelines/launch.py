@@ -33,6 +33,6 @@ def launch(request: Request, output: Location, options: RunOptions) -> PrepareRe
     elif "images" in absent:
         log.warning("The images stage was left out: there are no images. Give them with --images.")
     for finding in cached_findings(folder, result.manifest) if result.manifest else ():
-        result.findings.append(f"{finding.title}. {finding.advice}")
+        result.findings.append(str(finding))
         log.warning(result.findings[-1], extra=IN_SUMMARY)
     return result

@@ -14,6 +14,7 @@ grounded run, and what the folders and the run then gave.
 
 import json
 import pickle
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -250,3 +251,23 @@ def test_stored_text_vectors_are_kept(later, monkeypatch):
     monkeypatch.delattr("vqa_prep.regions.backends.text_encoder.TextEncoder")
     later("open-vocab")
     assert Path("open-vocab/vocab/text_vectors.npy").read_bytes() == before
+
+
+@pytest.mark.parametrize("out", LATER_JOBS)
+def test_a_later_folder_gains_the_table_of_pictures(later, out):
+    assert "images" in later(out)
+    for row in rows(Path(out), "val"):
+        assert row["picture"][0] == row["image_name"]
+
+
+def test_a_folder_whose_pictures_are_gone_still_excludes_equal_files(later, cli):
+    write_csv("test.csv", [("1.png", "Why?", "so")])
+    cli("prepare", "qa.csv", "--images=photos", "-o", "open-vocab", "--stages=answers")
+    cli("prepare", "test.csv", "--images=photos", "-o", "open-vocab", "--stages=answers")
+    shutil.rmtree("photos")
+    before = [row["image_name"] for row in rows(Path("open-vocab"))]
+    said = cli("prepare", "open-vocab", "-o", "open-vocab", "--stages=images", "--exclude=test")
+    assert "only equal files" in said and "1.png" in before
+    after = [row["image_name"] for row in rows(Path("open-vocab"))]
+    assert after == [name for name in before if name != "1.png"]
+    cli("verify", "open-vocab")

@@ -7,7 +7,7 @@ from posixpath import basename
 import pyarrow as pa
 
 from vqa_prep.catalog.plan import Compute, SigningPlan
-from vqa_prep.catalog.signatures import signing_key
+from vqa_prep.catalog.signatures import joined_texts, signing_key
 from vqa_prep.catalog.wanted import Wanted, list_images
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.files import fingerprint, is_dir, real_location
@@ -47,8 +47,7 @@ def store_other(
             f"The folder excludes the pictures of {location}, which is gone. Put it back, or give "
             "--exclude '' and then all that is to be excluded, in its new place."
         )
-    parts = (read_table(work.folder, path, ["sha256"])["sha256"] for path in paths)
-    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.string())
+    return joined_texts(read_table(work.folder, path, ["sha256"])["sha256"] for path in paths)
 
 
 def _copy_table(work: Workspace, other: Folder) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Find the signatures that a folder holds, by the SHA-256 of their pictures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +45,7 @@ class Signatures:
         # A picture that was gone before it was signed has a row, but no size and no signature.
         parts = [pc.if_else(table["width"].is_valid(), table["sha256"], None) for table in tables]
         self._starts = np.cumsum([0, *map(len, parts)])
-        self._digests = pa.chunked_array([c for part in parts for c in part.chunks], pa.string())
+        self._digests = joined_texts(parts)
 
     def places(self, digests: pa.ChunkedArray) -> np.ndarray:
         """Return the place of each hash's row, or -1 if that picture is not signed."""
@@ -78,6 +78,12 @@ class Signatures:
         if len(distinct):
             groups[is_signed] = len(digests) + group_copies(lambda: self.parts(distinct))[numbers]
         return groups
+
+
+def joined_texts(parts: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Return several columns, or none, as one column of text."""
+    chunks = [chunk for part in parts for chunk in part.cast(pa.string()).chunks]
+    return pa.chunked_array(chunks, pa.string())
 
 
 def _between(ordered: np.ndarray, start: int, end: int) -> np.ndarray:

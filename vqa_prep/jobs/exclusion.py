@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.catalog.others import store_other
 from vqa_prep.catalog.plan import Compute, SigningPlan
+from vqa_prep.catalog.signatures import joined_texts
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import real_location
@@ -129,18 +130,22 @@ class Exclusion:
         self, signing: SigningPlan, splits: list[Split], theirs: pa.ChunkedArray
     ) -> dict[str, np.ndarray]:
         """Mark the questions whose picture is a copy of one that has a hash in `theirs`."""
-        ours = self._used_images(splits)
-        digests = pa.chunked_array(
-            [*signing.digests.take(ours).chunks, *theirs.chunks], theirs.type
-        )
+        ours, left = self._used_images(splits), self._used_images()
+        digests = joined_texts([signing.digests.take(left), theirs])
         if unsigned := (signing.signatures.places(digests) < 0).sum() - digests.null_count:
             log.warning(
                 f"--exclude finds only equal files for {unsigned:,} pictures, which were gone "
                 "before they were signed."
             )
-        groups = signing.signatures.groups(digests)
-        own, other = groups[: len(ours)], groups[len(ours) :]
-        shared = ours[(own >= 0) & np.isin(own, other)]
+        shared = np.zeros(0, int)
+        # Taking pictures away can regroup borderline copies, so look again until none is found.
+        while True:
+            groups = signing.signatures.groups(joined_texts([signing.digests.take(left), theirs]))
+            own, other = groups[: len(left)], groups[len(left) :]
+            is_shared = (own >= 0) & np.isin(own, other) & np.isin(left, ours)
+            if not is_shared.any():
+                break
+            shared, left = np.append(shared, left[is_shared]), left[~is_shared]
         numbers = {split.name: self._images_of(split.name) for split in splits}
         return {name: np.isin(each, shared) for name, each in numbers.items() if each is not None}
 
@@ -159,10 +164,8 @@ class Exclusion:
         return pc.is_in(ours, theirs, skip_nulls=True).to_numpy()
 
     def _ids(self, split: Split) -> pa.ChunkedArray:
-        parts = (rows["image_id"] for rows in split.tables(self.work.folder, ["image_id"]))
-        return pa.chunked_array(
-            [chunk for part in parts for chunk in part.cast(pa.string()).chunks], pa.string()
-        )
+        parts = split.tables(self.work.folder, ["image_id"])
+        return joined_texts(rows["image_id"] for rows in parts)
 
     def _without(self, split: Split, is_out: np.ndarray) -> Split:
         """Return a split without the marked questions, and drop them from its images' lookup."""

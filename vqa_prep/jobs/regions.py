@@ -97,7 +97,9 @@ def start_job(
     if request.gallery:
         others = [] if request.resets else job.galleries
         job.galleries = list(dict.fromkeys([*others, request.gallery]))
-    if "images" in kept.stages or ("images" in request.stages and request.image_locations()):
+    is_asked = "images" in request.stages and request.image_locations()
+    # Stored by an earlier release: regions without the table of pictures that --exclude compares.
+    if "images" in kept.stages or is_asked or (request.exclude and "regions" in kept.stages):
         job.stages["images"] = ImageStage(StageRecord({})).resolve().record
     if record := requested or kept.stages.get("regions"):
         job.stages["regions"] = record

@@ -56,9 +56,10 @@ def signature_parts(folder: Folder, manifest: Manifest, keep: np.ndarray) -> Ite
     """Yield the signatures of the table's rows that `keep` marks, as `group_copies` takes them."""
     start = 0
     for entry in manifest.image_files():
-        if (own := keep[start : start + entry.rows]).any():
-            yield from _read(folder, entry, ["signature"])["signature"].filter(own).chunks
-        start += entry.rows
+        own, start = keep[start : start + entry.rows], start + entry.rows
+        for batch in _batches(folder, entry, ["signature"]) if own.any() else ():
+            yield batch["signature"].filter(own[: len(batch)])
+            own = own[len(batch) :]
 
 
 def rows_in_use(folder: Folder, manifest: Manifest) -> np.ndarray:
@@ -72,12 +73,17 @@ def rows_in_use(folder: Folder, manifest: Manifest) -> np.ndarray:
 
 
 def _read(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> pa.Table:
-    """Read some columns of a listed file, and check their pages, without reading the others."""
+    return pa.Table.from_batches(_batches(folder, entry, columns))
+
+
+def _batches(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Stream some columns of a listed file, and check their pages, without reading the others."""
     try:
         with folder.open(entry.path) as stream:
             file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
             if file.metadata.num_rows == entry.rows:
-                return file.read([*columns], use_threads=False)
+                yield from file.iter_batches(4096, columns=[*columns], use_threads=False)
+                return
     except (OSError, pa.ArrowInvalid):
         pass
     raise changed_error(folder.location(entry.path))
