@@ -262,12 +262,12 @@ def test_a_later_folder_gains_the_table_of_pictures(later, out):
 
 def test_a_folder_whose_pictures_are_gone_still_excludes_equal_files(later, cli):
     write_csv("test.csv", [("1.png", "Why?", "so")])
-    cli("prepare", "qa.csv", "--images=photos", "-o", "open-vocab", "--stages=answers")
-    cli("prepare", "test.csv", "--images=photos", "-o", "open-vocab", "--stages=answers")
+    cli("prepare", "qa.csv", "--images=photos", "-o", "butd", "--stages=answers")
+    cli("prepare", "test.csv", "--images=photos", "-o", "butd", "--stages=answers")
     shutil.rmtree("photos")
-    before = [row["image_name"] for row in rows(Path("open-vocab"))]
-    said = cli("prepare", "open-vocab", "-o", "open-vocab", "--stages=images", "--exclude=test")
+    before = [row["image_name"] for row in rows(Path("butd"))]
+    said = cli("prepare", "butd", "-o", "butd", "--stages=images", "--exclude=test")
     assert "only equal files" in said and "1.png" in before
-    after = [row["image_name"] for row in rows(Path("open-vocab"))]
+    after = [row["image_name"] for row in rows(Path("butd"))]
     assert after == [name for name in before if name != "1.png"]
-    cli("verify", "open-vocab")
+    cli("verify", "butd")
