@@ -15,7 +15,8 @@ from tests.data.scoring import accuracy
         ("kitten", ["sitting"], 4 / 7),
         ("coca col", ["Coca Cola Company", "Coca Cola"], 8 / 9),  # the nearest counts
         ("ab", ["ba"], 0),  # a swap is two edits
-        ("abcd", ["abxy"], 0),  # the distance must be under a half
+        ("abcd", ["abxy"], 0.5),  # exactly a half still counts
+        ("abcde", ["abxyz"], 0),
         ("1/8/93", ["1.8.93"], 4 / 6),
         ("", ["a"], 0),
     ],

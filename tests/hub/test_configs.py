@@ -140,7 +140,7 @@ def scienceqa():
 
 
 METRICS = {
-    vqarad: "exact", slake: "exact", pathvqa: "exact", vqamed2019: "any", docvqa: "anls",
+    vqarad: "exact", slake: "exact", pathvqa: "exact", vqamed2019: "vqamed", docvqa: "anls",
     infographicvqa: "anls", chartqa: "relaxed", scienceqa: "choice",
 }  # fmt: skip
 

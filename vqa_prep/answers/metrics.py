@@ -1,10 +1,10 @@
 """Name the metrics, and say how much one answer earns against a question's reference answers."""
 
-import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from decimal import ROUND_HALF_UP, Decimal
-from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import UsageError
@@ -18,18 +18,19 @@ TITLES = {
     "consensus": "consensus accuracy",
     "anls": "ANLS",
     "relaxed": "relaxed accuracy",
+    "vqamed": "VQA-Med accuracy",
     "choice": "multiple-choice accuracy",
     "given": "accuracy by the file's own scores",
 }
-ONE_IS_ENOUGH = ("exact", "any", "anls", "relaxed", "choice", "given")  # these count no votes
-LITERAL = ("anls", "relaxed")  # VQA's normaliser would drop the marks that these compare
+LITERAL = ("anls", "relaxed", "vqamed")  # VQA's normaliser would drop the marks that these compare
+ONE_IS_ENOUGH = ("exact", "any", "choice", "given", *LITERAL)  # these count no votes
 _NEEDED = {"choice": ("choices", "choices"), "given": ("answer_scores", "scores for its answers")}
 NORMALIZING = ("vqa", "textvqa")  # the metrics whose official form has VQA's normaliser
 
 
 def title_of(metric: str, has_one_answer: bool) -> str:
     """Return a metric's title. Most are exact match if every question has a single answer."""
-    is_exact = has_one_answer and metric not in ("anls", "relaxed", "choice", "given")
+    is_exact = has_one_answer and metric not in ("choice", "given", *LITERAL)
     return TITLES["exact" if is_exact else metric]
 
 
@@ -54,9 +55,10 @@ def default_rule(metric: str | None, otherwise: str) -> Any:
     return "vqa" if metric in NORMALIZING else "plain" if metric in LITERAL else otherwise
 
 
-def percent(scores: Sequence[float]) -> float:
+def percent(scores: Sequence[float] | np.ndarray) -> float:
     """Return 100 times the mean, to two decimals; halves go up, as in the official Python 2."""
-    value = Decimal(100 * _total(scores) / len(scores))
+    # cumsum adds from left to right, as the official script does; sum() rounds differently.
+    value = Decimal(100 * float(np.cumsum(scores)[-1]) / len(scores))
     return float(value.quantize(Decimal("0.01"), ROUND_HALF_UP))
 
 
@@ -73,8 +75,3 @@ def credit(votes: int, annotators: int, metric: str) -> float:
     # Leave out each annotator in turn: first those who gave the answer, and then the rest.
     total = votes * min(votes - 1, needed) + (annotators - votes) * min(votes, needed)
     return total / (needed * annotators)
-
-
-def _total(values: Iterable[float]) -> float:
-    """Add floats from left to right, as the official script does."""
-    return reduce(operator.add, values, 0.0)  # sum() rounds differently from Python 3.12 on

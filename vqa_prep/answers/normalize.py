@@ -15,7 +15,10 @@ _COMMA_IN_NUMBER = re.compile(r"[0-9],[0-9]")
 _FULL_STOP = re.compile(r"\.(?![0-9])")
 _MAX_FULL_STOPS = 32  # the official script passes re.UNICODE, which is 32, as the count
 _ARTICLES = frozenset(("a", "an", "the"))
-_NUMBERS = "zero one two three four five six seven eight nine ten"
+NUMBER_WORDS = (
+    *("zero", "one", "two", "three", "four", "five"),
+    *("six", "seven", "eight", "nine", "ten"),
+)
 _CONTRACTIONS = """
     'twas ain't aren't can't could've couldn't didn't doesn't don't hadn't hasn't haven't he'd he's
     how'd how'll how's isn't it'd it'll ma'am might've mightn't must've mustn't needn't not've
@@ -28,7 +31,7 @@ _CONTRACTIONS = """
     y'all'd've y'all'll you'd've
 """
 _SPELLINGS = {
-    **{word: str(number) for number, word in enumerate(_NUMBERS.split())},
+    **{word: str(number) for number, word in enumerate(NUMBER_WORDS)},
     "none": "0",
     # A contraction that lacks one apostrophe gets it back.
     **{
@@ -46,7 +49,7 @@ def normalize(text: str, rule: str) -> str:
     """Return an answer in the standard form of `rule`, which is "vqa" or "plain"."""
     if rule == "vqa":
         words = _strip_punctuation(tidy(text)).lower().split()
-        return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
+        return " ".join([_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES])
     if rule == "plain":
         # macOS writes an accent as a separate character; NFC makes both spellings one.
         return " ".join(unicodedata.normalize("NFC", text.lower()).split())
@@ -63,9 +66,9 @@ def tidy(text: str) -> str:
 
 def _strip_punctuation(text: str) -> str:
     """Delete punctuation or turn it into spaces, exactly as the official script does."""
-    has_number_comma = _COMMA_IN_NUMBER.search(text) is not None
+    has_number_comma = "," in text and _COMMA_IN_NUMBER.search(text) is not None
     result = text
     for mark in _MARKS.intersection(text):
         delete = has_number_comma or f"{mark} " in text or f" {mark}" in text
         result = result.replace(mark, "" if delete else " ")
-    return _FULL_STOP.sub("", result, count=_MAX_FULL_STOPS)
+    return _FULL_STOP.sub("", result, count=_MAX_FULL_STOPS) if "." in result else result

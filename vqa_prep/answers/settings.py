@@ -8,8 +8,9 @@ from vqa_prep.core.errors import UsageError
 from vqa_prep.core.settings import PATH
 
 Metric = Literal[
-    "vqa", "textvqa", "aokvqa", "exact", "consensus", "any", "anls", "relaxed", "choice", "given"
-]
+    "vqa", "textvqa", "aokvqa", "exact", "consensus", "any", "anls", "relaxed", "vqamed", "choice",
+    "given",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
