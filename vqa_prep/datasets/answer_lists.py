@@ -12,6 +12,8 @@ def describe_lists(table: pa.Table) -> str | None:
     """Describe a table's lists of answers as `kind_of_lists` does."""
     if "answers" not in table.column_names:
         return None
+    if "has_alternatives" in table.column_names:
+        return "varying"
     lengths = set(pc.list_value_length(table["answers"]).unique().drop_null().to_pylist())
     chunks = table["answers"].chunks if lengths - {1} else ()
     lists = (answers for chunk in chunks for answers in chunk.to_pylist() if answers)
@@ -45,4 +47,5 @@ def default_metric(format: str, lists: str | None, columns: Collection[str]) -> 
     """Return the metric for a format. `lists` is what `decide_lists` returned."""
     if is_own(format) and lists is None and "choices" in columns:
         return "choice"
-    return "any" if is_own(format) and lists == "alternatives" else FORMATS[format].metric
+    may_vary = FORMATS[format].reader in ("own", "vqa")  # other datasets borrow VQA's layout
+    return "any" if may_vary and lists == "alternatives" else FORMATS[format].metric

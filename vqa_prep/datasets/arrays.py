@@ -26,6 +26,10 @@ _TYPES = {
     "split": pa.string(),
     "group": pa.string(),
     "unscored": pa.bool_(),  # the dataset's metric leaves this question out
+    "has_alternatives": pa.bool_(),  # its cell marks its answers as all right, and not as votes
+    # These two are only read for scoring.
+    "unprepared": pa.bool_(),  # `prepare` would set it aside, for its question or its picture
+    "right_position": pa.int32(),  # of the right one among its choices
 }
 COLUMNS = (*ID_COLUMNS, *_TYPES)
 

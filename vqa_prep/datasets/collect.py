@@ -18,6 +18,7 @@ from vqa_prep.core.streams import Source
 from vqa_prep.datasets import kept
 from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import BATCH_ROWS, COLUMNS, Columns, checked_columns, clean_columns
+from vqa_prep.datasets.for_scoring import ForScoring, salvage
 from vqa_prep.datasets.own.cells import clean
 from vqa_prep.datasets.own.pictures import Embedded
 from vqa_prep.datasets.record_fields import ABSENT, value_at
@@ -106,7 +107,7 @@ class Collector:
                     self._not_chosen[clean_name(row.get("split"))] += 1
                     continue
             try:
-                check(row, self._settings.max_question_length)
+                self._check(row)
             except BadRecord as error:
                 reason = f"record {row.get('number', number)}: {error}"
                 split = clean_name(row.get("split"))
@@ -118,6 +119,16 @@ class Collector:
             else:
                 self._good += "image_count" not in row
                 yield row
+
+    def _check(self, row: Row) -> None:
+        settings = self._settings
+        try:
+            check(row, settings.max_question_length)
+        except BadRecord:
+            # To divide rows as `prepare` does, the same ones must be set aside.
+            may_keep = isinstance(settings, ForScoring) and settings.val_fraction is None
+            if not (may_keep and salvage(row, settings.max_question_length)):
+                raise
 
     def _number_turn(self, row: Row) -> None:
         """Number the questions that share a record's id `7` as `7`, `7#2`, `7#3` and so on."""

@@ -14,9 +14,10 @@ from vqa_prep.core.streams import Source, input_exists
 from vqa_prep.core.tables import holds_pictures, open_table, table_kind
 from vqa_prep.datasets.declared import Declared, class_names
 from vqa_prep.datasets.files import delimited, workbooks
+from vqa_prep.datasets.for_scoring import TRUTH, ForScoring
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.in_memory import LIKE_CSV
-from vqa_prep.datasets.json_formats import read_json
+from vqa_prep.datasets.json_formats import json_records, read_json
 from vqa_prep.datasets.own import embedded, own_table
 from vqa_prep.datasets.own.columns import (
     choice_columns,
@@ -75,6 +76,21 @@ def open_rows(
     if name in ("csv", "tsv"):
         return _delimited_rows(source, settings, name, part, declared)
     return read_json(source, settings, part, declared)
+
+
+def open_records(source: Source, settings: InputSettings) -> Iterator[Any]:
+    """Yield the records of any kind of table, with no meaning given to their columns."""
+    kind = _binary_kind(source)
+    if kind == "excel":
+        yield from workbooks.read_sheet(source, settings)[1]
+    elif kind:
+        with open_table(source) as table:
+            columns = [field.name for field in table.schema if not holds_pictures(field.type)]
+            yield from embedded.records(table, columns, (), None)
+    elif _recognise(source, settings) == "json":
+        yield from json_records(Source(source.location), settings)  # JSON is always Unicode
+    elif header := delimited.find_header(source, settings):
+        yield from delimited.records(source, header)
 
 
 def encoded_images_of(location: str, settings: InputSettings, declared: Declared) -> str | None:
@@ -172,7 +188,10 @@ def _table_rows(
     declared = replace(declared, labels=labels | declared.labels)
     settings = for_imagefolder(settings, schema.names) if declared.pictures else settings
     pictures = embedded.picture_columns(schema, settings, source.location, declared)
-    names = find_columns(schema.names, settings, source.location).get("image")
+    roles = find_columns(schema.names, settings, source.location)
+    names = roles.get("image")
+    if file is None and isinstance(settings, ForScoring) and "image_id" not in roles:
+        file = 0  # only their hashes tell which questions share a picture
     columns = worth_reading(schema, settings, declared.filter_columns)
     is_apart = pictures and names not in pictures  # their names are another column, if any
 
@@ -198,6 +217,8 @@ def worth_reading(schema: pa.Schema, settings: InputSettings, filtered: set[str]
     wanted = {fold(name) for name in (*found.values(), *choice_columns(schema.names), *filtered)}
     for further in (image_columns, spare_id_columns):
         wanted.update(map(fold, further(schema.names, settings, "The table")))
+    if isinstance(settings, ForScoring):
+        wanted.update(filter(TRUTH.fullmatch, map(fold, schema.names)))
     wanted.update(*map(first_steps, [*named, *(known.extras.values() if known else ())]))
     return [
         field.name

@@ -5,14 +5,15 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from vqa_prep.core.errors import BadRecord
+from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.streams import Source
 from vqa_prep.datasets.arrays import Columns
 from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.files import json_stream
 from vqa_prep.datasets.files.json_stream import Shape
+from vqa_prep.datasets.for_scoring import ForScoring
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.own import own_table
+from vqa_prep.datasets.own import own_table, sample_logs
 from vqa_prep.datasets.own.columns import USUAL_NAMES
 from vqa_prep.datasets.readers import aokvqa, clevr, easyvqa, genome, gqa, textvqa, vizwiz, vqa
 from vqa_prep.datasets.record_fields import first_steps, fold
@@ -43,7 +44,8 @@ def read_json(
     name = settings.format or _recognise(sample, shape, settings)
     reader = FORMATS[name].reader
     if reader in ("own", "table"):
-        json_stream.reject_other_lists(source, shape, _field_test(settings))
+        if (whole := _with_other_lists(source, shape, settings)) != shape:
+            records = json_stream.records(source, whole)
         name, rows = own_table.read_table(
             records, own_table.header_of(sample), settings, part, name, declared
         )
@@ -67,19 +69,39 @@ def read_json(
     return name, _rows(records, vqa.question_row if has_questions else vqa.annotation_row, first)
 
 
+def json_records(source: Source, settings: InputSettings) -> Iterator[Any]:
+    """Yield a JSON file's records as they are, whichever dataset they are from."""
+    shape = _with_other_lists(source, _find_shape(source, settings), settings)
+    return json_stream.records(source, shape)
+
+
+def _with_other_lists(source: Source, shape: Shape, settings: InputSettings) -> Shape:
+    """Return the shape that takes in all of a file's lists of records. Only results have one."""
+    if (other := json_stream.other_list(source, shape, _field_test(settings))) is None:
+        return shape
+    if isinstance(settings, ForScoring):
+        return Shape("results")
+    raise VqaPrepError(
+        f"{source.location} has records under both {shape.key!r} and {other!r}. Save "
+        "each list as a file of its own, or join splits into one list with a `split` key."
+    )
+
+
 def _find_shape(source: Source, settings: InputSettings) -> Shape:
     name = source.name.lower().removesuffix(".gz")
     if settings.format == "jsonl" or name.endswith((".jsonl", ".ndjson")):
         line = next((line for line in source.lines() if line.strip()), "")
         if not line.lstrip().startswith("[") and line.strip() != "{":  # else misnamed JSON
             return Shape("lines")
-    return json_stream.find_shape(source, _field_test(settings))
+    return json_stream.find_shape(source, _field_test(settings), isinstance(settings, ForScoring))
 
 
 def _field_test(settings: InputSettings) -> Callable[[str], bool]:
     """Return a test for the keys that mark an object as a record."""
     named = filter(None, (settings.question_column, settings.answer_column))
     fields = {"question", "questionid", "answer", "answers", "imgname"}  # the last: ChartQA
+    if isinstance(settings, ForScoring):
+        fields |= {"prediction", fold(sample_logs.ID)}
     fields.update(*map(first_steps, named))
     return lambda key: fold(key) in fields
 

@@ -17,6 +17,7 @@ from vqa_prep.datasets.answer_lists import is_own
 from vqa_prep.datasets.arrays import ID_COLUMNS
 from vqa_prep.datasets.collect import Collector, QuestionTable
 from vqa_prep.datasets.declared import Declared
+from vqa_prep.datasets.for_scoring import ForScoring
 from vqa_prep.datasets.formats import FORMATS
 from vqa_prep.datasets.ids import Held, uses_index, with_index
 from vqa_prep.datasets.join import join
@@ -27,7 +28,7 @@ from vqa_prep.datasets.record_fields import ABSENT
 from vqa_prep.datasets.selection import Filter
 from vqa_prep.datasets.settings import InputSettings
 
-VERSION = 6  # raise it when a file reads differently, so that folders read their questions again
+VERSION = 7  # raise it when a file reads differently, so that folders read their questions again
 # Under --limit, at least this many rows are read, since they tell how answers point at choices.
 _TRIAL_ROWS = 1000
 # For each role, the setting that names its column, if only one file of a pair need have that.
@@ -148,8 +149,23 @@ def _join_by_ids(
 def _resolved(read: QuestionTable, settings: InputSettings, location: str) -> QuestionTable:
     """Return what was read with the text of the choice in place of each answer's pointer."""
     reading = settings.choice_answer or ("from0" if read.format == "aokvqa" else None)
-    table, lost = resolve_choices(read.table, reading, location)
-    return replace(read, table=table, set_aside=read.set_aside + lost)
+    table, lost = resolve_choices(read.table, reading, location, isinstance(settings, ForScoring))
+    return _without_filler(replace(read, table=table, set_aside=read.set_aside + lost))
+
+
+def _without_filler(read: QuestionTable) -> QuestionTable:
+    """Drop the main answers if most are none of their question's answers.
+
+    Such a file is another dataset in VQA's layout, with a filler for a field that it lacks.
+    """
+    table = read.table
+    if not {"main_answer", "answers"} <= set(table.column_names):
+        return read
+    rows = table.select(["main_answer", "answers"]).slice(0, _TRIAL_ROWS).drop_null().to_pylist()
+    among = sum(row["main_answer"].lower() in map(str.lower, row["answers"]) for row in rows)
+    if 2 * among >= len(rows):
+        return read
+    return replace(read, table=table.drop_columns("main_answer"), format="converted")
 
 
 def without_lone_split(read: QuestionTable) -> pa.Table:

@@ -13,6 +13,7 @@ import msgspec
 
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.streams import MAX_LINE, Source
+from vqa_prep.datasets.files.json_results import records_in
 from vqa_prep.datasets.own.nested import holds_questions, is_turn
 from vqa_prep.datasets.rows import Unreadable
 
@@ -22,6 +23,7 @@ _FAST = msgspec.json.Decoder(float_hook=Decimal)
 _OPENING = re.compile(r'\{\s*"[^"\\]*"')  # a record's start, up to its first key
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _RUN = 1 << 16  # with less text than this in hand, more is read before a run of records
+_MOST_KEYS = 10_000  # of a top-level object, among which its records are looked for
 _EDGE = 16  # this close to the end of what was read, a number or an escape may be cut in two
 _TOO_DEEP = "JSON that is nested too deeply to read"
 _TOO_LONG = f"a value longer than the limit of {MAX_LINE:,} characters"
@@ -34,13 +36,19 @@ Shortcut = Callable[[bytes], Any]
 class Shape:
     """Where a file keeps its records."""
 
-    kind: Literal["list", "keyed", "lines", "objects", "columns"]
+    kind: Literal["list", "keyed", "lines", "objects", "columns", "results"]
     key: str | None = None  # of the list, in a top-level object
 
 
-def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
-    """Find the first object with a key that `is_field` knows, and return how it is held."""
+def find_shape(source: Source, is_field: Callable[[str], bool], has_results: bool = False) -> Shape:
+    """Find the first object with a key that `is_field` knows, and return how it is held.
+
+    `has_results` also allows the looser layouts of a model's results.
+    """
     shape = next(_shapes(source, is_field), None)
+    if shape is None and has_results:
+        (cursor := _Cursor(source)).value()
+        shape = Shape("objects" if cursor.peek() else "results")
     if shape is None:
         raise VqaPrepError(
             f"{source.location}: found no JSON records with questions or answers. "
@@ -48,22 +56,21 @@ def find_shape(source: Source, is_field: Callable[[str], bool]) -> Shape:
         )
     if shape.kind != "objects":
         return shape
-    values = _Cursor(source).value().values()
+    values = (cursor := _Cursor(source)).value().values()
     is_chat = any(isinstance(value, list) and any(map(is_turn, value[:1])) for value in values)
+    has_one_holder = sum(isinstance(value, list | dict) for value in values) == 1
+    if has_results and has_one_holder and not is_chat and not cursor.peek():
+        return Shape("results")  # such as {"answers": [...]}
     if not is_chat and all(isinstance(value, list | dict) for value in values):
         return Shape("columns")
     line = next(line for line in source.lines() if line.strip())
     return Shape("lines") if isinstance(_parse_line(line, source), dict) else shape
 
 
-def reject_other_lists(source: Source, shape: Shape, is_field: Callable[[str], bool]) -> None:
-    """Stop at a file like {"train": [...], "val": [...]}, of which only one list would be read."""
-    for other in _shapes(source, is_field) if shape.key is not None else ():
-        if other.key not in (None, shape.key):
-            raise VqaPrepError(
-                f"{source.location} has records under both {shape.key!r} and {other.key!r}. Save "
-                "each list as a file of its own, or join splits into one list with a `split` key."
-            )
+def other_list(source: Source, shape: Shape, is_field: Callable[[str], bool]) -> str | None:
+    """Return the key of a second list of records, as in {"train": [...], "val": [...]}."""
+    others = _shapes(source, is_field) if shape.key is not None else ()
+    return next((other.key for other in others if other.key not in (None, shape.key)), None)
 
 
 def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
@@ -81,7 +88,9 @@ def _shapes(source: Source, is_field: Callable[[str], bool]) -> Iterator[Shape]:
     if cursor.peek() == "[":
         yield Shape("list")
     while cursor.peek():
-        for key in cursor.names():
+        for number, key in enumerate(cursor.names()):
+            if number > _MOST_KEYS:
+                return
             if is_field(key):
                 yield Shape("objects")
             if cursor.peek() == "[":
@@ -97,6 +106,8 @@ def records(source: Source, shape: Shape, shortcut: Shortcut | None = None) -> I
         yield from (_parse_line(line, source) for line in source.lines() if line.strip())
     elif shape.kind == "columns":
         yield from _transpose(cursor.value(), source)
+    elif shape.kind == "results":
+        yield from records_in(pairs(source), source.location)
     elif shape.kind == "keyed":
         for key, value in pairs(source):
             yield {"question_id": key, **value} if isinstance(value, dict) else value

@@ -16,6 +16,7 @@ from vqa_prep.datasets.settings import InputSettings
 _ITEM = re.compile(
     r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,:'"\[\](){}]+)(\s+(?=[^\s,:\])}]))?"""
 )
+OR = "<OR>"  # between the accepted answers of MM-Vet
 _NUMBER = re.compile(r"[-+]?\.?[0-9][0-9.]*(e[-+]?[0-9]+)?")
 _LIKE_A_LIST = re.compile(r"""\[\s*['"].*|\[[^\]]*,.*\]""", re.DOTALL)
 
@@ -57,7 +58,9 @@ def answer_list(
     column = settings.answer_column or "answers"
     if answers in (None, []):
         answers, column = answer, "answer"
-    if isinstance(answers, str):
+    if isinstance(answers, str) and OR in answers and not settings.answer_separator:
+        answers = answers.split(OR)
+    elif isinstance(answers, str):
         if column == "answer" and answers[0] != "[" and not settings.answer_separator:
             return [answers]
         is_plural = fold(column).endswith("answers")

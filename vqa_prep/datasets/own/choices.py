@@ -36,24 +36,39 @@ class Pointer(NamedTuple):
         return self.written if reading in (None, "text") else getattr(self, reading or "")
 
 
+class Places(NamedTuple):
+    """The position that an answer names under each reading. The choice there may be absent."""
+
+    text: int | None
+    letter: int | None
+    from0: int | None
+    from1: int | None
+
+
 def read_pointer(written: str, choices: Choices) -> Pointer:
     """Return the choice that an answer names under each reading."""
-    texts, labels = _without_labels(choices)
+    texts = without_labels(choices).texts
+    return Pointer(written, *(text_at(place, texts) for place in read_places(written, choices)))
 
+
+def read_places(written: str, choices: Choices) -> Places:
+    """Return the position that an answer names under each reading."""
+    texts, labels = without_labels(choices)
     position = _position(written, choices.texts)
     if position is None and texts is not choices.texts:
         position = _position(written, texts)
     both = LABELLED.fullmatch(written)
-    letter = _at(_labelled(both[1].upper() if both else label_in(written), labels), texts)
-    if both and letter != _at(_position(both[2], texts), texts):  # its label and text disagree
-        letter = None
+    letter = _labelled(both[1].upper() if both else label_in(written), labels)
+    own = text_at(letter, texts)
+    if both and (own is None or own != text_at(_position(both[2], texts), texts)):
+        letter = None  # its label and its text disagree
     if not (number := _NUMBER.fullmatch(written)):
-        return Pointer(written, _at(position, texts), letter, None, None)
-    from0, from1 = (_at(int(number[1]) - first, texts) for first in (0, 1))
-    return Pointer(written, _at(position, texts), letter, from0, from1)
+        return Places(position, letter, None, None)
+    return Places(position, letter, int(number[1]), int(number[1]) - 1)
 
 
-def _at(position: int | None, texts: list[str]) -> str | None:
+def text_at(position: int | None, texts: list[str]) -> str | None:
+    """Return the choice at a position, or None if there is none."""
     return texts[position] or None if position is not None and 0 <= position < len(texts) else None
 
 
@@ -73,7 +88,7 @@ def _position(text: str, texts: list[str]) -> int | None:
     return texts.index(alike.pop()) if len(alike) == 1 else None
 
 
-def _without_labels(choices: Choices) -> Choices:
+def without_labels(choices: Choices) -> Choices:
     """Take the labels off choices that each begin with their own, as `B. blue` does."""
     if not LABELLED.fullmatch(choices.texts[0] if choices.texts else ""):
         return choices
@@ -96,12 +111,12 @@ def choices_in(table: pa.Table) -> list[Choices | None]:
 
 
 def resolve_choices(
-    table: pa.Table, reading: str | None, where: str
+    table: pa.Table, reading: str | None, where: str, is_scored: bool = False
 ) -> tuple[pa.Table, list[SetAside]]:
     """Turn each pointer at a choice into its text, and set aside the rows that point at none.
 
     The pointers are the `right_choice`s if there are any, and else the answers. One reading serves
-    the whole file.
+    the whole file. If the table `is_scored`, each row stays, and gets its `right_position`.
     """
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if "choices" not in columns or not columns.keys() & {"answers", "right_choice"}:
@@ -110,11 +125,12 @@ def resolve_choices(
         pointers = columns["right_choice"].to_pylist()
     else:
         pointers = [a[0] if a and len(a) == 1 else None for a in columns["answers"].to_pylist()]
-    asked = {
-        row: read_pointer(pointers[row], choices)
+    listed = {
+        row: choices
         for row, choices in enumerate(choices_in(table))
         if choices and pointers[row] is not None
     }
+    asked = {row: read_pointer(pointers[row], choices) for row, choices in listed.items()}
     reading = choose_reading(Counter(asked.values()), reading, where)
     if reading is None and not is_apart:
         # Visual7W lists only the wrong choices, which are of no use without the right one.
@@ -122,7 +138,13 @@ def resolve_choices(
         unused = [] if is_listed else columns.keys() & {"choices", "choice_labels"}
         return table.drop_columns(list(unused)), []
     for row, pointer in asked.items():
-        pointers[row] = pointer.resolved(reading)
+        pointers[row] = pointer.resolved(reading) or (pointer.written if is_scored else None)
+    if is_scored and reading not in (None, "text"):
+        positions: list[int | None] = [None] * len(table)
+        for row, pointer in asked.items():
+            place = getattr(read_places(pointer.written, listed[row]), reading or "")
+            positions[row] = -1 if place is None else place
+        columns["right_position"] = pa.array(positions, pa.int32())
     if is_apart and "answers" in columns:  # they are direct answers
         columns["right_choice"] = pa.array(pointers, pa.string())
     else:
@@ -183,31 +205,3 @@ def choose_reading(
 def _are_labels(pointers: Iterable[Pointer]) -> bool:
     """Return whether numbers are the choices' own labels, and so no indices."""
     return any(each.letter and _NUMBER.fullmatch(each.written) for each in pointers)
-
-
-def chosen_texts(predictions: list[str], choices: list[Choices | None], where: str) -> list[str]:
-    """Return what a model chose. It may write a choice's text, its label, or its index from 0."""
-    texts = [text.strip() for text in predictions]
-    pointers = {row: read_pointer(texts[row], each) for row, each in enumerate(choices) if each}
-    # Numbers are indices only if they all are: among texts, a stray "1" is just a wrong answer.
-    are_numbers = all(_NUMBER.fullmatch(each.written) for each in pointers.values())
-    names = ["text", "from0" if are_numbers and not _are_labels(pointers.values()) else "letter"]
-    readings = ([getattr(each, name) for each in pointers.values()] for name in names)
-    first, second = sorted(readings, key=lambda found: found.count(None))
-    pairs = list(zip(first, second, strict=True))
-    if first.count(None) == second.count(None) and any(a and b and a != b for a, b in pairs):
-        raise VqaPrepError(
-            f"{where}: its answers could be the choices' texts, or point at them. Write each as a "
-            "letter in brackets, such as (B)."
-        )
-    for row, (one, other) in zip(pointers, pairs, strict=True):
-        texts[row] = one or (not are_numbers and other) or texts[row]
-    return texts
-
-
-def as_listed(answer: str, choices: Choices | None) -> str:
-    """Return a stored answer as `chosen_texts` spells that choice: `blue` for `B. Blue`."""
-    if choices is None:
-        return answer
-    pointer = read_pointer(answer, choices)
-    return pointer.text or (LABELLED.fullmatch(answer) and pointer.letter) or answer

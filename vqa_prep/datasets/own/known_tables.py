@@ -76,6 +76,9 @@ _KNOWN = [
     KnownTable(
         "chartqa", "type question answer", extras={"question_type": "type"}, fits=_has_chartqa_type
     ),
+    # lmms-eval's logs, which name a score after the task's metric.
+    KnownTable("docvqa", "doc_id filtered_resps anls"),
+    KnownTable("chartqa", "doc_id filtered_resps relaxed_overall"),
 ]  # fmt: skip
 
 

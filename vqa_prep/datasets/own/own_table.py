@@ -1,7 +1,7 @@
 """Turn a table's records into rows. It is the user's own table, or a known dataset's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, count, islice
@@ -10,7 +10,9 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.declared import Declared
-from vqa_prep.datasets.own.cells import UnclearCell, answer_list, clean
+from vqa_prep.datasets.for_scoring import ForScoring, with_truth_column
+from vqa_prep.datasets.own import sample_logs
+from vqa_prep.datasets.own.cells import OR, UnclearCell, answer_list, clean
 from vqa_prep.datasets.own.choice_cells import is_withheld, read_choices
 from vqa_prep.datasets.own.columns import (
     choice_columns,
@@ -66,11 +68,18 @@ def read_table(
     where = part.location
     records = declared.records(records, where)
     settings = for_imagefolder(settings, header) if declared.pictures else settings
-    records = iter(records)
+    is_log, is_scored = sample_logs.is_log(header), isinstance(settings, ForScoring)
+    records = map(sample_logs.as_record, records) if is_log else iter(records)
     first_records = list(islice(records, SAMPLE_RECORDS))
+    if is_log:
+        header = header_of(first_records)
+        if settings.id_column is None:
+            settings = replace(settings, id_column=sample_logs.ID)
     records = chain(first_records, records)
     known = known_table(header, settings, first_records)
     settings = known.applied_to(settings) if known else settings
+    if is_scored and not is_log:
+        settings = with_truth_column(settings, header, where)
     # In a file that has lists of its own, a string is one answer however it looks.
     has_lists = kind not in ("csv", "tsv", "excel")
     if paths := [name for name in named_columns(settings).values() if is_path(name)]:
@@ -91,10 +100,11 @@ def read_table(
         require_columns(header, settings, where, example)
         unread = None if extras else unread_answers(header, settings, where, example)
         reader = _RowReader(header, settings, part, has_lists and not like_csv, extras, unread)
-        for row in map(
-            reader.row, watching(chain(sample, records), header, settings, where), count()
-        ):
-            if kind == "excel" and row.get("image_place"):
+        whole: Iterable[Any] = chain(sample, records)
+        if not is_scored or settings.val_fraction is not None:
+            whole = watching(whole, header, settings, where)
+        for row in map(reader.row, whole, count()):
+            if kind == "excel" and row.get("image_place") and not is_scored:
                 raise VqaPrepError(
                     f"{where} holds pictures in base64, which are not read from a workbook. Save "
                     "it as \"CSV UTF-8\" or, for the text alone, add --image-column ''."
@@ -183,6 +193,10 @@ class _RowReader:
         row["answers"] = answer_list(
             values.get("answers"), values.get("answer"), self._settings, self._has_lists
         )
+        if row["answers"] and len(row["answers"]) > 1:
+            cell = values.get("answers") or values.get("answer")
+            if isinstance(cell, str) and OR in cell:
+                row["has_alternatives"] = True
         if choices:
             _fill_choices(row, {name: record[name] for name in choices}, values.get("right_choice"))
         image = values.get("image")
@@ -191,7 +205,12 @@ class _RowReader:
             row["image_name"] = image_name(image)
             row.setdefault("image_id", row["image_name"])
         else:
-            self._fill_image(row, record, images)
+            try:
+                self._fill_image(row, record, images)
+            except BadRecord:
+                if not isinstance(self._settings, ForScoring):
+                    raise
+                row["unprepared"] = True
         if isinstance(row.get("image_id"), str):
             row["image_id"] = without_secrets(row["image_id"])
         for name, column in self._extras.items():
