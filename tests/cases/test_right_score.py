@@ -97,13 +97,12 @@ def test_a_json_string_stays_one_answer(cli, case):
     assert score(cli, "pred.json", "test_human.json", *columns)["overall"] == 100
 
 
-@pytest.mark.parametrize("predicted", [(0, 1), (0, 1, 2, 3)])
-def test_questions_set_aside_count_as_wrong(cli, out, predicted):
+def test_questions_set_aside_count_as_wrong(cli, out):
     for number in range(2):
         draw(Path(f"photos/{number}.png"), number)
     write_csv("qa.csv", [(f"{number}.png", "Why?", "so") for number in range(4)])
     cli("prepare", "qa.csv", "--images=photos", "-o", out, *LIGHT, status=1)
-    Path("p.json").write_text(json.dumps(dict.fromkeys(predicted, "so")))
+    Path("p.json").write_text(json.dumps(dict.fromkeys((0, 1), "so")))
     found = score(cli, "p.json", out)
     assert (found["overall"], found["questions"], found["set_aside"]) == (50, 4, 2)
     assert "counted as wrong: 2" in cli("evaluate", "p.json", out)

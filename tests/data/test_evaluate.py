@@ -3,12 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import vqa_prep
 from tests.data.samples import annotation, read
 from vqa_prep.answers.normalize import normalize
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.datasets.formats import FORMATS
-from vqa_prep.datasets.settings import InputSettings
-from vqa_prep.evaluation import evaluate as scoring
 
 ANNOTATIONS = {
     "annotations": [
@@ -22,7 +21,7 @@ LISTED = [{"question_id": key, "answer": answer} for key, answer in ANSWERS.item
 
 
 def evaluate(*arguments, **options):
-    return SimpleNamespace(**scoring.evaluate(*arguments, **options))
+    return SimpleNamespace(**vqa_prep.evaluate(*arguments, **options))
 
 
 @pytest.mark.parametrize(
@@ -89,6 +88,7 @@ def test_every_figure_of_the_official_script(shared, beside_data):
     result = evaluate(
         str(beside_data("oracle/metric/vqa2_val_predictions.json")),
         str(shared / "vqa2_text/v2_mscoco_val2014_annotations.json.gz"),
+        verbatim=True,
     )
     assert result.overall == expected["overall"]
     assert result.per_answer_type == expected["perAnswerType"]
@@ -98,7 +98,7 @@ def test_every_figure_of_the_official_script(shared, beside_data):
 def test_annotators_without_ids_are_left_out_by_position(shared):
     folder = shared / "vizwiz"
     paths = (folder / "val_predictions.json", folder / "val_annotations_vqa_format.json")
-    assert evaluate(*map(str, paths)).overall == 67.80
+    assert evaluate(*paths, verbatim=True).overall == 67.80
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_spreadsheets_encoding_does_not_garble_json_predictions(write):
     as_json = write("p.json", '{"0": "café"}')
     as_table = write("p.csv", "id,prediction\n0,café\n".encode("cp1252"))
     for predictions in (as_json, as_table):
-        assert evaluate(predictions, path, InputSettings(encoding="cp1252")).overall == 100
+        assert evaluate(predictions, path, encoding="cp1252").overall == 100
 
 
 def test_a_table_of_empty_cells_holds_no_predictions(write):

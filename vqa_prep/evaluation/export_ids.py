@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.logs import log
 from vqa_prep.core.split_names import choose_split
-from vqa_prep.evaluation.predictions import Predictions
+from vqa_prep.evaluation.predictions import NULL, Predictions
 from vqa_prep.interop.contents import Contents, Image
 from vqa_prep.interop.trainers import lxmert
 from vqa_prep.interop.trainers.spec import all_specs
@@ -131,7 +131,7 @@ def _with_own_answers(predicted: Predictions, folder: Folder, manifest: Manifest
 
     A file counts as a trainer's only if every answer in it is one that this trainer can give.
     """
-    given = set(predicted.answers.values())
+    given = set(predicted.answers.values()) - {NULL}
     vocabulary = folder.read_json(ANSWERS) if manifest.has(ANSWERS) else []
     if given <= set(vocabulary):
         return predicted

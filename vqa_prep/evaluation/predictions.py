@@ -1,44 +1,60 @@
-"""Read a model's predictions, in the forms that the datasets' own servers take."""
+"""Read a model's predictions from any table, and find its columns of ids and of replies."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, filterfalse, islice
 from typing import Any, Literal
 
-from vqa_prep.core.errors import BadRecord, VqaPrepError
-from vqa_prep.core.streams import Source
+from vqa_prep.core import files, globs
+from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
+from vqa_prep.core.streams import NotText, Source
 from vqa_prep.core.urls import without_secrets
-from vqa_prep.datasets.files import delimited, json_stream, workbooks
-from vqa_prep.datasets.files.json_stream import Shape
+from vqa_prep.datasets.arrays import BATCH_ROWS
+from vqa_prep.datasets.detect import open_records
+from vqa_prep.datasets.for_scoring import TRUTH, ForScoring
+from vqa_prep.datasets.own import sample_logs
 from vqa_prep.datasets.own.columns import USUAL_NAMES
-from vqa_prep.datasets.record_fields import fold
-from vqa_prep.datasets.rows import as_id, as_object, as_text
-from vqa_prep.datasets.settings import InputSettings
+from vqa_prep.datasets.own.own_table import header_of
+from vqa_prep.datasets.record_fields import ABSENT, fold, value_at
+from vqa_prep.datasets.rows import SAMPLE_RECORDS, as_id, as_object, as_text
 
-SAMPLE_RECORDS = 100
+Given = str | Iterable[Any]  # a file, a list of records, or a mapping from question id to answer
+NULL = "\0"  # the reply for a null, which is wrong even where the empty text is an answer
 # Column names are compared as `fold` writes them: in lower case, without punctuation.
-_ID_NAMES = ("questionid", "qid", "id")
+_ID_NAMES = tuple(map(fold, USUAL_NAMES["id"]))
 _IMAGE_NAMES = ("image", "imagename", "imageid")
-_PREDICTION = re.compile(
-    r"(model)?pred(ict(ion|ed))?s?(ans(wer)?|label|text)?|answerpred(ict(ion|ed))?"
+_LOGGED_IDS = ("doc.question_id", "submission.question_id", "doc.id", "doc.index")
+PREDICTION = re.compile(
+    r"(model)?pred(ict(ion|ed)?)?s?(ans(wer)?|label|text)?|answerpred(ict(ion|ed))?"
     r"|(model|generated)(ans(wer)?|output|response|text)|directanswer"
 )
 # Each of these may hold the prediction or the truth. `response` and `output` outrank `answer`.
-_UNSURE = ("response", "output", "answer", "text")
-_TRUTH = re.compile(r"(gt|gold|true|correct|reference|expected)(ans(wer)?s?)?|groundtruth|answers")
+_UNSURE = ("response", "reply", "output", "answer", "text")
 # Columns that cannot be a prediction.
 _HARMLESS = re.compile(
     "|".join(
         fold(name) for role, names in USUAL_NAMES.items() for name in names if role != "answer"
     )
     + r"|.*(type|score|confidence|probability|logits?|time)|prob|prompt|modelname|metadata"
-    + r"|(is)?correct|acc(uracy)?|index|unnamed0|category|multiplechoice|"
+    + r"|(is)?correct|acc(uracy)?|index|unnamed0|category|multiplechoice|choices|options|[a-j]|"
 )
 _AN_ID = re.compile(r".*([^A-Za-z](?i:id)|[a-z]I[dD])")  # matches names unfolded, to spare "hybrid"
+_HALF = re.compile("[\ud800-\udfff]")  # of a character, at which a reply may have been cut
 _FORM = 'Give a JSON list of {"question_id": ..., "answer": ...}.'
+
+
+@dataclass(frozen=True)
+class Results:
+    """The columns of a file of predictions that scoring may use, with a cell for each record."""
+
+    source: str  # the file, for messages
+    header: list[str]
+    column: str  # of the replies
+    replies: list[str]
+    # By column, the best first. A cell that is no id is a BadRecord.
+    ids: dict[str, list[Any]]
+    further: dict[str, list[Any]]  # under "split", "question" and "answer", if it has them
 
 
 @dataclass(frozen=True)
@@ -50,61 +66,126 @@ class Predictions:
     column: str  # the column that held the answers
     source: str  # the file, for messages
     is_part: bool = False  # a known part of a split, such as LXMERT's minival; only that is scored
-    by_index: dict[str, str] | None = None  # the answers by the file's `index`, if it is unique
+    prompts: list[Any] = field(default_factory=list)  # in the order of `answers`, if it has them
 
 
-def read_predictions(
-    given: str | Iterable[Any], encoding: str | None = None, column: str | None = None
-) -> Predictions:
+def read_results(given: Given, settings: ForScoring, column: str | None) -> Results:
     """Read predictions from a file, a list of records, or a mapping from question id to answer."""
     location = given if isinstance(given, str) else "The list of predictions"
     if isinstance(given, Mapping):
         given = ({"question_id": key, "answer": value} for key, value in given.items())
-    records = _records(given, encoding, column) if isinstance(given, str) else iter(given)
+    records = _records(given, settings) if isinstance(given, str) else iter(given)
     sample = list(islice(records, SAMPLE_RECORDS))
     if not sample:
         raise VqaPrepError(f"{location} holds no predictions. {_FORM}")
-    names = {fold(key): key for each in sample if isinstance(each, dict) for key in each}
-    chosen = _choose_column(names, column, location)
-    by_image = names.keys().isdisjoint(_ID_NAMES) and not names.keys().isdisjoint(_IMAGE_NAMES)
-    if by_image and "index" in names:  # it serves if the images do not tell the questions apart
-        column = _first(names, _IMAGE_NAMES)
-        images = [str(each.get(column) or "") for each in sample if isinstance(each, dict)]
-        by_image = all(images) and len(set(images)) == len(images)
-    by: Literal["question id", "image"] = "image" if by_image else "question id"
-    answers: dict[str, str] = {}
-    by_index: dict[str, str] = {}
-
-    @lru_cache(maxsize=256)
-    def keys_of(keys: tuple[str, ...]) -> tuple[Any, Any]:
-        """Return which of a record's keys holds its id, and which its answer."""
-        spelt = {fold(key): key for key in keys}
-        return _first(spelt, _IMAGE_NAMES if by_image else (*_ID_NAMES, "index")), spelt.get(chosen)
-
-    for number, record in enumerate(chain(sample, records), 1):
-        try:
-            id_key, answer_key = keys_of(tuple(as_object(record)))
-            key = str(as_id(_plain(record.get(id_key)), by))
-            answer = as_text(_plain(record.get(answer_key)), "answer")
-        except BadRecord as error:
-            raise VqaPrepError(f"{location}, record {number}: {error}. {_FORM}") from None
-        if (key := without_secrets(key)) in answers:
-            raise VqaPrepError(f"{location} has two predictions for the {by} {key}. Keep one.")
-        answers[key] = answer
-        if "index" in names:
-            with suppress(BadRecord):
-                by_index[str(as_id(_plain(record.get(names["index"])), "index"))] = answer
-    is_unique = len(by_index) == len(answers)
-    return Predictions(
-        by, answers, names[chosen], location, by_index=by_index if is_unique else None
+    header = header_of(sample)
+    column = _choose_column(header, column, sample, location)
+    id_columns = _id_columns(header, settings.id_column, sample)
+    names = {fold(name): name for name in header if name != column}
+    question = (fold(settings.question_column or "question"), "prompt", "input")
+    roles = {"split": ("split",), "question": question, "answer": ("answer", "target")}
+    further = {
+        role: found
+        for role, usual in roles.items()
+        if (found := next((names[name] for name in usual if name in names), None))
+    }
+    cells: dict[str, list[Any]] = {name: [] for name in (column, *id_columns, *further.values())}
+    records = chain(sample, records)
+    while batch := list(islice(records, BATCH_ROWS)):
+        if set(map(type, batch)) != {dict}:
+            _each(as_object, batch, location, len(cells[column]))
+        for name, values in cells.items():
+            values += _cells(batch, name)
+    replies = cells[column]
+    if set(map(type, replies)) != {str} or _HALF.search("".join(filterfalse(str.isascii, replies))):
+        replies = _each(lambda cell: _as_reply(cell, column), replies, location)
+    ids = {name: _as_ids(cells[name]) for name in id_columns}
+    return Results(
+        location, header, column, replies, ids, {r: cells[n] for r, n in further.items()}
     )
 
 
-def _choose_column(names: dict[str, str], given: str | None, location: str) -> str:
-    """Return the folded name of the column of predictions, or stop if that is not clear.
+def are_ids(ids: list[Any]) -> bool:
+    """Return whether each of a column's cells is an id, and none repeats."""
+    return set(map(type, ids)) == {str} and len(set(ids)) == len(ids)
+
+
+def is_image_column(name: str) -> bool:
+    return fold(name) in _IMAGE_NAMES
+
+
+def _records(location: str, settings: ForScoring) -> Iterator[Any]:
+    try:
+        for path in globs.expand(location):
+            if files.is_dir(path):
+                raise UsageError(f"{path} is a folder. Give the file of predictions first.")
+            yield from open_records(Source(path, settings.encoding), settings)
+    except NotText as error:
+        raise VqaPrepError(f"{error} Or name its encoding with --encoding.") from None
+
+
+def _cells(records: list[dict[str, Any]], name: str) -> list[Any]:
+    try:
+        return [record[name] for record in records]
+    except KeyError:  # it is a path, or spelt otherwise in some records
+        return [value_at(record, name) for record in records]
+
+
+def _each(convert: Any, values: list[Any], location: str, before: int = 0) -> list[Any]:
+    """Return the converted values, or stop at the record of the first that is bad."""
+    converted: list[Any] = []
+    try:
+        converted.extend(map(convert, values))
+    except BadRecord as error:
+        number = before + len(converted) + 1
+        raise VqaPrepError(f"{location}, record {number}: {error}. {_FORM}") from None
+    return converted
+
+
+def _as_reply(cell: Any, column: str) -> str:
+    if cell is ABSENT:
+        raise BadRecord(f"its {column} is missing")
+    cell = _plain(cell)
+    while isinstance(cell, list) and len(cell) < 2:  # lmms-eval and pipelines wrap a reply so
+        cell = cell[0] if cell else None
+    if isinstance(cell, str):
+        return _HALF.sub("?", str(cell))
+    return NULL if cell is None or cell != cell else as_text(cell, column)
+
+
+def _as_ids(cells: list[Any]) -> list[Any]:
+    if set(map(type, cells)) == {int}:
+        return list(map(str, cells))
+    ids: list[Any] = []
+    for cell in cells:
+        try:
+            found = as_id(None if cell is ABSENT else _plain(cell), "question id")
+            ids.append(without_secrets(str(found).strip()))
+        except BadRecord as error:
+            ids.append(error)
+    return ids
+
+
+def _id_columns(header: list[str], named: str | None, sample: list[Any]) -> list[str]:
+    """Return the columns that could tell which question a record answers, the best first."""
+
+    def is_there(name: str) -> bool:
+        return any(value_at(record, name) is not ABSENT for record in sample)
+
+    if named and is_there(named):
+        return [named]
+    if sample_logs.is_log(header):
+        return [sample_logs.ID, *filter(is_there, _LOGGED_IDS)]
+    names = {fold(name): name for name in header}
+    return [names[name] for name in (*_ID_NAMES, *_IMAGE_NAMES, "index") if name in names]
+
+
+def _choose_column(header: list[str], given: str | None, sample: list[Any], location: str) -> str:
+    """Return the column of predictions, or stop if that is not clear.
 
     A file may hold the right answers too, and reading those would score 100.
     """
+    names = {fold(name): name for name in header}
 
     def stop(problem: str, columns: list[str]) -> VqaPrepError:
         listed = ", ".join(repr(names[name][:40]) for name in columns[:20])
@@ -113,66 +194,27 @@ def _choose_column(names: dict[str, str], given: str | None, location: str) -> s
         )
 
     if given:
-        if fold(given) not in names:
+        if all(value_at(record, given) is ABSENT for record in sample):
             raise stop(f"has no column {given!r}. Its columns are", [*names])
-        return fold(given)
-    found = [name for name in names if _PREDICTION.fullmatch(name)]
+        return names.get(fold(given), given)
+    if sample_logs.is_log(header):
+        return sample_logs.REPLY
+    found = [name for name in names if PREDICTION.fullmatch(name)]
     if not found:
         found = [name for name in _UNSURE if name in names]
         if "answer" in found[1:]:
             found = found[: found.index("answer")]
-        unknown = [name for name in names if name not in _UNSURE and not _HARMLESS.fullmatch(name)]
-        found += [
-            name
-            for name in unknown
-            if not (_TRUTH.fullmatch(name) or _AN_ID.fullmatch(names[name]))
-        ]
+        # Beside `answer` or `text`, any other column could be the model's.
+        if not found or found[0] in ("answer", "text"):
+            unknown = [n for n in names if n not in _UNSURE and not _HARMLESS.fullmatch(n)]
+            found += [n for n in unknown if not (TRUTH.fullmatch(n) or _AN_ID.fullmatch(names[n]))]
         if found and found[0] not in _UNSURE:
             raise stop("has no column that is known to hold predictions, but has", found)
     if len(found) > 1:
         raise stop("could have its predictions in any of", found)
-    return found[0] if found else "answer"
-
-
-def _records(location: str, encoding: str | None, column: str | None) -> Iterator[Any]:
-    """Yield the records of a workbook, a JSON file or a CSV file.
-
-    `encoding` applies only to CSV and its like. JSON is always Unicode.
-    """
-    source, table = Source(location), Source(location, encoding)
-    settings = InputSettings(answer_column=column or "prediction")
-    if source.magic().startswith(workbooks.MAGIC):
-        yield from workbooks.read_sheet(source, settings)[1]
-        return
-    # Bytes that do not decode are reported below, by the reader of the file's format.
-    start = Source(location, errors="replace").head(1 << 16).lstrip()[:1]
-    if start == "[" or (start != "{" and source.name.lower().endswith(".json")):
-        yield from json_stream.records(source, Shape("list"))
-    elif start == "{":
-        yield from _from_objects(source)
-    elif header := delimited.find_header(table, settings):
-        yield from delimited.records(table, header)
-
-
-def _from_objects(source: Source) -> Iterator[Any]:
-    """Yield the records of a JSON file that starts with an object."""
-    first = next(json_stream.records(source, Shape("objects")))
-    lists = [value for value in first.values() if isinstance(value, list)]
-    if not set(map(fold, first)).isdisjoint(
-        (*_ID_NAMES, *_IMAGE_NAMES, "answer", "index")
-    ):  # JSON Lines
-        yield from json_stream.records(source, Shape("objects"))
-    elif len(lists) == 1:  # such as {"predictions": [...]}
-        yield from lists[0]
-    else:  # id to answer, or to A-OKVQA's {"direct_answer": ...}
-        for key, value in json_stream.pairs(source):
-            yield {**(value if isinstance(value, dict) else {"answer": value}), "question_id": key}
+    return names[found[0]] if found else "answer"
 
 
 def _plain(value: Any) -> Any:
     """Return a numpy or torch scalar as a Python value, and anything else as it is."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
-
-
-def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
-    return next((fields[name] for name in names if name in fields), None)
