@@ -190,7 +190,8 @@ def test_vqa_on_the_hub_has_vqas_rules(as_columns):
     ]
     votes = [{"answer": a, "answer_id": n} for n, a in enumerate(["3"] * 8 + ["2", "Two"])]
     kinds = {"answer_type": "number", "question_type": "how many", "multiple_choice_answer": "3"}
-    annotations = [{"question_id": q["question_id"], "answers": votes, **kinds} for q in questions]
+    ids = [{key: q[key] for key in ("question_id", "image_id")} for q in questions]
+    annotations = [{**each, "answers": votes, **kinds} for each in ids]
     records = hub_vqa(questions, annotations)
     if as_columns:  # as `Sequence` of a dict is stored
         records = [r | {"answers": {k: [v[k] for v in votes] for k in votes[0]}} for r in records]

@@ -2,12 +2,9 @@
 
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vqa_prep.core.errors import BadRecord
-from vqa_prep.datasets.own.columns import find_columns
-from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.rows import Row, check
 from vqa_prep.datasets.settings import InputSettings
 
@@ -25,15 +22,6 @@ class ForScoring(InputSettings):
 
     A row that `prepare` would set aside for another reason is kept, and marked `unprepared`.
     """
-
-
-def with_truth_column(settings: InputSettings, header: Sequence[str], where: str) -> InputSettings:
-    """Name a column such as `ground_truth` as the answers, if the table has no usual one."""
-    found = find_columns(header, settings, where)
-    if settings.answer_column is not None or found.keys() & {"answer", "answers", "right_choice"}:
-        return settings
-    named = [name for name in header if TRUTH.fullmatch(fold(name))]
-    return replace(settings, answer_column=named[0]) if len(named) == 1 else settings
 
 
 def salvage(row: Row, max_question_length: int) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
-from vqa_prep.datasets.for_scoring import TRUTH, ForScoring, with_truth_column
+from vqa_prep.datasets.for_scoring import TRUTH, ForScoring
 from vqa_prep.datasets.own import sample_logs
+from vqa_prep.datasets.own.columns import with_truth_column
 from vqa_prep.datasets.record_fields import fold
 from vqa_prep.evaluation.predictions import Given, Results, are_ids, is_image_column
 

@@ -8,6 +8,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from vqa_prep.core.errors import VqaPrepError
+from vqa_prep.datasets.for_scoring import TRUTH
 from vqa_prep.datasets.record_fields import fold
 from vqa_prep.datasets.settings import InputSettings
 
@@ -96,6 +97,15 @@ def for_imagefolder(settings: InputSettings, header: Sequence[str]) -> InputSett
         return settings
     is_found = find_columns(header, settings, "The metadata").get("image") == named[0]
     return settings if is_found else replace(settings, image_column=named[0])
+
+
+def with_truth_column(settings: InputSettings, header: Sequence[str], where: str) -> InputSettings:
+    """Name a column such as `ground_truth` as the answers, if the table has no usual one."""
+    found = find_columns(header, settings, where)
+    if settings.answer_column is not None or found.keys() & {"answer", "answers", "right_choice"}:
+        return settings
+    named = [name for name in header if TRUTH.fullmatch(fold(name))]
+    return replace(settings, answer_column=named[0]) if len(named) == 1 else settings
 
 
 def require_columns(

@@ -10,7 +10,7 @@ from typing import Any
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.urls import without_secrets
 from vqa_prep.datasets.declared import Declared
-from vqa_prep.datasets.for_scoring import ForScoring, with_truth_column
+from vqa_prep.datasets.for_scoring import ForScoring
 from vqa_prep.datasets.own import sample_logs
 from vqa_prep.datasets.own.cells import OR, UnclearCell, answer_list, clean
 from vqa_prep.datasets.own.choice_cells import is_withheld, read_choices
@@ -23,6 +23,7 @@ from vqa_prep.datasets.own.columns import (
     require_columns,
     spare_id_columns,
     unread_answers,
+    with_truth_column,
 )
 from vqa_prep.datasets.own.known_tables import known_table
 from vqa_prep.datasets.own.nested import Inner, flatten, numbers_shown
