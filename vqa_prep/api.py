@@ -191,8 +191,8 @@ def extract(images: Iterable[Any], **settings: Any) -> Iterator[Regions]:
 
 
 def evaluate(
-    predictions: Location | Iterable[Mapping[str, Any]] | Mapping[Any, str],
-    annotations: Any,
+    predictions: Any,
+    annotations: Any = None,
     *,
     split: str | None = None,
     subset: str | None = None,
@@ -200,6 +200,12 @@ def evaluate(
     metric: str | None = None,
     normalize: str | None = None,
     prediction_column: str | None = None,
+    verbatim: bool = False,
+    versus: Any = None,
+    questions: Location | None = None,
+    html: Location | None = None,
+    images: Location | None = None,
+    overwrite: bool = False,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -207,41 +213,61 @@ def evaluate(
 
         evaluate("predictions.json", "qa.csv")["overall"]
         evaluate({7: "red", 8: "yes"}, "out", split="val")
+        evaluate("new.xlsx", versus="old.xlsx", by="category", html="errors.html")
 
-    `predictions` is a file, a list of records as such a file has, or a dict from question id to
-    answer. `annotations` is a prepared folder, or anything with answers that `prepare` reads.
-    `by` names more columns to score by.
+    `predictions` and `versus` are each a file, a list or a DataFrame of records, or a dict from
+    question id to answer. `annotations` is a prepared folder, or anything with answers that
+    `prepare` reads; leave it out if the predictions hold the right answers too.
     """
     from vqa_prep.answers.settings import AnswerSettings
+    from vqa_prep.datasets.for_scoring import ForScoring
     from vqa_prep.datasets.in_memory import is_table, named_tables, write_parquet
     from vqa_prep.datasets.selection import where_texts
-    from vqa_prep.datasets.settings import InputSettings
+    from vqa_prep.evaluation.evaluate import Options
     from vqa_prep.evaluation.evaluate import evaluate as score
 
     reject_unknown(options, _READING)
     reading = {k.removeprefix("input."): v for k, v in sort_options(settings, options)[0].items()}
-    chosen = build(AnswerSettings, {"normalize": normalize, "metric": metric})
+    rules = build(AnswerSettings, {"normalize": normalize, "metric": metric})
     if "where" in reading:
         reading["where"] = where_texts(reading["where"])
-    if hasattr(predictions, "to_dict") and hasattr(predictions, "iloc"):
-        predictions = predictions.to_dict("records")
+    paths = {"questions": questions, "html": html, "images": images}
+    chosen = Options(
+        split=split,
+        subset=subset,
+        by=tuple(dict.fromkeys(as_names(by))),
+        metric=rules.metric,
+        normalize=rules.normalize,
+        prediction_column=prediction_column,
+        verbatim=verbatim,
+        overwrite=overwrite,
+        **{name: _location(path) for name, path in without_none(paths).items()},
+    )
     with explained(), tempfile.TemporaryDirectory() as scratch:
-        if is_table(annotations):
+        if annotations is predictions:
+            annotations = None
+        if annotations is not None and is_table(annotations):
             tables = named_tables(annotations, None if isinstance(annotations, Mapping) else split)
             name = choose_split(tables, split, "The dataset")
             write_parquet(tables[name], annotations := Path(scratch, "table.parquet"))
-        places = _locations(annotations)
         return score(
-            _location(predictions) if isinstance(predictions, str | os.PathLike) else predictions,
-            globs.join([*map(files.absolute, places)]) if len(places) > 1 else places[0],
-            build(InputSettings, reading, "input"),
-            split,
-            chosen.normalize,
-            chosen.metric,
-            prediction_column,
-            as_names(by),
-            subset,
+            _predictions(predictions),
+            None if annotations is None else _joined(annotations),
+            build(ForScoring, reading, "input"),
+            chosen,
+            None if versus is None else _predictions(versus),
         )
+
+
+def _predictions(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        return _location(given)
+    return given.to_dict("records") if hasattr(given, "iloc") else given
+
+
+def _joined(source: Any) -> str:
+    places = _locations(source)
+    return globs.join([*map(files.absolute, places)]) if len(places) > 1 else places[0]
 
 
 def _locations(source: Any) -> list[str]:

@@ -20,6 +20,7 @@ from tests.support import ROOT, environment
 
 # Each script's arguments, and a pattern for the last of what it should print.
 RUNS = {
+    "evaluate": ("--questions 200 --turns 1", r"chat replies, seconds: .* times as long"),
     "product": ("--scale 0.01 --small-only", r"Beam: ExtractRegions \| \d"),
     "regions": ("--images 1 --baseline-images 1 --cases coffee", r"times the baseline +1.00 +\d"),
     "scale": ("--share 0.002 --against HEAD", r"once they have moved: [-\d,]+ bytes"),

@@ -22,7 +22,7 @@ Metric = Annotated[
     Option(
         metavar="NAME",
         help="How answers are scored: vqa, exact, consensus, any, anls, relaxed, choice, textvqa, "
-        "aokvqa or given. By default, the dataset's own metric.",
+        "aokvqa, vqamed or given. By default, the dataset's own metric.",
     ),
 ]
 Normalize = Annotated[

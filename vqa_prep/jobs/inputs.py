@@ -16,7 +16,7 @@ from vqa_prep.core.records import SetAside
 from vqa_prep.core.settings import as_dict, build
 from vqa_prep.core.split_names import find_split
 from vqa_prep.core.streams import input_exists
-from vqa_prep.datasets.answer_lists import describe_lists, is_own
+from vqa_prep.datasets.answer_lists import describe_lists
 from vqa_prep.datasets.collect import NOT_CHOSEN
 from vqa_prep.datasets.declared import Declared
 from vqa_prep.datasets.ids import ROW_NUMBER, Held
@@ -230,7 +230,7 @@ class Inputs:
         known, needs_image = self._known(origin, source), self.needs_image(source)
         held = partial(self._with_fixed_ids, origin)
         read, tables, left_out = read_source(default, source, known, needs_image, held)
-        lists = describe_lists(read.table) if is_own(read.format) else None
+        lists = describe_lists(read.table)
         splits = {}
         for name, table in tables.items():
             if self.parsed and "question" in table.column_names:

@@ -26,7 +26,7 @@ def choose_scoring(
     record.answer_lists = record.answer_lists or decide_lists(kinds.values())
     for split in splits:
         # Lists of one length without repeats could be either, so they follow the folder's first.
-        kind = kinds.get(split.name)
+        kind = kinds.get(split.name, "varying" if split.answer_lists == "varying" else None)
         lists = record.answer_lists if kind == "even" else decide_lists([kind])
         named = for_all.get("metric") or split.source.metric
         split.metric = named or default_metric(split.format, lists, split.columns)
