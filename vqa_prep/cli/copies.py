@@ -27,7 +27,7 @@ def copies(
         str | None, Option(metavar="FILE", help="Also write a page that shows them side by side.")
     ] = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace FILE even if vqa-prep did not write it.")
+        bool, Option("--overwrite", help="Replace FILE even if this command did not write it.")
     ] = False,
 ) -> None:
     """List the pictures that are copies of one another, even if resized or saved again."""

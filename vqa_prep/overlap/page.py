@@ -19,7 +19,7 @@ from vqa_prep.report import limits
 from vqa_prep.report.photos import Photo, Photos
 
 GROUPS, PICTURES = 100, 4  # the most that are shown: groups, and pictures in each
-_MARK = b'<meta name="generator" content="vqa-prep'
+_MARK = b'<meta name="generator" content="vqa-prep copies'
 
 
 def check_target(html: str, overwrite: bool) -> Path:
@@ -28,7 +28,7 @@ def check_target(html: str, overwrite: bool) -> Path:
     if files.is_url(location) or Path(location).is_dir():
         raise UsageError(f"--html {html}: give the name of a local file, such as copies.html.")
     if not overwrite:
-        files.refuse_foreign(Path(location), _MARK, "is not a page of vqa-prep")
+        files.refuse_foreign(Path(location), _MARK, "is not a page of copies")
     return Path(location)
 
 
