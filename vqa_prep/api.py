@@ -259,6 +259,27 @@ def evaluate(
         )
 
 
+def copies(
+    first: Location,
+    second: Location | None = None,
+    *,
+    html: Location | None = None,
+    overwrite: bool = False,
+) -> list[list[str]]:
+    """Return the groups of pictures that are copies of one another, as `copies --json` prints.
+
+        copies("photos")    # [["cat.jpg", "small/cat.png"]]
+
+    Each place is a prepared folder, or a folder or zip of pictures. With `second`, only the groups
+    with a picture from each are returned. `html` names a page to write, which shows them.
+    """
+    from vqa_prep.overlap.groups import find_copies
+
+    other, page = (None if each is None else _location(each) for each in (second, html))
+    with explained():
+        return find_copies(_location(first), other, page, overwrite).names()
+
+
 def _predictions(given: Any) -> Any:
     if isinstance(given, str | os.PathLike):
         return _location(given)

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
+from benchmarks.support.look_alikes import table
 from benchmarks.support.shapes import write_split
 from scripts.parser_corpus import SOURCES, TEACHER_PARSES, VQA1_VAL
 from tests.models.tiny import SHAPES_QUESTIONS
@@ -29,6 +30,7 @@ def write_json(path, content):
 def write_toy_data(root):
     for write in (_other_datasets, _vqa_text, _parses, _photographs, _vectors, _shapes, _easy_vqa):
         write(root)
+    _copies(root)
 
 
 def _other_datasets(root):
@@ -88,6 +90,15 @@ def _photographs(root):
     (root / "cocoqa_photos").mkdir()
     header = "image", "question", "answer", "split", "question_type"
     write_csv(root / "cocoqa_photos/qa.csv", rows, header)
+
+
+def _copies(root):
+    for folder in ("copies/photos", "copies/tables", "coco_objects/photos"):
+        (root / folder).mkdir(parents=True)
+    for number, path in enumerate(sorted(root.glob("vqa2_sample/val2014/*"))):
+        shutil.copy(path, root / "copies/photos" / path.name[-16:])
+        shutil.copy(path, root / "coco_objects/photos")
+        table([number, 7]).save(root / f"copies/tables/{number}.png")
 
 
 def _vectors(root):

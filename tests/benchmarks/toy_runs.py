@@ -25,6 +25,10 @@ RUNS = {
     "regions": ("--images 1 --baseline-images 1 --cases coffee", r"times the baseline +1.00 +\d"),
     "scale": ("--share 0.002 --against HEAD", r"once they have moved: [-\d,]+ bytes"),
     "checkpoints": ("hub {work}/hub.pth", r"\A\Z"),
+    "copies": (
+        "accuracy signing million look-alikes --share 0.001",
+        r"(?s)found: real copies +2 +2 .*one_picture: ten times as many take \d",
+    ),
     "encoders": (
         "--models {data}/siglip --open-vocab {data}/siglip --images 2 --turns 1",
         r"open-vocab, texts: .* times unpacked",

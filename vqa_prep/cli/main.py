@@ -11,6 +11,7 @@ import typer
 
 from vqa_prep.cli import (
     compare,
+    copies,
     demo,
     doctor,
     download,
@@ -46,6 +47,7 @@ _COMMANDS: dict[str, dict[Any, str]] = {
         inspection.verify: "out",
         inspection.report: "out -o report.html",
         compare.compare: "out train2014_obj36.tsv",
+        copies.copies: "out benchmark.zip --html copies.html",
     },
     "Other projects' files": {
         interop.import_: "anderson-tsv trainval_36.zip -o features",

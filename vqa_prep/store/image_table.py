@@ -66,7 +66,15 @@ def rows_in_use(folder: Folder, manifest: Manifest) -> np.ndarray:
     """Mark the table's rows that a question has, or that lie in a place that was taken whole."""
     galleries = pa.array([*map(real_location, manifest.image_sources)], pa.string())
     used = pc.is_in(read_image_table(folder, manifest, ["source"])["source"], galleries).to_numpy()
-    for entry in (entry for entry in manifest.files if entry.stage == "examples"):
+    for split in manifest.splits:
+        used |= rows_of_split(folder, manifest, split)
+    return used
+
+
+def rows_of_split(folder: Folder, manifest: Manifest, split: str) -> np.ndarray:
+    """Mark the table's rows that the questions of one split have."""
+    used = np.zeros(sum(entry.rows for entry in manifest.image_files()), bool)
+    for entry in manifest.example_files(split):
         with suppress(KeyError):  # no split has pictures
             used[_read(folder, entry, ["image_row"])["image_row"].drop_null().to_numpy()] = True
     return used
