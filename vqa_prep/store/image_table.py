@@ -56,28 +56,42 @@ def signature_parts(folder: Folder, manifest: Manifest, keep: np.ndarray) -> Ite
     """Yield the signatures of the table's rows that `keep` marks, as `group_copies` takes them."""
     start = 0
     for entry in manifest.image_files():
-        if (own := keep[start : start + entry.rows]).any():
-            yield from _read(folder, entry, ["signature"])["signature"].filter(own).chunks
-        start += entry.rows
+        own, start = keep[start : start + entry.rows], start + entry.rows
+        for batch in _batches(folder, entry, ["signature"]) if own.any() else ():
+            yield batch["signature"].filter(own[: len(batch)])
+            own = own[len(batch) :]
 
 
 def rows_in_use(folder: Folder, manifest: Manifest) -> np.ndarray:
     """Mark the table's rows that a question has, or that lie in a place that was taken whole."""
     galleries = pa.array([*map(real_location, manifest.image_sources)], pa.string())
     used = pc.is_in(read_image_table(folder, manifest, ["source"])["source"], galleries).to_numpy()
-    for entry in (entry for entry in manifest.files if entry.stage == "examples"):
+    for split in manifest.splits:
+        used |= rows_of_split(folder, manifest, split)
+    return used
+
+
+def rows_of_split(folder: Folder, manifest: Manifest, split: str) -> np.ndarray:
+    """Mark the table's rows that the questions of one split have."""
+    used = np.zeros(sum(entry.rows for entry in manifest.image_files()), bool)
+    for entry in manifest.example_files(split):
         with suppress(KeyError):  # no split has pictures
             used[_read(folder, entry, ["image_row"])["image_row"].drop_null().to_numpy()] = True
     return used
 
 
 def _read(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> pa.Table:
-    """Read some columns of a listed file, and check their pages, without reading the others."""
+    return pa.Table.from_batches(_batches(folder, entry, columns))
+
+
+def _batches(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Stream some columns of a listed file, and check their pages, without reading the others."""
     try:
         with folder.open(entry.path) as stream:
             file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
             if file.metadata.num_rows == entry.rows:
-                return file.read([*columns], use_threads=False)
+                yield from file.iter_batches(4096, columns=[*columns], use_threads=False)
+                return
     except (OSError, pa.ArrowInvalid):
         pass
     raise changed_error(folder.location(entry.path))
