@@ -334,6 +334,7 @@ def test_refusals(cli, folder, here):
 def test_webdataset_has_pictures_without_regions_or_on_request(folder, here):
     vqa_prep.export("webdataset", folder, "tars")
     for split in datasets.load_dataset("tars", cache_dir="cache").values():
+        assert split.column_names == ["__key__", "__url__", "json", "png"]
         for sample in split:
             assert all(shows(sample["png"], q["question"]) for q in sample["json"]["questions"])
     pictures = folder.parent / "val"
@@ -388,3 +389,13 @@ def test_trl_trains_on_the_answers_alone_and_its_predictions_are_scored(
     monkeypatch.setattr("sys.argv", [*train[1:], "--model=tiny"])
     runpy.run_path(train[1], run_name="__main__")
     assert '"questions": 2' in cli(*evaluate[1:], "--json")
+
+
+def test_equal_files_under_two_names_are_reported(cli, here):
+    for name in ("a.png", "b.png"):
+        draw(Path("photos", name), 1)
+    rows = [("a.png", "What?", "a", "train"), ("b.png", "What?", "a", "test")]
+    write_csv("qa.csv", rows, ("image", "question", "answer", "split"))
+    prepare("qa.csv", "out", images="photos")
+    assert "--exclude test" in cli("export", "llava", "out", "-o", "sft")
+    assert len(list(Path("sft").glob("images/*/*"))) == 1

@@ -30,6 +30,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
     splits = {split.name: split for split in contents.splits}
 
     grouping = threading.Lock()
+    endings: list[set[str]] = []  # of the members of each shard that this run writes
 
     @lru_cache(1)  # shards are started split by split
     def questions(name: str) -> dict[Image, list[str]]:
@@ -54,6 +55,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
                 contents.on_read(1)
+            endings.append({name.partition(".")[2] for name in archive.getnames()})
 
     size, outputs = options.shard_size or IMAGES_PER_SHARD, []
     for split in contents.splits:
@@ -62,7 +64,7 @@ def plan(contents: Contents, options: ExportOptions) -> list[Output]:
             rows = range(start, min(start + size, len(split.images)))
             name = f"{split.name}-{number:06d}.tar"
             outputs.append(Output(name, partial(write, split, rows), len(rows)))
-    card = partial(_write_card, contents, options)
+    card = partial(_write_card, contents, options, endings)
     outputs.append(Output("README.md", card, filler=True))
     return outputs + [
         Output(entry.path, partial(_copy, contents, entry.path))
@@ -78,7 +80,9 @@ def advise(contents: Contents, options: ExportOptions, root: Path) -> advice.Adv
     return advice.Advice(title, [f"python -c '{code}' {advice.quoted(root)}"])
 
 
-def _write_card(contents: Contents, options: ExportOptions, path: Path) -> None:
+def _write_card(
+    contents: Contents, options: ExportOptions, endings: list[set[str]], path: Path
+) -> None:
     """Write a README.md that gives `datasets` the columns' types.
 
     Without it, `datasets` would guess them from one split, which may have no answers.
@@ -100,23 +104,15 @@ def _write_card(contents: Contents, options: ExportOptions, path: Path) -> None:
         columns.append((f"{name}.npy", row if values.ndim == 1 else pa.list_(row)))
     features = _feature(pa.struct(columns))["struct"]
     if contents.pictures:
-        # A later export of other splits keeps this card, and may hold any kind of picture.
-        endings = _endings_in(path.parent) if whole else ENDINGS.values()
-        features += [{"name": ending, "dtype": "image"} for ending in dict.fromkeys(endings)]
+        # The shards of a killed run, or of a later export of other splits, may hold any format.
+        is_known = whole and len(endings) == len([*path.parent.glob("*.tar")])
+        held = set().union(*endings) if is_known else set(ENDINGS.values())
+        features += [{"name": e, "dtype": "image"} for e in sorted(held & {*ENDINGS.values()})]
     header: dict[str, Any] = {"dataset_info": {"features": features}}
     if whole:  # other exports may add splits, which `datasets` then finds by their file names
         names = (split.name for split in contents.splits)
         header["configs"] = contents.card_config(options, "{}-*.tar", names)
     path.write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\nExported by vqa-prep.\n")
-
-
-def _endings_in(folder: Path) -> list[str]:
-    """Return the file endings of the pictures in a folder's tar files."""
-    found: set[str] = set()
-    for path in folder.glob("*.tar"):
-        with tarfile.open(path) as archive:
-            found.update(name.partition(".")[2] for name in archive.getnames())
-    return [ending for ending in ENDINGS.values() if ending in found]
 
 
 def _feature(kind: pa.DataType) -> dict[str, Any]:
