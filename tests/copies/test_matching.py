@@ -46,7 +46,7 @@ def test_a_photograph_that_was_changed_is_another_picture():
 
 
 def test_blank_pictures_are_copies_only_in_one_colour():
-    blanks = [("white", 50), ("black", 50), ("#f8f8f8", 50), ("#fffff0", 50), ("white", 300)]
+    blanks = [("white", 50), ("black", 50), ("#fffeff", 50), ("#fffff0", 50), ("white", 300)]
     assert leaders(save(Image.new("RGB", (n, 40), c)) for c, n in blanks) == [0, 1, 2, 3, 0]
 
 

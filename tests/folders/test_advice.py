@@ -200,7 +200,7 @@ def test_a_column_to_score_by_is_kept(cli, out, grown):
     score = ["evaluate", "p.json", out, "--split=test", "--by=site"]
     options = re.search(r"Prepare it with (--keep \w+)", cli(*score, status=2))[1].split()
     cli("prepare", "test.csv", "-o", out, *options)
-    assert "x  100.00" in cli(*score) and asked(out) == grown[0]
+    assert re.search("x +100.00", cli(*score)) and asked(out) == grown[0]
 
 
 def test_a_folder_without_regions_or_work_area_is_made_again_first(cli, out):

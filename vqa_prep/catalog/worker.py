@@ -5,15 +5,14 @@ import hashlib
 import re
 import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from vqa_prep.catalog.signatures import signed_path, signing_key
-from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import BadRecord, VqaPrepError
+from vqa_prep.core.processes import decoding_map
 from vqa_prep.engine.heartbeats import Heartbeat
 from vqa_prep.engine.shards import Shard
 from vqa_prep.engine.workspace import write_table
@@ -24,7 +23,6 @@ from vqa_prep.store.image_table import SCHEMA
 from vqa_prep.store.receipts import produce, record
 
 _OPENING = threading.Lock()  # so that the decoding threads do not each open the same zip
-_MOST_THREADS = 16  # each may hold a whole decoded picture
 
 Result = dict[str, Any] | str  # the columns that an image's content decides, or why it is of no use
 
@@ -73,14 +71,11 @@ def sign_shard(shard: Shard) -> None:
     """Sign a shard's images in threads, and store the results."""
     heartbeat, images = Heartbeat(shard.folder, shard.path), listed_images(shard)
     results: dict[ImageFile, Result] = {}
-    pool = ThreadPoolExecutor(min(given_cores(), _MOST_THREADS))
-    try:
-        signed = pool.map(functools.partial(sign_image, shard), images)
+    with decoding_map() as each:
+        signed = each(functools.partial(sign_image, shard), images)
         for image, result in zip(images, signed, strict=True):
             results[image] = result
             heartbeat.beat(len(results))
-    finally:
-        pool.shutdown(cancel_futures=True)
     store_signed(shard.folder, results)
     shard.report_done()
 

@@ -19,6 +19,7 @@ from vqa_prep.core.logs import quiet_libraries
 
 T = TypeVar("T")
 _MOST_THREADS, _ROWS_PER_THREAD = 8, 20_000
+_MOST_DECODING = 16  # threads; each may hold a whole decoded picture
 _COLLECT_AFTER = 1_000_000  # new objects; at the default 700, collecting takes 25% of the time
 
 
@@ -33,6 +34,16 @@ def in_threads(work: Callable[[Any], T], items: Sequence[Any], rows: int) -> lis
     pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def decoding_map() -> Iterator[Any]:
+    """Yield a `map` function that runs in a thread for each core, for work that decodes images."""
+    pool = ThreadPoolExecutor(min(given_cores(), _MOST_DECODING))
+    try:
+        yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -49,7 +49,8 @@ def _first_look(signatures: Signatures) -> tuple[np.ndarray, np.ndarray, np.ndar
     _, distinct, same_as = np.unique(summaries["digest"], return_index=True, return_inverse=True)
     is_null = summaries["header"]["width"] == 0
     firsts = np.where(is_null, np.arange(len(summaries)), distinct[same_as])
-    distinct = distinct[~is_null[distinct]]
+    headers = summaries["header"][distinct]  # a blank picture's has the size 1 by 1
+    distinct = distinct[np.maximum(headers["width"], headers["height"]) > 1]
     ordered = distinct[_best_first(summaries["header"][distinct])]
     near = nearest_earlier(summaries["outline"], ordered, _FARTHEST_OUTLINE)
     suspects = ordered[(near >= 0).any(axis=1) | np.isin(ordered, near)]

@@ -58,19 +58,35 @@ def sign(content: bytes, pixels: np.ndarray | None = None) -> Signed:
         else:
             picture = Image.fromarray(decode_image(content) if pixels is None else pixels)
             (width, height), box, turn = picture.size, None, None
+    if turn in _SIDEWAYS:
+        width, height = height, width
     flat = _is_flat(picture)
+    if flat and picture.getcolors(1):
+        return Signed(width, height, taken, _blank_signature(content))
     side = FLAT_SIDE if flat else PHOTOGRAPH_SIDE
     size = min(side, picture.width), min(side, picture.height)
     small = picture.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=3).convert("YCbCr")
     if turn is not None:
         small = small.transpose(turn)
-    if turn in _SIDEWAYS:
-        width, height = height, width
     header = np.array((width, height, lossy, flat), HEADER).tobytes()
     quality = _FLAT_QUALITY if flat else _PHOTOGRAPH_QUALITY
-    small.info.clear()  # or Pillow would store the file's comment too
-    small.save(thumbnail := io.BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
-    return Signed(width, height, taken, header + _outline(small) + thumbnail.getvalue())
+    return Signed(width, height, taken, header + _outline(small) + _as_jpeg(small, quality))
+
+
+def _blank_signature(content: bytes) -> bytes:
+    """Return the signature of a picture of one colour: one pixel, with that colour as its outline.
+
+    Nothing in such a picture can be recognised, so it matches only those of exactly its colour.
+    """
+    pixel = Image.fromarray(decode_image(content)[:1, :1])
+    header = np.array((1, 1, False, True), HEADER).tobytes()
+    return header + pixel.tobytes().ljust(OUTLINE_BYTES) + _as_jpeg(pixel, _FLAT_QUALITY)
+
+
+def _as_jpeg(thumbnail: Image.Image, quality: int) -> bytes:
+    thumbnail.info.clear()  # or Pillow would store the file's comment too
+    thumbnail.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
+    return file.getvalue()
 
 
 def _draft(image: Image.Image) -> tuple[str, tuple[int, int, float, float]] | None:

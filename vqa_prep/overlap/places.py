@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from vqa_prep.core import files
-from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.logs import log
+from vqa_prep.core.processes import decoding_map
 from vqa_prep.core.progress import counted, progress
 from vqa_prep.images.signature import Signed, sign
 from vqa_prep.images.sources import ImageSource, open_images
@@ -23,7 +22,6 @@ from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import read_manifest
 from vqa_prep.store.publishing import is_prepared
 
-_MOST_THREADS = 16  # each may hold a whole decoded picture
 _BATCH = 1024  # pictures whose signatures are in memory at once
 _NAMED_FAILURES = 20
 
@@ -135,19 +133,13 @@ class _PlainPlace:
 def _sign_all(source: ImageSource) -> Iterator[dict[str, Signed | str]]:
     """Sign a source's pictures on all cores. Yield batches of each name's result, or its fault."""
     names = list(source.stamps())
-    pool = ThreadPoolExecutor(min(given_cores(), _MOST_THREADS))
-    try:
-        with progress("signing", len(names), "pictures") as advance:
-            for start in range(0, len(names), _BATCH):
-                batch, results = names[start : start + _BATCH], {}
-                for name, result in zip(
-                    batch, pool.map(partial(_sign, source), batch), strict=True
-                ):
-                    results[name] = result
-                    advance(1)
-                yield results
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with decoding_map() as each, progress("signing", len(names), "pictures") as advance:
+        for start in range(0, len(names), _BATCH):
+            batch, results = names[start : start + _BATCH], {}
+            for name, result in zip(batch, each(partial(_sign, source), batch), strict=True):
+                results[name] = result
+                advance(1)
+            yield results
 
 
 def _sign(source: ImageSource, name: str) -> Signed | str:

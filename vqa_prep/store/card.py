@@ -5,7 +5,7 @@ from vqa_prep.store.manifest import Manifest
 _PARTS = {
     "examples": "`examples/*.parquet`: one row a question, in input order.",
     "images": "`image_table/*.parquet`: one row a picture. An example's `image_row` counts through "
-    "these files in order.",
+    "these files in order. Each row's `signature` holds a small thumbnail of its picture.",
     "regions": "`regions/*.h5`: image i has rows `offsets[i]:offsets[i + 1]` of `features` and "
     "`boxes`. An example names its image in `region_file` and `region_row`.",
     "names": "`names/*.h5`: the `object_ids` of the region file of the same name. They index "
