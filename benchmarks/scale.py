@@ -1,10 +1,11 @@
 """Jobs at full size, each against its yardstick in the same run.
 
-    python -m benchmarks.scale [usual] [commit] [embedded] [task] [plan] [--share 1]
+    python -m benchmarks.scale [usual] [commit] [embedded] [grid] [task] [plan] [--share 1]
 
 usual     tokens and answers for 1.1 million questions, against the usual script
 commit    all three text stages on them, against the first release, which needs ijson and filelock
 embedded  50,000 questions on 10,000 pictures inside Parquet, against the same in a folder
+grid      `prepare` with `grid` on 200 photographs, against the last release without the images stage
 task      how soon a `--task` starts on a million tiny images
 plan      what the planner holds for each of them, beyond the least that it holds for 1,000
 """
@@ -19,9 +20,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.support import inputs
+from benchmarks.support.data import DATA
 from benchmarks.support.measuring import Measured, check_out, measure, measure_command
 
-FIRST_RELEASE = "30b937c"
+FIRST_RELEASE, BEFORE_SIGNING = "30b937c", "8043282"
 
 
 def show(label: str, run: Measured) -> Measured:
@@ -79,6 +81,23 @@ def embedded(root: Path, share: float) -> None:
     print(f"  memory grew {peaks[1] / peaks[0]:.2f} times")
 
 
+def grid(root: Path, share: float, earlier: str) -> None:
+    (photos := root / "photos").mkdir()
+    originals, count = sorted(DATA.glob("coco_fullsize/*.jpg")), max(int(200 * share), 2)
+    for n in range(count):  # decoders ignore what follows a JPEG, which makes each file distinct
+        (photos / f"{n}.jpg").write_bytes(originals[n % len(originals)].read_bytes() + b"%d" % n)
+    rows = (f"{n}.jpg,What is in picture {n}?,a{n % 9}\n" for n in range(count))
+    (root / "grid.csv").write_text("image,question,answer\n" + "".join(rows))
+    job = ["prepare", root / "grid.csv", "--images", photos, "--set=regions.detector=grid"]
+    job += ["--set=tokens.glove=none", "-o"]
+    old, ours, theirs = check_out(earlier, root / "before"), [], []
+    for turn in range(2 if share >= 1 else 1):
+        theirs.append(show(earlier, measure_command(*job, root / f"old-{turn}", checkout=old)))
+        ours.append(show("this checkout", measure_command(*job, root / f"new-{turn}")))
+    ratio = min(run.seconds for run in ours) / min(run.seconds for run in theirs)
+    print(f"  {ratio:.2f} times as long")
+
+
 def task(root: Path, share: float) -> None:
     inputs.apart(inputs.write_tiny_images, place := root / "task", int(1_000_000 * share))
     job = ["regions", place / "tiny", "-o", place / "out", "--detector=pixels", "--size=3"]
@@ -115,13 +134,14 @@ def planning_steps(place: Path, count: int) -> Iterator[tuple[str, Measured]]:
 
 
 def main() -> None:
-    jobs: dict = {job.__name__: job for job in (usual, commit, embedded, task, plan)}
+    jobs: dict = {job.__name__: job for job in (usual, commit, embedded, grid, task, plan)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", help=f"some of {', '.join(jobs)}; by default, all")
     parser.add_argument("--share", type=float, default=1, help="of the full size")
-    parser.add_argument("--against", default=FIRST_RELEASE, help="the commit of `commit`")
+    parser.add_argument("--against", help="another commit for `commit` and `grid`")
     options = parser.parse_args()
-    jobs["commit"] = partial(commit, earlier=options.against)
+    jobs["commit"] = partial(commit, earlier=options.against or FIRST_RELEASE)
+    jobs["grid"] = partial(grid, earlier=options.against or BEFORE_SIGNING)
     with tempfile.TemporaryDirectory() as root:
         for name in options.jobs or jobs:
             print(name, flush=True)
