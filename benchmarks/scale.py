@@ -5,7 +5,7 @@
 usual     tokens and answers for 1.1 million questions, against the usual script
 commit    all three text stages on them, against the first release, which needs ijson and filelock
 embedded  50,000 questions on 10,000 pictures inside Parquet, against the same in a folder
-grid      `prepare` with `grid` on 200 photographs, against the last release without the images stage
+grid      `prepare` with `grid` on 200 photographs, against the release without the images stage
 task      how soon a `--task` starts on a million tiny images
 plan      what the planner holds for each of them, beyond the least that it holds for 1,000
 """
@@ -83,7 +83,7 @@ def embedded(root: Path, share: float) -> None:
 
 def grid(root: Path, share: float, earlier: str) -> None:
     (photos := root / "photos").mkdir()
-    originals, count = sorted(DATA.glob("coco_fullsize/*.jpg")), max(int(200 * share), 2)
+    originals, count = sorted(DATA.glob("coco_objects/photos/*.jpg")), max(int(200 * share), 2)
     for n in range(count):  # decoders ignore what follows a JPEG, which makes each file distinct
         (photos / f"{n}.jpg").write_bytes(originals[n % len(originals)].read_bytes() + b"%d" % n)
     rows = (f"{n}.jpg,What is in picture {n}?,a{n % 9}\n" for n in range(count))
