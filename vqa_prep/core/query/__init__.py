@@ -6,7 +6,7 @@ classify[color](attend[truck])
 
 from vqa_prep.core.query.text import parse_layout, parse_query
 from vqa_prep.core.query.tree import MAX_DEPTH, MAX_LENGTH, MODULE_TYPES, Layout, Query, QueryError
-from vqa_prep.core.query.types import check_layout, check_query, to_layout
+from vqa_prep.core.query.types import check_layout, check_query, refuse_dates, to_layout
 
 __all__ = [
     "MAX_DEPTH",
@@ -19,5 +19,6 @@ __all__ = [
     "check_query",
     "parse_layout",
     "parse_query",
+    "refuse_dates",
     "to_layout",
 ]

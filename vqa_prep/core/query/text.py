@@ -93,9 +93,9 @@ class _Tokens:
         if depth > MAX_DEPTH:
             raise QueryError(f"This nests more than {MAX_DEPTH} deep.", self.column)
 
-    def unexpected(self, wanted: str) -> QueryError:
+    def unexpected(self, wanted: str, advice: str = "") -> QueryError:
         found = f'"{self.next[:40]}"' if self.next else "the end"
-        return QueryError(f"Expected {wanted}, but found {found}.", self.column)
+        return QueryError(f"Expected {wanted}, but found {found}.{advice}", self.column)
 
 
 @contextmanager
@@ -142,7 +142,8 @@ def _bracketed(tokens: _Tokens, read: Callable[[_Tokens, int], Any], depth: int)
     while tokens.accept("," if items else "("):
         items.append(read(tokens, depth + 1))
     if items and not tokens.accept(")"):
-        raise tokens.unexpected('"," or ")"')
+        advice = " Join the words of one name with hyphens: traffic-light." * tokens.at_name()
+        raise tokens.unexpected('"," or ")"', advice)
     return tuple(items)
 
 

@@ -13,7 +13,7 @@ from vqa_prep.core.errors import UsageError
 MAX_LENGTH = 20_000  # characters
 MAX_DEPTH = 128
 
-# The layout types that have weights. The others (logic, compare, number) work on answers.
+# The layout types that have weights. The others, such as logic and compare, work on answers.
 MODULE_TYPES = ("attend", "re-attend", "combine", "measure", "classify")
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 RESERVED = "()[],;=<>!"

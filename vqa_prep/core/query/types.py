@@ -1,5 +1,7 @@
 """Turn a query into a layout, and check the types of queries and layouts."""
 
+import re
+from datetime import date
 from typing import Literal
 
 from vqa_prep.core.query.tree import COMPARISONS, MAX_DEPTH, Layout, Query, QueryError
@@ -14,7 +16,7 @@ _YES_NO_NAMES = frozenset(["is", *_CONNECTIVES, *_COMPARISON_NAMES])
 _TOO_DEEP = f"This nests more than {MAX_DEPTH} deep (each argument after the first adds a level)."
 
 _ATTENTION, _YES_NO, _COUNT, _NUMBER = "an attention", "a yes/no answer", "a count", "a number"
-_ANSWER = "an answer"
+_ANSWER, _DAY = "an answer", "a day"
 _INPUTS = {
     "attend": (),
     "re-attend": (_ATTENTION,),
@@ -24,6 +26,8 @@ _INPUTS = {
     "logic": (_YES_NO, _YES_NO),
     "compare": (_COUNT, _NUMBER),  # `_inputs` has its other forms
     "number": (),
+    "date": (_DAY,),
+    "day": (),
 }
 
 
@@ -35,6 +39,12 @@ def to_layout(query: Query, roots: Roots = "typed") -> Layout:
     return _answer(query, roots, 1)
 
 
+def refuse_dates(layout: Layout) -> None:
+    """Raise QueryError if a layout compares the date, which a trained model never sees."""
+    if any(node.type == "date" for node in layout.walk()):
+        raise QueryError("A model sees no dates. Only `vqa-prep search` can compare them.")
+
+
 def check_query(query: Query) -> None:
     """Raise QueryError unless the query has a layout."""
     to_layout(query)
@@ -42,7 +52,7 @@ def check_query(query: Query) -> None:
 
 def check_layout(layout: Layout) -> None:
     """Raise QueryError unless every node gets the inputs it needs, and the top gives an answer."""
-    if (output := _output(layout)) in (_ATTENTION, _NUMBER):
+    if (output := _output(layout)) in (_ATTENTION, _NUMBER, _DAY):
         raise QueryError(
             f"{layout.instance} gives {output}, but the root must give an answer.", layout.column
         )
@@ -73,16 +83,20 @@ def _answer(query: Query, roots: Roots, depth: int) -> Layout:
 def _comparison(query: Query, roots: Roots, depth: int) -> Layout:
     """Return the layout of a comparison.
 
-    A count is compared with a number or another count, and an attribute with another attribute, as
-    in `color(car) == color(bus)`.
+    A count is compared with a number or another count, `date` with a day, and an attribute with
+    another attribute, as in `color(car) == color(bus)`.
     """
     if len(query.arguments) != 2:
         raise QueryError(f"{query.name} takes two sides to compare.", query.column)
     first, second = query.arguments
+    if first == Query("date"):
+        if not (day := _day(str(second))):
+            raise QueryError("Write a day of the calendar as YEAR-MONTH-DAY.", second.column)
+        return Layout("date", query.name, (Layout("day", day),))
     if not first.arguments:
         raise QueryError(
-            f"{first.name} is not in the image, so it cannot be compared. Start with count(...) "
-            "or the like of color(...); filter on dates and other metadata before asking.",
+            f"{first.name} cannot be compared. Start with count(...), date, or the like of "
+            "color(...).",
             first.column,
         )
     if first.name == "count":
@@ -151,6 +165,15 @@ def _is_number(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) <= 9
 
 
+def _day(name: str) -> str | None:
+    """Return a day such as 2014-11-5 as 2014-11-05, or None if the calendar has no such day."""
+    match = re.fullmatch(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})", name)
+    try:
+        return date(*map(int, match.groups())).isoformat() if match else None
+    except ValueError:
+        return None
+
+
 def _output(layout: Layout) -> str:
     """Return the type that a node gives, after checking it and all the nodes below it."""
     kind, name = layout.type, layout.name
@@ -158,7 +181,8 @@ def _output(layout: Layout) -> str:
         raise QueryError(f"{kind} is not a type. Use: {', '.join(_INPUTS)}.", layout.column)
     if (
         (kind == "logic" and name not in _CONNECTIVES)
-        or (kind == "compare" and name not in _COMPARISON_NAMES)
+        or (kind in ("compare", "date") and name not in _COMPARISON_NAMES)
+        or (kind == "day" and _day(name) != name)
         or (kind == "number" and not _is_number(name))
     ):
         raise QueryError(f"There is no {layout.instance}.", layout.column)
@@ -177,7 +201,9 @@ def _output(layout: Layout) -> str:
             )
     if kind in ("measure", "classify"):
         return {"is": _YES_NO, "count": _COUNT}.get(name, _ANSWER)
-    return {"logic": _YES_NO, "compare": _YES_NO, "number": _NUMBER}.get(kind, _ATTENTION)
+    if kind in ("logic", "compare", "date"):
+        return _YES_NO
+    return {"number": _NUMBER, "day": _DAY}.get(kind, _ATTENTION)
 
 
 def _inputs(layout: Layout, given: list[str]) -> tuple[str, ...]:
