@@ -82,6 +82,21 @@ CONSTRUCTIONS = {
     "Is there nothing on the table?": "not(is(on(table)))",
     "Is anyone not smiling?": "is(anyone, not(smile))",
     "Is there a cat and no dog?": "and(is(cat), not(is(dog)))",
+    # Several things, and one thing that is several
+    "Is there a dog and a person?": "and(is(dog), is(person))",
+    "Is there not a dog and a cat?": "not(and(is(dog), is(cat)))",
+    "Is there a red car and a blue bus?": "and(is(red, car), is(blue, bus))",
+    "Is there a fork and knife on the plate?": "and(is(fork, on(plate)), is(knife, on(plate)))",
+    "Does the picture contain a fork, a cup and a spoon?": "and(is(fork), is(cup), is(spoon))",
+    "Are a dog and a cat visible?": "and(is(dog), is(cat))",
+    "Is the dog black and white?": "is(dog, and(black, white))",
+    "Is there a black and white dog?": "is(and(black, white), dog)",
+    "Is this a bed and breakfast?": "is(and(bed, breakfast))",
+    # Placeholders, and brackets that make no query
+    "<image1> How many cubes are there?": "count(cube)",
+    "How many cubes are in <image 2>?": "count(cube)",
+    "What color is the cat? <|image_1|>": "color(cat)",
+    "(Is there a dog)": "is(dog)",
     # Fragments, requests and statements
     "Color of the cats eyes?": "color(eye)",
     "Any zebras?": "is(zebra)",
@@ -170,6 +185,17 @@ def test_a_question_past_the_limit_is_refused_alone():
     fits, too_long = lay_out([longest, longest + " here"], LayoutSettings(detail="full"))
     assert fits.query.count("mat") == 32
     assert too_long.refused == "it has 101 words and marks, and the parser's limit is 100"
+
+
+@pytest.mark.parametrize("detail", ["paper", "full"])
+def test_a_query_is_taken_as_written(detail):
+    assert query("IS(dog) AND NOT(IS(person))", detail=detail) == "and(is(dog), not(is(person)))"
+    assert query("(is red (above circle))", detail=detail) == "is(red, above(circle))"
+    assert query("<image> color(the-end)", detail=detail) == "color(the-end)"
+    assert query("Are there both dogs and cats?", detail=detail) == "and(is(dog), is(cat))"
+    broken, dated = lay_out(["IS(dog) AND NOT(IS(cat)", "date > 2014-11-5"], LayoutSettings())
+    assert "but found the end" in broken.refused
+    assert "vqa-prep search" in dated.refused
 
 
 def test_shapes_grammar():

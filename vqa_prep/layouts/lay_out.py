@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 from types import ModuleType
 from typing import Any
 
@@ -13,15 +12,16 @@ from vqa_prep.core.devices import given_cores
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.processes import process_map, rarely_collecting
 from vqa_prep.core.progress import progress
-from vqa_prep.core.query import Query, QueryError, parse_layout, to_layout
+from vqa_prep.core.query import Query, QueryError, parse_layout, refuse_dates, to_layout
 from vqa_prep.layouts.english import is_english
+from vqa_prep.layouts.markup import without_placeholders, written_query
 from vqa_prep.layouts.rules.question import ANYTHING, to_query
 from vqa_prep.layouts.settings import LayoutSettings
 from vqa_prep.layouts.shapes import shapes_query
 from vqa_prep.layouts.tree import Parse
 from vqa_prep.layouts.words import MAX_CHARACTERS, MAX_WORDS, split_words
 
-VERSION = 3  # raise it whenever the rules give another query for some question
+VERSION = 4  # raise it whenever the rules give another query for some question
 
 _BACK_ENDS = {"builtin": "builtin", "spacy": "spacy_model", "stanza": "stanza_model"}
 BATCH = 5_000  # questions whose trees are in memory at once
@@ -143,20 +143,30 @@ def _back_end(settings: LayoutSettings) -> ModuleType:
 def _lay_out_all(
     questions: Sequence[str], settings: LayoutSettings, with_parse: bool
 ) -> list[QuestionLayout]:
-    """Parse and lay out every question, repeats included. Long and foreign ones are not parsed."""
-    reasons = [refusal(question) for question in questions]
-    # A treebank's trees are read in order, so none of its sentences can be left out.
-    parsed = [
-        not reason and (settings.parser == "conllu" or is_english(question))
-        for question, reason in zip(questions, reasons, strict=True)
-    ]
-    parses = iter(_back_end(settings).parse_questions([*compress(questions, parsed)], settings))
+    """Parse and lay out every question, repeats included. Only English ones are parsed."""
+    screened = [_screen(question, settings) for question in questions]
+    texts = [each for each in screened if isinstance(each, str)]
+    parses = iter(_back_end(settings).parse_questions(texts, settings))
     return [
-        _from_parse(next(parses), settings, with_parse)
-        if is_parsed
-        else _empty_layout(reason, settings)
-        for reason, is_parsed in zip(reasons, parsed, strict=True)
+        _from_parse(next(parses), settings, with_parse) if isinstance(each, str) else each
+        for each in screened
     ]
+
+
+def _screen(question: str, settings: LayoutSettings) -> str | QuestionLayout:
+    """Return the text to parse, or the layout of a question that is long, foreign or a query."""
+    if reason := refusal(question):
+        return _empty_layout(reason, settings)
+    if settings.parser == "conllu":  # its trees are read in order, so none can be left out
+        return question
+    text = without_placeholders(question)
+    try:
+        if query := written_query(text):
+            refuse_dates(to_layout(query))
+            return _result(query, True, None, settings)
+    except QueryError as error:
+        return _empty_layout(f"its query has no layout. {error.reason.rstrip('.')}", settings)
+    return text if is_english(text) else _empty_layout(None, settings)
 
 
 def _from_parse(parse: Parse, settings: LayoutSettings, with_parse: bool) -> QuestionLayout:

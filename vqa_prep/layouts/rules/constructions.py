@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from vqa_prep.layouts.rules import attributes, lexicon
 from vqa_prep.layouts.rules.concepts import Clause, Concept, describe, is_clause, read_clause
-from vqa_prep.layouts.rules.filler import SUBJECTS, is_the_picture
+from vqa_prep.layouts.rules.filler import SUBJECTS, is_the_picture, names_nothing
 from vqa_prep.layouts.rules.opening import Opening
 from vqa_prep.layouts.tree import Word
 
@@ -26,6 +26,7 @@ class Reading:
     context: list[Concept] = field(default_factory=list)  # statements around the question
     negated: bool = False  # the yes/no answer is swapped
     is_attribute: bool = False
+    is_existence: bool = False  # it asks whether its things are there: "is there", "do you see"
 
 
 def interpret_question(words: list[Word], opening: Opening) -> Reading:
@@ -35,7 +36,7 @@ def interpret_question(words: list[Word], opening: Opening) -> Reading:
     if opening.form == "wh":
         reading = _wh_question(words, position, head)
     elif opening.form == "yes/no" or (opening.form == "statement" and _is_claim(words, head)):
-        reading = _choice(words, head) or _yes_no(head)
+        reading = _choice(words, head) or _yes_no(words, head)
     else:
         reading = _fragment(words, position, head)
     reading.context = [concept for word in statements for concept in describe(word)]
@@ -164,13 +165,14 @@ def _choice(words: list[Word], head: Word) -> Reading | None:
     return _reading("which", head, [])
 
 
-def _yes_no(head: Word) -> Reading:
+def _yes_no(words: list[Word], head: Word) -> Reading:
     """Return the meaning of a yes/no question.
 
     A negation of the whole question swaps its answer. Any other negation stays on its word.
     """
     clause = _clause(head)
     reading = Reading("is", [], clause.subject, clause.predicate)
+    reading.is_existence = _asks_existence(words, head, clause)
     if clause.negated and clause.predicate and _negation_follows_indefinite(head):
         clause.predicate[0].negated = True  # "is anyone not smiling"
     elif clause.negated:
@@ -181,6 +183,17 @@ def _yes_no(head: Word) -> Reading:
         if denied := next((c for c in main + objects if c.negated), None):  # "is there no dog"
             denied.negated, reading.negated = False, True
     return reading
+
+
+def _asks_existence(words: list[Word], head: Word, clause: Clause) -> bool:
+    """Tell whether a yes/no question asks if its things are in the picture at all."""
+    texts = [word.text for word in words if not word.spent]
+    if "there" in texts[:3] or texts[:1] == ["any"]:
+        return True
+    if head.lemma in lexicon.FRAMING | lexicon.CONTAINING:  # "do you see", "is a dog shown"
+        return names_nothing(head)
+    says_no_more = len(clause.subject + clause.predicate) == 1 and not _has_pointer(head)
+    return says_no_more and not (lexicon.PICTURES | {"visible", "present"}).isdisjoint(texts)
 
 
 def _negation_follows_indefinite(head: Word) -> bool:

@@ -29,12 +29,15 @@ def to_query(parse: Parse, detail: str = "paper") -> tuple[Query, bool]:
     if isinstance(reading, Comparison):
         return _compare(reading, cut), True
     queries, has_content = [], False
-    for part in _separate_denials(reading):
+    for part in _separate_things(reading):
         arguments = cut(part)
         has_content = has_content or bool(arguments)
         query = Query(part.root, tuple(arguments) or (ANYTHING,))
         queries.append(Query("not", (query,)) if part.negated else query)
-    return queries[0] if len(queries) == 1 else Query("and", tuple(queries)), has_content
+    if len(queries) == 1:
+        return queries[0], has_content
+    both = Query("and", tuple(queries))
+    return Query("not", (both,)) if reading.negated else both, has_content
 
 
 def _compare(comparison: Comparison, cut: Callable[[Reading], list[Query]]) -> Query:
@@ -64,17 +67,18 @@ def _read(sentences: list[list[Word]], is_universal: bool) -> Reading | Comparis
     return reading
 
 
-def _separate_denials(reading: Reading) -> list[Reading]:
-    """Split a question such as "is there a cat and no dog" into one question for each part.
+def _separate_things(reading: Reading) -> list[Reading]:
+    """Split "is there a cat and a dog", or "and no dog", into one question for each thing.
 
-    As one query, it would look for a single place that is a cat and is not a dog.
+    As one query, it would look for a single place that is both a cat and a dog.
     """
-    if reading.root != "is" or reading.negated:
+    if reading.root != "is":
         return [reading]
     concepts = reading.subject + reading.predicate
-    position = len(reading.subject) if reading.predicate else 0
+    position = len(reading.subject) if reading.predicate and not reading.is_existence else 0
     members = concepts[position].target if concepts and concepts[position].name == "and" else []
-    if not any(member.negated for member in members):
+    are_things = reading.is_existence and any(member.kind == "thing" for member in members)
+    if not are_things and (reading.negated or not any(member.negated for member in members)):
         return [reading]
     parts = []
     for member in members:
