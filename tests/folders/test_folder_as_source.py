@@ -1,28 +1,24 @@
 """A prepared folder, given as the source, gives the same questions with other features."""
 
-import io
 import json
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 
 import vqa_prep
 from tests.support import (
     LIGHT,
     ROOT,
-    colour,
     draw,
     make_data,
     manifest,
     number_of,
     rows,
     write_csv,
+    write_embedded,
     write_vqa,
     written,
 )
@@ -32,8 +28,8 @@ COPY = Path("copy")
 
 
 def text_of(folder):
-    """Return all that a folder holds apart from its regions."""
-    regions = ("features", "boxes", "image_name", "region_file", "region_row")
+    """Return all that a folder holds apart from its pictures and regions."""
+    regions = ("features", "boxes", "picture", "image_name", "region_file", "region_row")
     splits = {
         name: [{k: v for k, v in row.items() if k not in regions} for row in rows(folder, name)]
         for name in manifest(folder)["splits"]
@@ -45,15 +41,6 @@ def text_of(folder):
 def pictures(folder):
     splits = manifest(folder)["splits"]
     return {name: [number_of(row["features"]) for row in rows(folder, name)] for name in splits}
-
-
-def write_embedded(path, numbers):
-    def png(number):
-        Image.new("RGB", (8, 6), colour(number)).save(saved := io.BytesIO(), "PNG")
-        return {"bytes": saved.getvalue(), "path": None}
-
-    records = [{"image": png(n), "question": f"Is it {n}?", "answer": f"a{n}"} for n in numbers]
-    pq.write_table(pa.Table.from_pylist(records), path)
 
 
 @pytest.mark.parametrize("gone", [[], ["qa.csv", "vectors.txt"], ["qa.csv", "out/.work"]])
