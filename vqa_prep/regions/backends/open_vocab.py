@@ -32,7 +32,7 @@ _NO_BOX = -1  # pads an image's rows; it indexes the last box, whose values are 
 # The words against which boxes are ranked, since OWL-ViT can score a box only against words. The
 # list is fixed, so that boxes do not depend on the questions. It is broad, so that most objects
 # resemble something in it.
-_THINGS = """
+THINGS = """
     object person man woman child face hand hair animal bird fish insect dog cat horse cow sheep
     bear vehicle car truck bus train bicycle motorcycle airplane boat wheel building house tower
     bridge door window roof wall floor fence pole sign light clock flag road sky cloud water
@@ -56,7 +56,7 @@ class OpenVocabDetector(NeuralDetector[Prepared, ComputePath]):
         self.models = {kind: each.model for kind, each in models.items()}
         if "owlvit" in models:
             with self._without_autocast():
-                self.things = models["owlvit"].encode(_THINGS.split()).to(device)
+                self.things = models["owlvit"].encode(THINGS.split()).to(device)
             # In transformers 4 this is a plain attribute, which moving the model leaves behind.
             self.models["owlvit"].box_bias = self.models["owlvit"].box_bias.to(device)
         self.towers = {}

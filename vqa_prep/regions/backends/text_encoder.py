@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class ImageTextModel:
     @property
     def towers(self) -> Any:
         """The part of the model that holds `vision_model` and `text_model`."""
-        return self.model.owlvit if self.kind == "owlvit" else self.model
+        return getattr(self.model, "owlvit", self.model)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -50,7 +51,7 @@ class ImageTextModel:
             return load_helper(transformers.AutoTokenizer, self.folder)
 
     def place_text_tower(self, device: torch.device) -> None:
-        """Move the layers that `encode` uses, and leave the image tower where it is."""
+        """Move the layers that `encode` uses."""
         pack_linears(self.towers.text_model.to(device), device)
         if self.kind == "owlvit":
             self.towers.text_projection.to(device)
@@ -77,13 +78,27 @@ class ImageTextModel:
         return functional.pad(functional.normalize(vectors.float()), (0, 1), value=1.0)
 
 
-def load_models(settings: RegionSettings) -> dict[str, ImageTextModel]:
-    """Load the models that the settings name, by their type."""
+class _OwlViTText(transformers.OwlViTTextModel):
+    """OWL-ViT's text tower with its projection, for which transformers has no class."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.text_projection = torch.nn.Linear(config.hidden_size, config.hidden_size, bias=False)
+
+
+def load_models(settings: RegionSettings, text_only: bool = False) -> dict[str, ImageTextModel]:
+    """Load the models that the settings name, by their type; or only their text towers."""
     models = {}
     for kind, files in open_vocab_models(settings).items():
         folder = files[0].parent
         with loading(str(folder)):
-            model = load_pretrained(getattr(transformers, IMAGE_AND_TEXT[kind]), folder)
+            if not text_only:
+                model = load_pretrained(getattr(transformers, IMAGE_AND_TEXT[kind]), folder)
+            elif kind == "owlvit":
+                model = load_pretrained(_OwlViTText, folder)
+            else:
+                tower = load_pretrained(transformers.SiglipTextModel, folder)
+                model = SimpleNamespace(text_model=tower)
         models[kind] = ImageTextModel(kind, model, folder)
     return models
 
@@ -103,7 +118,7 @@ class TextEncoder:
     def __init__(self, settings: RegionSettings) -> None:
         self.device = text_device(settings.device)
         log.info(f"Texts are encoded on {describe_device(self.device)}.")
-        self._models = list(load_models(settings).values())
+        self._models = list(load_models(settings, text_only=True).values())
         self._path = (
             ComputePath("torch", "bfloat16") if settings.precision == "bfloat16" else REFERENCE
         )
