@@ -214,10 +214,10 @@ def scene_batch(query):
         ("color(car)", "red"),
     ],
 )
-def test_untrained_modules_already_answer(query, answer):
+def test_the_untrained_modules_of_revision_2_answer(query, answer):
     answers = ("blue", "red", "zebra")
     settings = tiny_settings("nmn", grounded=True, use="modules")
-    model = Nmn(settings, DataShape(3, answers, 7, box_part=7)).eval()
+    model = Nmn(settings, DataShape(3, answers, 7, box_part=7, revision=2)).eval()
     vectors = torch.stack([VECTORS[each] for each in answers])
     blank = torch.zeros(1, 1, 7), torch.ones(1, 1, dtype=torch.bool)
     model.network.types["classify"].match.space.fit(vectors, *blank)

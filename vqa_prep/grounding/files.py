@@ -5,7 +5,7 @@ The work needs only the stored features, and no image.
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,15 @@ def ground(
     return made, {"texts": len(texts), "names": len(names)}
 
 
+def text_encoder(regions: StageRecord) -> Callable[[Sequence[str]], np.ndarray]:
+    """Load a folder's text encoders, or raise if their files are not those that made it."""
+    from vqa_prep.regions.backends.text_encoder import TextEncoder
+
+    stage = RegionStage(regions)
+    stage.check_unchanged()
+    return TextEncoder(stage.settings)
+
+
 def _given_names(regions: StageRecord) -> list[str]:
     location = regions.settings.get("names")
     return read_word_list(location) if location else []
@@ -96,14 +105,7 @@ def _vectors(
 
     If it lacks none, no model is loaded.
     """
-
-    @cache
-    def load() -> Any:
-        from vqa_prep.regions.backends.text_encoder import TextEncoder
-
-        stage = RegionStage(regions)
-        stage.check_unchanged()
-        return TextEncoder(stage.settings)
+    load = cache(partial(text_encoder, regions))
 
     def encode(chunk: Sequence[str], path: Path) -> None:
         path.write_bytes(_npy(load()(chunk)))

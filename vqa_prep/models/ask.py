@@ -14,7 +14,7 @@ from vqa_prep.core.devices import choose_device
 from vqa_prep.core.errors import BadRecord, UsageError, VqaPrepError
 from vqa_prep.core.files import open_binary
 from vqa_prep.core.logs import log
-from vqa_prep.core.query import MODULE_TYPES, parse_query, to_layout
+from vqa_prep.core.query import MODULE_TYPES, parse_query, refuse_dates, to_layout
 from vqa_prep.core.records import ImageInput
 from vqa_prep.core.settings import differences, reject_unknown
 from vqa_prep.engine.stage import Stage, StageRecord
@@ -84,7 +84,9 @@ def ask(
     item: dict[str, Any] = {"token_ids": _token_ids(run, tokens)}
     if query is not None:
         roots = run.stages["layouts"]["settings"]["roots"]
-        item["layout"] = str(to_layout(parse_query(query), roots))
+        layout = to_layout(parse_query(query), roots)
+        refuse_dates(layout)
+        item["layout"] = str(layout)
     elif question and "layouts" in run.stages:
         (result,) = lay_out([question], _stage_settings(run, LayoutStage, moved))
         if result.refused:
@@ -232,6 +234,6 @@ def _draw(
         else:
             ((answer, chance),) = _likeliest(model.network.answers, output.softmax(0), 1)
             outputs.append(f"{answer} ({chance:.0%})")
-    # OWL-ViT is seldom surer than 0.5, so its attentions would hardly show on a scale up to 1.
-    full = 0.2 if model.grounded else float(model.network.fixed)
+    # Stored by an earlier release: uncalibrated attentions would hardly show on a scale up to 1.
+    full = 0.2 if model.grounded and not model.network.calibrated else float(model.network.fixed)
     return pictures.draw_tree(image, boxes, steps, outputs, full, title)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from vqa_prep.core.errors import UsageError, VqaPrepError
+from vqa_prep.grounding.fit import fit_for
 from vqa_prep.layouts.lay_out import count_modules
 from vqa_prep.models.grounded import AnswerSpace, WordHints
 from vqa_prep.models.inputs import DataShape
@@ -63,7 +64,8 @@ def describe_data(splits: Sequence[Examples], settings: TrainSettings) -> DataSh
                 "folder with --set regions.detector=open-vocab, or choose another --preset."
             )
         image, box = (regions["identity"].get(f"{m}_width", 0) for m in ("siglip", "owlvit"))
-        shape = replace(shape, image_part=image, box_part=box)
+        fit = fit_for(regions["identity"])
+        shape = replace(shape, image_part=image, box_part=box, calibration=fit)
     if isinstance(settings, NmnSettings) and settings.use != "lstm":
         counts = count_modules(text for s in splits for text in s.column("layout").to_pylist())
         common = [name for name, count in counts.items() if count >= settings.min_instance_count]

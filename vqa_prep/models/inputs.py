@@ -22,7 +22,10 @@ class DataShape:
     instances: tuple[str, ...] = ()  # the modules with weights of their own: "attend[truck]"
     image_part: int = 0  # on an open-vocab folder, the width of SigLIP's part of a feature
     box_part: int = 0  # the width of OWL-ViT's part
-    revision: int = 2  # of the models' code; in 1, HieCoAtt has no affinity bias or last dropout
+    calibration: str = ""  # the name of the fit for those encoders, if there is one
+    # The revision of the models' code. In 1, HieCoAtt has no affinity bias or last dropout. Before
+    # 3, grounded NMN does not have the calibrated modules.
+    revision: int = 3
 
 
 @dataclass(frozen=True)

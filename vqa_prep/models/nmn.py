@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from vqa_prep.core.query import MODULE_TYPES
-from vqa_prep.models import grounded
+from vqa_prep.grounding.fit import load_fit
+from vqa_prep.models import calibrated, grounded, uncalibrated
 from vqa_prep.models import nmn_modules as modules
 from vqa_prep.models.answer_logic import AnswerLogic
 from vqa_prep.models.inputs import Batch, DataShape, Trace
@@ -15,6 +16,7 @@ from vqa_prep.models.programs import Step, program_of
 from vqa_prep.models.settings import NmnSettings
 
 ATTENTION_TYPES = ("attend", "re-attend", "combine")
+_GEOMETRIC = {f"re-attend[{name}]" for name in calibrated.RELATIONS}
 
 
 class ModuleNetwork(nn.Module):
@@ -25,12 +27,13 @@ class ModuleNetwork(nn.Module):
         self.fixed = settings.modules == "fixed"
         self.answers = grounded.answers_of(shape.answers) if settings.grounded else shape.answers
         self.logic = AnswerLogic(self.answers)
+        self.calibrated = settings.grounded and shape.revision > 2
         # An instance is a module with its word. Each type of module numbers its instances from 1,
         # and keeps row 0 for those that were rare or unseen in training.
         rows = dict.fromkeys(MODULE_TYPES, 1)
         self.ids = {}
         for instance in shape.instances:
-            if not (self.fixed and instance in modules.FIXED_LOGIC):
+            if not self._needs_no_weights(instance):
                 kind = instance.partition("[")[0]
                 self.ids[instance] = rows[kind]
                 rows[kind] += 1
@@ -39,10 +42,13 @@ class ModuleNetwork(nn.Module):
         cells, answers = shape.grid**2, len(self.answers)
         self.types = nn.ModuleDict()
         if settings.grounded:
-            self.types["attend"] = grounded.Attend(shape)
+            if self.calibrated:
+                fit = load_fit(shape.calibration) if shape.calibration else None
+                self.attend = calibrated.Attend(fit, shape.image_part, shape.box_part)
+                self.measure = calibrated.Measure(fit, self.answers)
+            else:  # Stored by an earlier release: a run of revision 1 or 2 keeps its own modules.
+                self.types.update(uncalibrated.modules_for(shape, self.answers))
             self.types["re-attend"] = modules.GeometricReAttend(rows["re-attend"], hidden)
-            self.types["combine[and]"] = grounded.And()
-            self.types["measure"] = grounded.Measure(self.answers)
             self.types["classify"] = grounded.Classify(
                 rows["classify"], settings.classify_width, shape, answers
             )
@@ -64,8 +70,12 @@ class ModuleNetwork(nn.Module):
             )
 
     def knows(self, instance: str) -> bool:
-        """Tell whether a module instance has weights of its own, or is fixed logic."""
-        return instance in self.ids or (self.fixed and instance in modules.FIXED_LOGIC)
+        """Tell whether a module instance has weights of its own, or needs none."""
+        return instance in self.ids or self._needs_no_weights(instance)
+
+    def _needs_no_weights(self, instance: str) -> bool:
+        is_logic = self.fixed and instance in modules.FIXED_LOGIC
+        return is_logic or (self.calibrated and instance in _GEOMETRIC)
 
     def forward(self, regions: Regions, batch: Batch, trace: Trace | None) -> Tensor:
         """Run the batch's layouts from the leaves up, with one call for each height and operation.
@@ -100,8 +110,10 @@ class ModuleNetwork(nn.Module):
 
             if operation in self.types:
                 output = self.types[operation](ids, scene, *inputs)
-            elif node.type in MODULE_TYPES:
+            elif operation in modules.FIXED_LOGIC:
                 output = modules.FIXED_LOGIC[operation](*inputs)
+            elif node.type in MODULE_TYPES:
+                output = self._run_calibrated(nodes[0][2], scene, *inputs)
             else:
                 output = self.logic(node, *inputs)
 
@@ -116,11 +128,22 @@ class ModuleNetwork(nn.Module):
             results.append(output)
         return torch.cat(answers)[[rows[-1] for rows in row_of]]
 
+    def _run_calibrated(self, step: Step, scene: modules.Scene, *inputs: Tensor) -> Tensor:
+        """Run the steps that share an operation with `step`, by one of the calibrated modules."""
+        if step.node.type == "measure":
+            return self.measure(step.node.name, inputs[0], scene.boxes)
+        if step.node.type == "re-attend":
+            return calibrated.relate(step.node.name, inputs[0], scene.boxes)[0]
+        words, V = self.attend.prepare(scene.words, step.is_colour), scene.V
+        return self.attend(words, (V @ words.probes.float()[..., None]).squeeze(2), V, scene.mask)
+
     def _operation(self, step: Step) -> str:
         """Return the name of the operation that runs a step. Steps that share it run together."""
         kind = step.node.type
-        if kind not in MODULE_TYPES or (self.fixed and step.instance in modules.FIXED_LOGIC):
+        if kind not in MODULE_TYPES or self._needs_no_weights(step.instance):
             return step.instance
+        if self.calibrated and (kind == "measure" or step.is_colour):
+            return "colour" if step.is_colour else step.instance
         # With fixed logic, run any other `combine[...]` as `combine[and]`.
         return "combine[and]" if self.fixed and kind == "combine" else kind
 
@@ -160,13 +183,16 @@ class Nmn(nn.Module):
         self.mix = nn.Linear(settings.lstm_width + settings.width, 1) if learned else None
         if self.grounded and self.use == "both":
             self.grounded_mix = grounded.Mix(settings.lstm_width, shape)
+        # The calibrated modules have no parameters, and every batch needs one to learn.
+        is_bare = self.use == "modules" and self.network.calibrated
+        self.sharpness = nn.Parameter(torch.ones(())) if is_bare else 1.0
 
     def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
         if self.use != "lstm":
             z_modules, regions = self.run_layouts(batch, trace)
             z_modules = z_modules[:, : self.answers]
             if self.use == "modules":
-                return z_modules
+                return self.sharpness * z_modules
         h = self.drop(self.reader(batch.tokens))
         z_lstm = self.reader.answer(h)
         if self.use == "lstm":

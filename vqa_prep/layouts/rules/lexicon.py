@@ -72,6 +72,11 @@ NO_PLURAL = _words(
     "sheep fish deer cattle bison buffalo moose elk shrimp aircraft livestock fruit food luggage "
     "baggage furniture equipment silverware broccoli"
 )
+COLOURS = _words(
+    "red orange yellow green blue purple pink brown black white gray grey silver gold beige tan"
+)
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
+NUMBERS = {word: value for value, word in enumerate(_NUMBER_WORDS.split())}
 SPELLINGS = {
     "colour": "color",
     "flavour": "flavor",
