@@ -3,7 +3,6 @@
 import csv
 import importlib.util
 import itertools
-import logging
 import shlex
 import shutil
 import time
@@ -11,13 +10,13 @@ from pathlib import Path
 
 from vqa_prep import api
 from vqa_prep.cli import options
+from vqa_prep.cli.search import search
 from vqa_prep.cli.summary import print_result, printable
 from vqa_prep.core.errors import UsageError, VqaPrepError
 from vqa_prep.core.files import atomic_path
-from vqa_prep.core.logs import at_level, log
 
 CONFIDENT = 0.15  # a label is printed above this score; OWL-ViT's are seldom above 0.5
-ASKED = ("astronaut.png", "IS(helmet) AND NOT(IS(giraffe))")  # no question has these words
+QUERY = "IS(helmet) AND NOT(IS(giraffe))"  # no question has these words
 QUESTIONS = [
     ("chelsea.png", "What animal is this?", "cat"),
     ("chelsea.png", "What color are the cat's eyes?", "green"),
@@ -31,7 +30,7 @@ QUESTIONS = [
 
 
 def demo(output: options.Output = "demo-output") -> None:
-    """Run all four stages on a few real photographs, write the report, and answer a query."""
+    """Prepare a few real photographs, write the report, and search them."""
     from vqa_prep.report.page import write_report
     from vqa_prep.store.folder import Folder
     from vqa_prep.store.publishing import check_output
@@ -59,21 +58,14 @@ def demo(output: options.Output = "demo-output") -> None:
     report = Path(output, "report.html")
     write_report(folder, report)
     print(f"Open {report} in a browser to see the boxes, tokens and layouts.\n", flush=True)
-    _answer(Path(output), photos)
+    _search(output)
 
 
-def _answer(output: Path, photos: Path) -> None:
-    """Train NMN for one epoch, and print its answer to one query."""
-    from vqa_prep.models.ask import ask
-    from vqa_prep.models.training import train
-
-    (name, query), picture, run = ASKED, output / "answer.png", output / "demo-run"
-    shutil.rmtree(run, ignore_errors=True)  # the questions may have been edited
-    with at_level(log.name, logging.WARNING):
-        train("nmn", output, run, {"epochs": 1})
-        answer, chance = ask(run, str(photos / name), None, query=query, picture=picture).answers[0]
-    print(f"$ {shlex.join(['vqa-prep', 'ask', str(run), str(photos / name), '--query', query])}")
-    print(f"{printable(answer)} ({chance:.0%}). {picture} shows where each module looked.")
+def _search(output: str) -> None:
+    """Print the command of one search, and run it."""
+    page = str(Path(output, "search.html"))
+    print(f"$ {shlex.join(['vqa-prep', 'search', output, QUERY, '--html', page])}", flush=True)
+    search(output, QUERY, html=page)
 
 
 def _write_input(inputs: Path) -> tuple[Path, Path]:

@@ -1,0 +1,1 @@
+"""`vqa-prep search`: rank the pictures of an open-vocab folder by a query."""
