@@ -3,7 +3,7 @@
 A job stores each OTHER as an absolute location, or as `split:NAME`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from vqa_prep.catalog.others import store_other
 from vqa_prep.catalog.plan import Compute, SigningPlan
+from vqa_prep.catalog.signatures import joined_texts
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.core.files import real_location
@@ -26,16 +27,20 @@ EXCLUDED, _SPLIT = "by --exclude", "split:"
 _LIFT = "To lift the folder's exclusions, give --exclude ''."
 
 
-def choose_excluded(typed: Sequence[str], stored: list[str], splits: list[Split]) -> list[str]:
-    """Return the folder's exclusions with the typed ones added. An empty text lifts the former."""
-    by_name = {split.name: split for split in splits}
+def choose_excluded(
+    typed: Sequence[str], stored: list[str], splits: Mapping[str, str | None]
+) -> list[str]:
+    """Return the folder's exclusions with the typed ones added. An empty text lifts the former.
+
+    `splits` has the place of each split's pictures.
+    """
     chosen = [] if "" in typed else list(stored)
     for text in filter(None, typed):
-        name, place = find_split(text.removeprefix(_SPLIT), by_name), files.absolute(text)
-        is_split = name in by_name and "/" not in text
+        name, place = find_split(text.removeprefix(_SPLIT), splits), files.absolute(text)
+        is_split = name in splits and "/" not in text
         is_place = not text.startswith(_SPLIT) and input_exists(place)
         if is_split and is_place:
-            if real_location(place) != real_location(by_name[name].source.images or "."):
+            if real_location(place) != real_location(splits[name] or "."):
                 raise UsageError(
                     f"--exclude {text} may mean the split or the path. Write --exclude "
                     f"{_SPLIT}{name} or --exclude ./{text}."
@@ -43,7 +48,7 @@ def choose_excluded(typed: Sequence[str], stored: list[str], splits: list[Split]
         elif not is_split and not is_place and place not in stored:
             raise UsageError(
                 f"--exclude {text}: there is no such path, and the splits are "
-                f"{', '.join(by_name)}. Give a split, a prepared folder, or a folder or zip of "
+                f"{', '.join(splits)}. Give a split, a prepared folder, or a folder or zip of "
                 "pictures."
             )
         chosen.append(_SPLIT + name if is_split else place)
@@ -125,18 +130,22 @@ class Exclusion:
         self, signing: SigningPlan, splits: list[Split], theirs: pa.ChunkedArray
     ) -> dict[str, np.ndarray]:
         """Mark the questions whose picture is a copy of one that has a hash in `theirs`."""
-        ours = self._used_images(splits)
-        digests = pa.chunked_array(
-            [*signing.digests.take(ours).chunks, *theirs.chunks], theirs.type
-        )
+        ours, left = self._used_images(splits), self._used_images()
+        digests = joined_texts([signing.digests.take(left), theirs])
         if unsigned := (signing.signatures.places(digests) < 0).sum() - digests.null_count:
             log.warning(
                 f"--exclude finds only equal files for {unsigned:,} pictures, which were gone "
                 "before they were signed."
             )
-        groups = signing.signatures.groups(digests)
-        own, other = groups[: len(ours)], groups[len(ours) :]
-        shared = ours[(own >= 0) & np.isin(own, other)]
+        shared = np.zeros(0, int)
+        # Taking pictures away can regroup borderline copies, so look again until none is found.
+        while True:
+            groups = signing.signatures.groups(joined_texts([signing.digests.take(left), theirs]))
+            own, other = groups[: len(left)], groups[len(left) :]
+            is_shared = (own >= 0) & np.isin(own, other) & np.isin(left, ours)
+            if not is_shared.any():
+                break
+            shared, left = np.append(shared, left[is_shared]), left[~is_shared]
         numbers = {split.name: self._images_of(split.name) for split in splits}
         return {name: np.isin(each, shared) for name, each in numbers.items() if each is not None}
 
@@ -155,10 +164,8 @@ class Exclusion:
         return pc.is_in(ours, theirs, skip_nulls=True).to_numpy()
 
     def _ids(self, split: Split) -> pa.ChunkedArray:
-        parts = (rows["image_id"] for rows in split.tables(self.work.folder, ["image_id"]))
-        return pa.chunked_array(
-            [chunk for part in parts for chunk in part.cast(pa.string()).chunks], pa.string()
-        )
+        parts = split.tables(self.work.folder, ["image_id"])
+        return joined_texts(rows["image_id"] for rows in parts)
 
     def _without(self, split: Split, is_out: np.ndarray) -> Split:
         """Return a split without the marked questions, and drop them from its images' lookup."""
