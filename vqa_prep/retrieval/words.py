@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.engine.stage import StageRecord
 from vqa_prep.grounding.files import text_encoder
 from vqa_prep.grounding.fit import Fit
@@ -34,5 +35,12 @@ def word_vectors(
 @lru_cache(1)
 def _encoder(stage: str) -> Callable[[str], np.ndarray]:
     """Load the text encoders of a regions stage. They stay loaded for the next search."""
-    encode = text_encoder(StageRecord(**json.loads(stage)))
+    try:
+        encode = text_encoder(StageRecord(**json.loads(stage)))
+    except VqaPrepError as error:
+        raise VqaPrepError(
+            f"A word of the query needs the folder's text encoders: {error} If they have moved, "
+            "run `vqa-prep prepare DIR -o DIR` with --set regions.weights=PATH and, for a pair, "
+            "--set regions.box_weights=PATH."
+        ) from None
     return lru_cache(_REMEMBERED)(lambda text: encode([text])[0])
