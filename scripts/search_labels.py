@@ -49,12 +49,11 @@ def prepared(work: Path, settings=()):
 
 def pictures(location):
     """Yield the name and the regions [1, N, ...] of each picture of a folder."""
-    manifest = read_manifest(folder := Folder(location))
-    indexes = (read_index(folder.location(entry.path)) for entry in manifest.region_files())
-    names = (name for index in indexes for name in index.image_names)
-    for block in read_blocks(folder, manifest):
-        for row in range(len(block.mask)):
-            yield next(names), type(block)(*(each[row : row + 1].clone() for each in block))
+    for entry in read_manifest(folder := Folder(location)).region_files():
+        names = iter(read_index(folder.location(entry.path)).image_names)
+        for block in read_blocks(folder, entry):
+            for row in range(len(block.mask)):
+                yield next(names), type(block)(*(each[row : row + 1] for each in block))
 
 
 def present():

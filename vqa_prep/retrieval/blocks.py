@@ -2,40 +2,40 @@
 
 from collections.abc import Iterator
 
+import h5py
 import numpy as np
 import torch
 
 from vqa_prep.models.layers import Regions
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.listed_files import changed_error
-from vqa_prep.store.manifest import Manifest
+from vqa_prep.store.manifest import FileEntry
 from vqa_prep.store.region_files import has_name, open_region_file
 
 PICTURES = 256  # in a block
 
 
-def read_blocks(folder: Folder, manifest: Manifest) -> Iterator[Regions]:
-    """Yield the regions of all pictures, in the order of the region files and their rows.
-
-    The features keep their stored type, and the next block overwrites them. Boxes are fractions.
-    """
-    stage = manifest.stages["regions"]
-    buffer = np.empty((PICTURES * stage["max_regions"], stage["feature_size"]), stage["dtype"])
-    for entry in manifest.region_files():
-        location = folder.location(entry.path)
-        if not folder.exists(entry.path):
+def read_blocks(folder: Folder, entry: FileEntry) -> Iterator[Regions]:
+    """Yield a region file's pictures, with features as stored and boxes as fractions."""
+    location = folder.location(entry.path)
+    if not folder.exists(entry.path):
+        raise changed_error(location)
+    with open_region_file(location) as file:
+        offsets, sizes, boxes = (file[key][:] for key in ("offsets", "image_sizes", "boxes"))
+        if len(sizes) != entry.rows or not has_name(file, entry.path):
             raise changed_error(location)
-        with open_region_file(location) as file:
-            offsets, sizes, boxes = (file[key][:] for key in ("offsets", "image_sizes", "boxes"))
-            stored = file["features"]
-            if len(sizes) != entry.rows or not has_name(file, entry.path):
-                raise changed_error(location)
-            boxes /= np.tile(sizes, 2).repeat(np.diff(offsets), axis=0)
-            for first in range(0, entry.rows, PICTURES):
-                own = offsets[first : first + PICTURES + 1]
-                features = buffer[: own[-1] - own[0]]
-                stored.read_direct(features, np.s_[own[0] : own[-1]])
-                yield padded(features, boxes[own[0] : own[-1]], np.diff(own))
+        boxes /= np.tile(sizes, 2).repeat(np.diff(offsets), axis=0)
+        for first in range(0, entry.rows, PICTURES):
+            own = offsets[first : first + PICTURES + 1]
+            rows = slice(own[0], own[-1])
+            yield padded(_read(file["features"], rows), boxes[rows], np.diff(own))
+
+
+def _read(stored: h5py.Dataset, rows: slice) -> np.ndarray:
+    """Return some rows of an array. Slicing it would first fill the result with zeros."""
+    values = np.empty((rows.stop - rows.start, stored.shape[1]), stored.dtype)
+    stored.read_direct(values, rows)
+    return values
 
 
 def padded(features: np.ndarray, boxes: np.ndarray, counts: np.ndarray) -> Regions:

@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import torch
 
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError, VqaPrepError
@@ -24,9 +27,10 @@ from vqa_prep.retrieval.scoring import Scorer
 from vqa_prep.retrieval.words import word_vectors
 from vqa_prep.store.folder import WORK, Folder
 from vqa_prep.store.image_table import read_image_table, require_image_table
-from vqa_prep.store.manifest import MANIFEST, Manifest, read_manifest
+from vqa_prep.store.manifest import MANIFEST, FileEntry, Manifest, read_manifest
 from vqa_prep.store.region_files import open_region_file
 
+_MOST_THREADS = 4  # h5py reads one file at a time, which bounds what more threads gain
 ONLY_RANKS = (
     "These scores only rank the pictures. They are probabilities only with open-vocab's default "
     "encoders, and this folder has others."
@@ -90,10 +94,8 @@ def rank(location: str, text: str, top: int | None) -> Ranking:
         log.warning(note)
 
     vectors_of = partial(word_vectors, folder=folder, manifest=manifest, fit=fit)
-    scorer, chances, done = Scorer(layout, vectors_of, fit, stage), np.empty(len(days)), 0
-    for block in read_blocks(folder, manifest):
-        own = slice(done, done := done + len(block.mask))
-        chances[own] = scorer(block, days[own])
+    scorer = Scorer(layout, vectors_of, fit, stage)
+    chances = _score_all(folder, manifest.region_files(), scorer, days)
     best = np.argsort(-chances, kind="stable")[:top]
     # The modules give 1e-12 for what is impossible, and the rounding makes that 0.
     hits = dict(_hits(folder, manifest, np.sort(best), chances.round(10), days))
@@ -101,6 +103,26 @@ def rank(location: str, text: str, top: int | None) -> Ranking:
     return Ranking(
         folder, manifest, text, query, scorer, bool(fit), len(days), likely, ranked, notes
     )
+
+
+def _score_all(
+    folder: Folder, entries: list[FileEntry], scorer: Scorer, days: np.ndarray
+) -> np.ndarray:
+    """Return every picture's probability, giving each of a few threads one file at a time."""
+    chances, threads = np.empty(len(days)), torch.get_num_threads()
+
+    def score(entry: FileEntry, done: int) -> None:
+        for block in read_blocks(folder, entry):
+            own = slice(done, done := done + len(block.mask))
+            chances[own] = scorer(block, days[own])
+
+    torch.set_num_threads(1)  # the operations are too small to gain from torch's own threads
+    try:
+        with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+            list(pool.map(score, entries, accumulate((e.rows for e in entries), initial=0)))
+    finally:
+        torch.set_num_threads(threads)
+    return chances
 
 
 def _searchable(folder: Folder, location: str) -> Manifest:
