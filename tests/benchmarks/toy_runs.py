@@ -20,10 +20,15 @@ from tests.support import ROOT, environment
 
 # Each script's arguments, and a pattern for the last of what it should print.
 RUNS = {
+    "evaluate": ("--questions 200 --turns 1", r"chat replies, seconds: .* times as long"),
     "product": ("--scale 0.01 --small-only", r"Beam: ExtractRegions \| \d"),
     "regions": ("--images 1 --baseline-images 1 --cases coffee", r"times the baseline +1.00 +\d"),
     "scale": ("--share 0.002 --against HEAD", r"once they have moved: [-\d,]+ bytes"),
     "checkpoints": ("hub {work}/hub.pth", r"\A\Z"),
+    "copies": (
+        "accuracy signing million look-alikes --share 0.001",
+        r"(?s)found: real copies +2 +2 .*one_picture: ten times as many take \d",
+    ),
     "encoders": (
         "--models {data}/siglip --open-vocab {data}/siglip --images 2 --turns 1",
         r"open-vocab, texts: .* times unpacked",
