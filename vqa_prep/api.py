@@ -24,6 +24,7 @@ from vqa_prep.pipelines.options import PrepareResult, RunOptions
 if TYPE_CHECKING:
     from vqa_prep.jobs.request import Request
     from vqa_prep.layouts.lay_out import QuestionLayout
+    from vqa_prep.retrieval.ranking import Ranking
     from vqa_prep.store.reader import Examples
 
 # Keywords that are short for a setting.
@@ -278,6 +279,38 @@ def copies(
     other, page = (None if each is None else _location(each) for each in (second, html))
     with explained():
         return find_copies(_location(first), other, page, overwrite).names()
+
+
+def search(
+    folder: Location,
+    query: str,
+    *,
+    top: int | None = 20,
+    html: Location | None = None,
+    overwrite: bool = False,
+) -> list[dict[str, Any]]:
+    """Rank an open-vocab folder's pictures by a query. Return what `search --json` prints.
+
+        search("out", "IS(dog) AND NOT(IS(person))", top=5)[0]["image"]
+
+    `query` may be a yes/no question in English, and `top=None` gives every picture. The text
+    encoders, if a word needs them, stay loaded for the next call.
+    """
+    return search_folder(folder, query, top, html, overwrite).records()
+
+
+def search_folder(
+    folder: Location, query: str, top: int | None, html: Location | None, overwrite: bool
+) -> Ranking:
+    """Search a folder, write the page if one is named, and return the whole result."""
+    from vqa_prep.retrieval import page, ranking
+
+    with explained():
+        path = page.check_target(_location(html), overwrite) if html else None
+        found = ranking.rank(_location(folder), query, top)
+        if path:
+            page.write_page(path, found)
+    return found
 
 
 def _predictions(given: Any) -> Any:

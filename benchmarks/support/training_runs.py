@@ -29,10 +29,10 @@ def is_chosen(name, arguments):
     return any(fnmatch.fnmatch(name, pattern) for pattern in arguments.runs)
 
 
-def prepare(config, folder, *options):
+def prepare(config, folder, *options, command="prepare"):
     if not (folder / "manifest.json").exists():
-        command = [sys.executable, "-m", "vqa_prep", "prepare", config, "-o", folder, *options]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        line = [sys.executable, "-m", "vqa_prep", command, config, "-o", folder, *options]
+        subprocess.run(line, check=True, stdout=sys.stderr)
 
 
 def train_and_score(model, folder, run, split, changes, **options):

@@ -87,6 +87,7 @@ def _photographs(root):
             Image.fromarray(picture(48, 32, number)).save(path := path.with_suffix(".jpg"))
             name, answer = path.relative_to(sample), ["red", "blue"][number % 2]
             rows.append((name, QUESTIONS[number], answer, split, "color"))
+    rows += _coco_objects(root / "coco_objects", sample)
     (root / "cocoqa_photos").mkdir()
     header = "image", "question", "answer", "split", "question_type"
     write_csv(root / "cocoqa_photos/qa.csv", rows, header)
@@ -94,11 +95,25 @@ def _photographs(root):
 
 def _copies(root):
     for folder in ("copies/photos", "copies/tables", "coco_objects/photos"):
-        (root / folder).mkdir(parents=True)
+        (root / folder).mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(sorted(root.glob("vqa2_sample/val2014/*"))):
         shutil.copy(path, root / "copies/photos" / path.name[-16:])
         shutil.copy(path, root / "coco_objects/photos")
         table([number, 7]).save(root / f"copies/tables/{number}.png")
+
+
+def _coco_objects(folder, sample):
+    """Label more photographs for search, and return a question about each."""
+    names = [f"more/{number}.jpg" for number in range(16)]
+    (sample / "more").mkdir()
+    for number, name in enumerate(names):
+        Image.fromarray(picture(48, 32, 8 + number)).save(sample / name)
+    shutil.copytree(sample / "more", folder / "photos", dirs_exist_ok=True)
+    write_csv(folder / "present.csv", [(name, "cat;dog") for name in names], ("image", "objects"))
+    things = [("cat", 0, 0, 0.4, 1), ("dog", 0.5, 0, 1, 1)]
+    boxes = [(name.removeprefix("more/"), *thing) for name in names for thing in things]
+    write_csv(folder / "boxes.csv", boxes, ("image", "object", "x1", "y1", "x2", "y2"))
+    return [(name, "What color is the cat?", "red", "train", "color") for name in names]
 
 
 def _vectors(root):

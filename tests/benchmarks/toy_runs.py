@@ -51,6 +51,11 @@ RUNS = {
     "regions_agreement": ("proposals=4", r"proposals=4 .* boxes kept \["),
     "regions_commit": ("HEAD --images 1 --parts 1", r"this checkout +[\d.]+ images a second"),
     "report": ("--questions 100", r"100 questions: [\d.]+ s"),
+    "search": (
+        "{work} --pictures 20 --set regions.weights={data}/siglip "
+        "--set regions.box_weights={data}/owlvit",
+        r"(?s)one word, all words: search \d.*the command on 20: [\d.]+ s",
+    ),
     "writer": ("--images 4", r"hash and sync +[\d,]+ images a second"),
 }
 RUN_BY_PRODUCT = {"calls", "usual"}
@@ -64,7 +69,8 @@ LACKING_ON_A_GPU_MACHINE = {
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     write_toy_data(root := tmp_path_factory.mktemp("data"))
-    save_encoder("siglip", root / "siglip")
+    for kind in ("siglip", "owlvit"):
+        save_encoder(kind, root / kind)
     return root
 
 

@@ -113,8 +113,8 @@ def test_the_demo(cli, tmp_path):
     assert re.search(r"chelsea\.png: found .*cat", said)
     assert re.search(r"What color is the motorcycle\? +color\(motorcycle\)", said)
     assert "color(motorcycle)" in (tmp_path / "report.html").read_text()
-    assert re.search(r"IS\(helmet\).*\nyes \(", said)
-    assert (tmp_path / "answer.png").exists()
+    assert re.search(r"IS\(helmet\).*\n *[5-9]\d\.\d% +astronaut\.png", said)
+    assert ">helmet<" in (tmp_path / "search.html").read_text()
 
 
 def test_every_help_has_an_example(cli):

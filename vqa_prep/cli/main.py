@@ -20,6 +20,7 @@ from vqa_prep.cli import (
     interop,
     layouts,
     models,
+    search,
     stages,
 )
 from vqa_prep.cli.help import Command, Program
@@ -46,6 +47,7 @@ _COMMANDS: dict[str, dict[Any, str]] = {
         inspection.status: "out",
         inspection.verify: "out",
         inspection.report: "out -o report.html",
+        search.search: 'out "IS(dog) AND NOT(IS(person))" --html hits.html',
         compare.compare: "out train2014_obj36.tsv",
         copies.copies: "out benchmark.zip --html copies.html",
     },
