@@ -303,10 +303,11 @@ def search_folder(
     folder: Location, query: str, top: int | None, html: Location | None, overwrite: bool
 ) -> Ranking:
     """Search a folder, write the page if one is named, and return the whole result."""
+    from vqa_prep.report.html_file import page_path
     from vqa_prep.retrieval import page, ranking
 
     with explained():
-        path = page.check_target(_location(html), overwrite) if html else None
+        path = page_path("search", _location(html), overwrite) if html else None
         found = ranking.rank(_location(folder), query, top)
         if path:
             page.write_page(path, found)

@@ -119,7 +119,7 @@ def test_a_folder_with_one_text_stage_at_a_url(tmp_path, monkeypatch):
 def test_only_a_report_is_replaced(tmp_path):
     folder = folder_of(tmp_path, [row(0, 0)])
     assert write_report(folder).bytes == write_report(folder).bytes
-    with pytest.raises(VqaPrepError, match="is not a report"):
+    with pytest.raises(VqaPrepError, match="is not a page of `report`"):
         write_report(folder, folder / "manifest.json")
     assert json.loads((folder / "manifest.json").read_text())["format"] == 1
 

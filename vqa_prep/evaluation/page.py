@@ -1,16 +1,12 @@
 """`evaluate --html`: write one offline page of the scores, and of the errors or disagreements."""
 
 from collections import Counter
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError
-from vqa_prep.core.version import __version__
 from vqa_prep.datasets.for_scoring import ForScoring
 from vqa_prep.evaluation.choice_rows import choice_rows
 from vqa_prep.evaluation.marking import Marks
@@ -18,19 +14,15 @@ from vqa_prep.evaluation.pictures import load_photos
 from vqa_prep.evaluation.summary import Summary
 from vqa_prep.images.sources import open_images
 from vqa_prep.report import limits
+from vqa_prep.report.html_file import page_path, write_html
 
-_MARK = b'<meta name="generator" content="vqa-prep evaluate'
 _MOST_GROUPS = 20  # of one plot; the largest are shown
 _REPLY_LENGTH = 700  # characters
 
 
 def check_target(target: str, images: str | None, overwrite: bool) -> None:
     """Stop before any work if the page cannot be written there, or `images` cannot be opened."""
-    location = files.absolute(target)
-    if files.is_url(location) or Path(location).is_dir():
-        raise UsageError(f"--html {target}: give a local file, which a browser can open.")
-    if not overwrite:
-        files.refuse_foreign(Path(location), _MARK, "is not a page of `evaluate`")
+    page_path("evaluate", target, overwrite)
     if images:
         open_images(files.absolute(images)).close()
 
@@ -54,25 +46,16 @@ def write_page(
         {"title": title, "count": len(rows), "cards": [cards[row] for row in some]}
         for (title, rows), some in zip(kinds.items(), shown, strict=True)
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vqa_prep.evaluation", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"clip": limits.clip, "count": "{:,}".format, "ends": _ends}
-    content = environment.get_template("page.html").render(
-        result=result,
-        names=names,
-        truth=summary.references.location,
-        plots=_plots(result),
-        sections=sections,
-        has_pictures=any(card["photo"].url for card in cards.values()),
-        version=__version__,
-        style=resources.files("vqa_prep.report").joinpath("style.css").read_text("utf-8"),
-    )
-    with files.atomic_path(Path(files.absolute(target))) as temporary:
-        temporary.write_bytes(content.encode(errors="replace"))
+    context = {
+        "result": result,
+        "names": names,
+        "truth": summary.references.location,
+        "plots": _plots(result),
+        "sections": sections,
+        "has_pictures": any(card["photo"].url for card in cards.values()),
+    }
+    path = Path(files.absolute(target))
+    write_html(path, "evaluate", "evaluation/page.html", context, ends=_ends)
 
 
 def _kinds(marks: list[Marks], names: list[str]) -> dict[str, np.ndarray]:

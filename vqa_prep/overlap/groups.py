@@ -10,8 +10,9 @@ import numpy as np
 from vqa_prep.core import files
 from vqa_prep.core.errors import UsageError
 from vqa_prep.images.matching import group_copies
-from vqa_prep.overlap.page import check_target, write_page
+from vqa_prep.overlap.page import write_page
 from vqa_prep.overlap.places import Group, Place, open_place
+from vqa_prep.report.html_file import page_path
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def find_copies(
     locations = [files.absolute(each) for each in (first, second) if each is not None]
     if len({*locations}) < len(locations):
         raise UsageError(f"{first} is given twice. Give it once to find the copies within it.")
-    page = check_target(html, overwrite) if html else None
+    page = page_path("copies", html, overwrite) if html else None
     with ExitStack() as stack:
         places = [stack.enter_context(open_place(location)) for location in locations]
         groups = _group(places)

@@ -3,33 +3,17 @@
 import base64
 from collections.abc import Sequence
 from contextlib import closing
-from importlib import resources
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
-from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import counted
-from vqa_prep.core.version import __version__
 from vqa_prep.images.signature import THUMBNAIL_START
 from vqa_prep.overlap.places import Group, Picture, Place
-from vqa_prep.report import limits
+from vqa_prep.report.html_file import write_html
 from vqa_prep.report.photos import Photo, Photos
 
 GROUPS, PICTURES = 100, 4  # the most that are shown: groups, and pictures in each
-_MARK = b'<meta name="generator" content="vqa-prep copies'
-
-
-def check_target(html: str, overwrite: bool) -> Path:
-    """Return the page's path, or raise if it must not be written there."""
-    location = files.absolute(html)
-    if files.is_url(location) or Path(location).is_dir():
-        raise UsageError(f"--html {html}: give the name of a local file, such as copies.html.")
-    if not overwrite:
-        files.refuse_foreign(Path(location), _MARK, "is not a page of copies")
-    return Path(location)
 
 
 def write_page(path: Path, places: Sequence[Place], groups: list[Group]) -> None:
@@ -41,26 +25,12 @@ def write_page(path: Path, places: Sequence[Place], groups: list[Group]) -> None
             _photos(loader, place, [picture for group in shown for picture in group[side]])
             for side, place in enumerate(places)
         ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vqa_prep.overlap", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"clip": limits.clip, "count": "{:,}".format, "counted": counted}
-    page = environment.get_template("copies.html").render(
-        places=places,
-        groups=groups,
-        cards=[
-            (sum(map(len, group)), _splits(group), parts)
-            for group, parts in zip(chosen, shown, strict=True)
-        ],
-        photos=photos,
-        version=__version__,
-        style=resources.files("vqa_prep.report").joinpath("style.css").read_text("utf-8"),
-    )
-    with files.atomic_path(path) as temporary:
-        temporary.write_bytes(page.encode(errors="replace"))
+    cards = [
+        (sum(map(len, group)), _splits(group), parts)
+        for group, parts in zip(chosen, shown, strict=True)
+    ]
+    context = {"places": places, "groups": groups, "cards": cards, "photos": photos}
+    write_html(path, "copies", "overlap/copies.html", context, counted=counted)
 
 
 def _splits(group: Group) -> list[str]:

@@ -10,16 +10,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError
 from vqa_prep.core.progress import format_bytes
-from vqa_prep.core.version import __version__
 from vqa_prep.report import charts, limits
 from vqa_prep.report.blind import blind_scores
 from vqa_prep.report.cards import make_card
 from vqa_prep.report.findings import inspect_folder
+from vqa_prep.report.html_file import page_path, write_html
 from vqa_prep.report.pictures import FRAME, add_photos
 from vqa_prep.report.survey import count_regions
 from vqa_prep.report.trees import NODE_HEIGHT
@@ -28,7 +25,6 @@ from vqa_prep.store.folder import Folder
 from vqa_prep.store.manifest import Manifest, read_manifest
 
 NAME = "report.html"
-_MARK = b'<meta name="generator" content="vqa-prep'
 # Matches the ids and file names in a set-aside reason. Blanking them lets like reasons be counted.
 _PARTICULAR = re.compile(r"(?<!\S)\S*?(?:[\d/]|\.\w)\S*")
 
@@ -57,24 +53,25 @@ def write_report(
     """
     prepared = folder if isinstance(folder, Folder) else Folder(folder)
     manifest = read_manifest(prepared)
-    path = _choose_path(prepared, target, overwrite)
+    place = files.absolute(target or (prepared.root if prepared.is_local else "."))
+    path = page_path("report", f"{place}/{NAME}" if Path(place).is_dir() else place, overwrite)
     context = _gather(
         prepared, manifest, files.absolute(images) if images else None, examples, seed
     )
-    content = _render(context).encode(errors="replace")
-    with files.atomic_path(path) as temporary:
-        temporary.write_bytes(content)
-    return Written(path, len(content), context["findings"])
-
-
-def _choose_path(folder: Folder, target: files.Location | None, overwrite: bool) -> Path:
-    location = files.absolute(target or (folder.root if folder.is_local else "."))
-    if files.is_url(location):
-        raise UsageError(f"-o {target}: give a local file, which a browser can open.")
-    path = Path(location) / NAME if Path(location).is_dir() else Path(location)
-    if not overwrite:
-        files.refuse_foreign(path, _MARK, "is not a report")
-    return path
+    script = resources.files("vqa_prep.report").joinpath("search.js").read_text("utf-8")
+    context |= {
+        "histogram": charts.histogram,
+        "median": lambda counts: statistics.median_low(counts.elements()),
+        "limits": limits,
+        "FRAME": FRAME,
+        "NODE_HEIGHT": NODE_HEIGHT,
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+    write_html(
+        path, "report", "report/page.html", context, percent=charts.percent, size=format_bytes
+    )
+    return Written(path, path.stat().st_size, context["findings"])
 
 
 def _gather(
@@ -104,34 +101,3 @@ def _gather(
         "quotes_data": examples > 0,
         "reasons": reasons.most_common(8),
     }
-
-
-def _render(context: dict[str, Any]) -> str:
-    assets = resources.files("vqa_prep.report")
-    script = assets.joinpath("search.js").read_text("utf-8")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vqa_prep.report", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "clip": limits.clip,
-        "count": "{:,}".format,
-        "percent": charts.percent,
-        "size": format_bytes,
-    }
-    environment.globals |= {
-        "histogram": charts.histogram,
-        "median": lambda counts: statistics.median_low(counts.elements()),
-        "limits": limits,
-        "FRAME": FRAME,
-        "NODE_HEIGHT": NODE_HEIGHT,
-    }
-    return environment.get_template("page.html").render(
-        context,
-        version=__version__,
-        style=assets.joinpath("style.css").read_text("utf-8"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )

@@ -1,35 +1,20 @@
 """`search --html`: write one offline page of the hits, with the boxes that matched."""
 
 from contextlib import closing
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from vqa_prep.core import files
-from vqa_prep.core.errors import UsageError
-from vqa_prep.core.version import __version__
 from vqa_prep.report import limits
+from vqa_prep.report.html_file import write_html
 from vqa_prep.report.photos import Photos
 from vqa_prep.retrieval.blocks import padded
 from vqa_prep.retrieval.ranking import Hit, Ranking
 from vqa_prep.store.image_table import read_image_table, require_image_table
 from vqa_prep.store.region_reader import RegionReader
 
-_MARK = b'<meta name="generator" content="vqa-prep search'
 _COLOURS = 6  # the classes c0 to c5 of the report's style
-
-
-def check_target(html: str, overwrite: bool) -> Path:
-    """Return the page's path, or raise if it must not be written there."""
-    location = files.absolute(html)
-    if files.is_url(location) or Path(location).is_dir():
-        raise UsageError(f"--html {html}: give the name of a local file, such as hits.html.")
-    if not overwrite:
-        files.refuse_foreign(Path(location), _MARK, "is not a page of a search")
-    return Path(location)
 
 
 def write_page(path: Path, ranking: Ranking) -> None:
@@ -53,19 +38,7 @@ def write_page(path: Path, ranking: Ranking) -> None:
                     "boxes": _boxes(ranking, hit, arrays),
                 }
             )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vqa_prep.retrieval", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"clip": limits.clip, "count": "{:,}".format}
-    style = resources.files("vqa_prep.report").joinpath("style.css").read_text("utf-8")
-    page = environment.get_template("hits.html").render(
-        ranking=ranking, cards=cards, style=style, version=__version__
-    )
-    with files.atomic_path(path) as temporary:
-        temporary.write_bytes(page.encode(errors="replace"))
+    write_html(path, "search", "retrieval/hits.html", {"ranking": ranking, "cards": cards})
 
 
 def _boxes(ranking: Ranking, hit: Hit, arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
