@@ -9,7 +9,7 @@ docs/python.md has the rest. The Beam transforms are in `vqa_prep.pipelines`.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from vqa_prep.api import copies, evaluate, extract, lay_out, load, prepare, search
+from vqa_prep.api import copies, evaluate, export, extract, lay_out, load, prepare, search
 from vqa_prep.core.errors import VqaPrepError
 from vqa_prep.core.query import parse_query
 from vqa_prep.core.records import ImageInput, Regions
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AddRegions", "Collate", "ImageInput", "RegionSettings", "Regions", "ShardSampler",
-    "VqaPrepError", "__version__", "copies", "evaluate", "extract", "lay_out", "load",
+    "VqaPrepError", "__version__", "copies", "evaluate", "export", "extract", "lay_out", "load",
     "load_detector", "parse_query", "prepare", "search", "tokenize",
 ]  # fmt: skip
 _LATE = {

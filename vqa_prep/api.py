@@ -22,6 +22,7 @@ from vqa_prep.core.split_names import choose_split
 from vqa_prep.pipelines.options import PrepareResult, RunOptions
 
 if TYPE_CHECKING:
+    from vqa_prep.interop.exporting import Exported
     from vqa_prep.jobs.request import Request
     from vqa_prep.layouts.lay_out import QuestionLayout
     from vqa_prep.retrieval.ranking import Ranking
@@ -127,16 +128,43 @@ def _launch(request: Request, output: Location, options: RunOptions) -> PrepareR
     return replace(launch(request, output, options), notes=list(request.notes))
 
 
-def load(folder: Location, split: str, *, regions: bool = True) -> Examples:
+def load(folder: Location, split: str, *, regions: bool = True, images: bool = False) -> Examples:
     """Open one split of a prepared folder, as a map-style dataset of dicts of numpy arrays.
 
     row = load("out", "train")[0]
     row["question"], row["features"].shape
+
+    With `images=True`, each row also has its `image`: a PIL image, upright and RGB.
     """
     from vqa_prep.store.reader import Examples
 
     with explained():
-        return Examples(folder, split, regions=regions)
+        return Examples(folder, split, regions=regions, images=images)
+
+
+def export(
+    format: str,
+    folder: Location,
+    output: Location,
+    *,
+    splits: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Exported:
+    """Write a prepared folder as the files that another trainer loads, as `vqa-prep export` does.
+
+        export("hf", "out", "sft", prompt="Answer briefly: {question}")
+
+    The other keywords are the command's options. The result has the counts of `images` and
+    `questions`, and in `advice` the commands that train on the export and score the model.
+    """
+    from vqa_prep.interop.exporting import export_folder
+    from vqa_prep.interop.formats import ExportOptions
+
+    chosen = build(ExportOptions, without_none(options) | {"splits": as_names(splits)})
+    with explained():
+        places = _location(folder), _location(output)
+        return export_folder(format, *places, chosen, overwrite=overwrite)
 
 
 def lay_out(

@@ -34,6 +34,7 @@ RUNS = {
         r"open-vocab, texts: .* times unpacked",
     ),
     "english": ("{data}/vqa2_text/v2_OpenEnded_mscoco_train2014_questions.json.gz", "0 of 49"),
+    "exports": ("--images 10 --turns 1", r"export llava: [\d.]+ times as fast as a loop"),
     "layout_agreement": ("", r"draw-3.tsv, 300 questions: right root \d"),
     "layout_coverage": ("", "SHAPES: 5 of 5"),
     "layout_programs": ("", r"(?s)held out.*both objects: (\d) of \1"),

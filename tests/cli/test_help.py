@@ -19,7 +19,7 @@ def test_help_shows_no_python_type_and_cuts_no_word(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "80")
     said = cli(*command.split(), "--help")
     assert "Show this message and exit" in said
-    assert not re.findall(r"<\w\S*|{\S+}|\S*…", said)
+    assert not re.findall(r"<\w\S*|{\S+}|\S*…", said.replace("{question}", ""))
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -107,6 +107,23 @@ def test_shares_at_once_with_a_config_and_a_zip(s3, cli, tmp_path):
     assert fetched(s3, "shared", tmp_path / "copy") == content(tmp_path / "clean")
 
 
+@pytest.mark.parametrize("images", ["photos", "photos.zip"])
+def test_pictures_reach_forked_workers_and_an_export(s3, tmp_path, images):
+    from torch.utils.data import DataLoader
+
+    data, place = tmp_path / "data", f"s3://bucket/with-{images}"
+    make_data(data, 3)
+    shutil.make_archive(data / "photos", "zip", data / "photos")
+    s3.put(f"{data}/", f"{place}/", recursive=True, batch_size=1)
+    out = f"{place}/out"
+    vqa_prep.prepare(data / "qa.csv", out, images=f"{place}/{images}", stages="images,answers")
+    train = vqa_prep.load(out, "train", images=True)
+    assert train[0]["image"].size == (8, 6)  # connects before the fork
+    loader = DataLoader(train, 2, collate_fn=vqa_prep.Collate(), num_workers=2, timeout=120)
+    assert [batch["image"][0].getpixel((0, 0))[0] for batch in loader] == [0, 1, 2]
+    assert vqa_prep.export("llava", out, tmp_path / "sft").images == 3
+
+
 def test_wrong_keys_give_one_message(s3, tmp_path):
     process = start("status", "s3://bucket/out", env={"AWS_SECRET_ACCESS_KEY": "wrong"})
     _, err = process.communicate(timeout=120)

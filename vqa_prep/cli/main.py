@@ -53,7 +53,7 @@ _COMMANDS: dict[str, dict[Any, str]] = {
     },
     "Other projects' files": {
         interop.import_: "anderson-tsv trainval_36.zip -o features",
-        interop.export: "ban out -o ban-vqa/data",
+        interop.export: "hf out -o sft",
     },
     "Models": {
         models.train: "dfaf out -o runs/dfaf --set epochs=5",

@@ -42,6 +42,7 @@ _TABLE = re.compile(r".*\.(parquet|arrow|jsonl?|ndjson|csv|tsv|xlsx)(\.gz)?", re
 _OTHER_DATA = re.compile(
     r".*(\.(tar|tgz|zip|bz2|xz|zst|lz4|lance|h5|hdf5)(\.gz)?|/)", re.IGNORECASE
 )
+_EXPORTED_PICTURE = re.compile(r"images/[0-9]{4}/[0-9a-f]{32}\.")  # as `export llava` names one
 _KEYWORDS = {word for words in SPLIT_KEYWORDS.values() for word in words}
 _NAMES_SHOWN = 10
 
@@ -248,7 +249,9 @@ def _found_split(
 ) -> FoundSplit:
     paths = [path_inside(root, name) for name in names]
     if not _is_metadata(names[0]):
-        return FoundSplit(paths, card.declared(subset, _builder(names), listing))
+        declared = card.declared(subset, _builder(names), listing)
+        is_export = "dataset_info.json" in listing and any(map(_EXPORTED_PICTURE.match, listing))
+        return FoundSplit(paths, replace(declared, pictures=root) if is_export else declared)
     folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
     declared = card.declared(subset, "imagefolder", listing)
     return FoundSplit(paths, replace(declared, pictures=f"{root}/{folder}".rstrip("/")))

@@ -19,7 +19,7 @@ MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise also accept EPS, which it hands to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 # What Pillow's readers raise on damaged files.
-_DAMAGE = (
+DAMAGE = (
     *(OSError, ValueError, SyntaxError, EOFError, struct.error),
     *(TypeError, LookupError, ArithmeticError, RuntimeError),
 )
@@ -84,7 +84,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise BadRecord(too_large) from None
     except UnidentifiedImageError:
         raise BadRecord(f"not an image in a known format ({', '.join(FORMATS)})") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise BadRecord(f"the image is damaged or truncated: {error}") from None
 
 
@@ -95,7 +95,7 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
     """
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
+    except DAMAGE:
         return None  # as a viewer shows it: unreadable metadata does not spoil the pixels
 
 
@@ -105,7 +105,7 @@ def day_taken(image: Image.Image) -> date | None:
         exif = Image.Image.getexif(image)  # a PNG's own method would decode the pixels
         day = _DAY.match(exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, ""))
         return date(*map(int, day.groups())) if day else None
-    except _DAMAGE:
+    except DAMAGE:
         return None
 
 
@@ -115,7 +115,7 @@ def has_several_frames(data: bytes) -> bool:
         return False
     try:
         return getattr(_open(io.BytesIO(data)), "is_animated", False)
-    except (*_DAMAGE, Image.DecompressionBombError):
+    except (*DAMAGE, Image.DecompressionBombError):
         return False  # decoding gives the reason
 
 

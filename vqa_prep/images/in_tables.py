@@ -84,6 +84,13 @@ class TableImages:
     def _places(self) -> dict[str, tuple[str, int, int]]:
         return {name: place for place, names, _ in self._listed(False) for name in names}
 
+    def position(self, name: str) -> tuple[int, ...]:
+        """Return a picture's file, column and row. Pictures are quickest to read in that order."""
+        if placed := _PLACED.fullmatch(name):
+            return tuple(int(number or 0) for number in placed.groups()[:3])
+        file, column, row = self._places.get(name, (self._files[0], 0, 0))
+        return self._files.index(file), column, row
+
     def read(self, name: str) -> bytes:
         with self._lock, suppress(ValueError, LookupError, TypeError, StopIteration):
             if not (placed := _PLACED.fullmatch(name)):

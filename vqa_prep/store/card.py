@@ -1,5 +1,6 @@
 """Compose a folder's README.md: the dataset card, by which `datasets.load_dataset` opens it."""
 
+from vqa_prep.core.files import fingerprint
 from vqa_prep.store.manifest import Manifest
 
 _PARTS = {
@@ -21,7 +22,10 @@ def render_card(manifest: Manifest) -> str:
     lines = ["---", "task_categories:", "- visual-question-answering"]
     splits = [split for split in manifest.splits if manifest.example_files(split)]
     if splits:
-        lines += ["configs:", "- config_name: default", "  data_files:"]
+        # `datasets` caches by the folder's name and this header, so the header follows the rows.
+        rows = fingerprint([entry.sha256 for entry in manifest.files if entry.stage == "examples"])
+        lines += ["configs:", "- config_name: default", f"  description: examples {rows}"]
+        lines += ["  data_files:"]
     for split in splits:
         lines += [f'  - split: "{split}"', "    path:"]
         lines += [f"    - {entry.path}" for entry in manifest.example_files(split)]

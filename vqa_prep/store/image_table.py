@@ -1,6 +1,7 @@
 """Read a folder's table of pictures, and the picture files that its rows name."""
 
 import hashlib
+import os
 import shlex
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from vqa_prep.core.errors import BadRecord, VqaPrepError
 from vqa_prep.core.files import real_location
+from vqa_prep.images.in_tables import TableImages
 from vqa_prep.images.sources import ImageSource, open_images
 from vqa_prep.store.folder import Folder
 from vqa_prep.store.listed_files import changed_error
@@ -98,21 +100,37 @@ def _batches(folder: Folder, entry: FileEntry, columns: Sequence[str]) -> Iterat
 
 
 class PictureReader:
-    """Reads the files of a folder's pictures. Threads may share it."""
+    """Reads the files of a folder's pictures. Threads may share it, and it can be pickled.
+
+    Each thread of each process opens the sources for itself. After a fork, an open zip's position
+    would be shared, and threads at different rows of a table would make it start over.
+    """
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        require_image_table(folder, manifest)
         self.table = read_image_table(folder, manifest, ["source", "name", "sha256"])
-        self._sources: dict[str, ImageSource] = {}
-        self._lock = threading.Lock()
+        self._sources: dict[tuple[int, int, str], ImageSource] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"table": self.table, "_sources": {}}
+
+    def _opened(self, source: str) -> ImageSource:
+        if (key := (os.getpid(), threading.get_ident(), source)) not in self._sources:
+            self._sources[key] = open_images(source)
+        return self._sources[key]
+
+    def position(self, row: int) -> tuple[object, ...]:
+        """Return a key that sorts pictures as their tables hold them; for any other, `()`."""
+        opened = self._opened(source := self.table["source"][row].as_py())
+        if not isinstance(opened, TableImages):
+            return ()
+        return source, *opened.position(self.table["name"][row].as_py())
 
     def read(self, row: int) -> bytes:
         """Return a picture's file, or raise if it is gone or has changed since `prepare`."""
         source, name, digest = (column[row].as_py() for column in self.table.columns)
-        with self._lock:
-            if source not in self._sources:
-                self._sources[source] = open_images(source)
         try:
-            content = self._sources[source].read(name)
+            content = self._opened(source).read(name)
             if hashlib.sha256(content).hexdigest() != digest:
                 raise BadRecord("it has changed since the folder was prepared")
         except BadRecord as error:
