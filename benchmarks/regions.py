@@ -26,8 +26,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
 
-from benchmarks.checkpoints import write_checkpoint
 from benchmarks.support import regions_baseline
+from benchmarks.support.checkpoints import write_checkpoint
 from benchmarks.support.photographs import SHAPES, count_shapes, write_photographs
 from tests.regions import oracle
 from vqa_prep.core.devices import choose_device, describe_device

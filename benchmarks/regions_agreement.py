@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from benchmarks.checkpoints import write_checkpoint  # noqa: E402
+from benchmarks.support.checkpoints import write_checkpoint  # noqa: E402
 from tests.regions import oracle  # noqa: E402
 from vqa_prep.core.settings import build, parse_assignments  # noqa: E402
 from vqa_prep.regions.detectors import load_detector  # noqa: E402

@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.checkpoints import write_checkpoint
+from benchmarks.support.checkpoints import write_checkpoint
 from benchmarks.support.measuring import REPOSITORY, check_out, measure_command
 from benchmarks.support.photographs import count_shapes, write_photographs
 

@@ -36,7 +36,7 @@ def beside_data(shared):
 @pytest.fixture(scope="session")
 def seeded(tmp_path_factory):
     """Return a function from `hub` or `milvlg` to the oracle's checkpoint in that layout."""
-    from benchmarks.checkpoints import write_checkpoint
+    from benchmarks.support.checkpoints import write_checkpoint
 
     folder = tmp_path_factory.mktemp("seeded")
     yield functools.cache(lambda layout: write_checkpoint(layout, folder / f"{layout}.pth"))

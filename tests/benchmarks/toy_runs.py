@@ -24,7 +24,6 @@ RUNS = {
     "product": ("--scale 0.01 --small-only", r"Beam: ExtractRegions \| \d"),
     "regions": ("--images 1 --baseline-images 1 --cases coffee", r"times the baseline +1.00 +\d"),
     "scale": ("--share 0.002 --against HEAD", r"once they have moved: [-\d,]+ bytes"),
-    "checkpoints": ("hub {work}/hub.pth", r"\A\Z"),
     "copies": (
         "accuracy signing million look-alikes --share 0.001",
         r"(?s)found: real copies +2 +2 .*one_picture: ten times as many take \d",
