@@ -76,8 +76,11 @@ def test_official_zips_give_the_same_folder(cli, vqa, out, tmp_path):
     (packed / f"{name}.gz").write_bytes(gzip.compress((root / name).read_bytes()))
     cli(*vqa, "--splits", "train", "--data", packed, "-o", tmp_path / "again")
 
-    def unnamed(folder):
-        return [row | {"image_name": row["image_name"][-16:]} for row in rows(folder)]
+    def unnamed(folder):  # in the zip, names begin with a folder
+        return [
+            row | {"image_name": row["image_name"][-16:], "picture": row["picture"][1]}
+            for row in rows(folder)
+        ]
 
     assert unnamed(tmp_path / "again") == unnamed(out)
     assert "regions 4 images" not in cli(*vqa, "--splits", "train", "--data", packed)
