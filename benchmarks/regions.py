@@ -84,7 +84,7 @@ def write_folder(detector, photos, settings, shard_size=None):
         folder = Folder(out)
         stage = check_and_download(folder, request)
         start = time.perf_counter()
-        plan = make_plan(folder, request, stage)
+        plan = make_plan(folder, request, stage, run_shards)
         run_shards(plan.region_shards)
         plan.work.refresh(shard.path for shard in plan.region_shards)
         manifest = finish(plan, plan_outputs(plan))
