@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
+from vqa_prep.images import metadata
 from vqa_prep.images.portable import portable_file
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
@@ -104,6 +105,12 @@ def test_a_place_is_removed_and_no_pixel_changes(name):
     assert ending == (
         "jpg" if "JPEG," in name or "ive" in name else "webp" if "WEBP" in name else "png"
     )
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_marker_is_found_across_two_scanned_pieces(size, monkeypatch):
+    monkeypatch.setattr(metadata, "_SCANNED_AT_ONCE", size)
+    assert portable_file(jpeg_with(0xE1, LOCATED, at=-2)) == ("jpg", saved("JPEG"))
 
 
 def test_a_jpeg_loses_only_its_metadata():

@@ -2,18 +2,20 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, cast
 
+import numpy as np
 from PIL import ExifTags, Image, ImageSequence, IptcImagePlugin
 from PIL.ImageFile import ImageFile
 
 from vqa_prep.images.decode import DAMAGE
 
 JPEG_START = b"\xff\xd8\xff"
-# The markers that begin a JPEG's segments or end it. Its compressed pixels hold none of them.
-_JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_JPEG_NO_SEGMENT = {*range(0xD0, 0xD9), 0xFF}  # a restart among the pixels, the start, or padding
+_SCANNED_AT_ONCE = 1 << 20
 _JPEG_COLOUR = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
 _PNG_PIXELS = {
     *(b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"acTL", b"fcTL", b"fdAT"),
@@ -106,8 +108,9 @@ def _jpeg(file: memoryview) -> Separated:
     pixels: list[memoryview] = []
     metadata: list[memoryview] = []
     kept, position = 0, 2
-    while marker := _JPEG_MARKER.search(file, position):
-        start, kind = marker.start(), marker[0][1]
+    for start in _jpeg_markers(file):
+        if start < position or (kind := file[start + 1]) in _JPEG_NO_SEGMENT:
+            continue
         if kind == 0xD9:
             pixels.append(file[kept : start + 2])
             return Separated(pixels, b"".join([*metadata, file[start + 2 :]]))
@@ -117,6 +120,13 @@ def _jpeg(file: memoryview) -> Separated:
             metadata.append(file[start:position])
             kept = position
     raise ValueError("no end marker")
+
+
+def _jpeg_markers(file: memoryview) -> Iterator[int]:
+    """Yield where the bytes of a marker occur. Unlike `re`, NumPy lets other threads run."""
+    for start in range(0, len(file), _SCANNED_AT_ONCE):
+        piece = np.frombuffer(file[start : start + _SCANNED_AT_ONCE + 1], np.uint8)
+        yield from (start + np.flatnonzero((piece[:-1] == 0xFF) & (piece[1:] >= 0xC0))).tolist()
 
 
 def _png(file: memoryview) -> Separated:
