@@ -126,7 +126,8 @@ def _jpeg_markers(file: memoryview) -> Iterator[int]:
     """Yield where the bytes of a marker occur. Unlike `re`, NumPy lets other threads run."""
     for start in range(0, len(file), _SCANNED_AT_ONCE):
         piece = np.frombuffer(file[start : start + _SCANNED_AT_ONCE + 1], np.uint8)
-        yield from (start + np.flatnonzero((piece[:-1] == 0xFF) & (piece[1:] >= 0xC0))).tolist()
+        (escapes,) = (piece[:-1] == 0xFF).nonzero()
+        yield from (start + escapes[piece[1:][escapes] >= 0xC0]).tolist()
 
 
 def _png(file: memoryview) -> Separated:
