@@ -68,10 +68,10 @@ class ImageHashes:
         new = _table_of((image.location, image.stamp, digest) for image, digest in hashed)
         if not len(new):
             return
-        held = self._table.take(pc.index_in(new["location"], self._table["location"]))
-        is_news = held["location"].is_null()
-        for name in ("stamp", "sha256") if replace else ():
-            is_news = pc.or_kleene(is_news, pc.not_equal(new[name], held[name]))
+        rows = pc.index_in(new["location"], self._table["location"])
+        is_news = rows.is_null()
+        for name in ("stamp", "sha256") if replace else ():  # one column at a time, for memory
+            is_news = pc.or_kleene(is_news, pc.not_equal(new[name], self._table[name].take(rows)))
         if len(new := new.filter(is_news)):
             self._drop(new["location"])
             self._table = pa.concat_tables([self._table, new])
