@@ -26,6 +26,7 @@ _TRANSFORMS = "Tokenize ParseLayouts ScoreAnswers ExtractRegions"
 _VQA = "prepare IN/q.json --annotations IN/a.json"
 _LIGHT = "--set regions.detector=pixels --set tokens.glove=none"
 _PHOTOS = f"prepare IN/qa.csv --images IN/photos {_LIGHT} -o OUT/csv"
+_PICTURES = "prepare IN/qa.csv --images IN/photos --stages images,answers"
 _BORROWED = "--set regions.from=OUT/imported --set tokens.glove=GLOVE"
 _TWO_STAGES = "--stages tokens,answers --set tokens.glove=none"
 _TWO = f"{_VQA} {_TWO_STAGES} -o OUT/two"
@@ -42,6 +43,9 @@ COMMANDS = {
     "prepare --dry-run": f"{_PHOTOS} --dry-run",
     "prepare, CSV and photographs": _PHOTOS,
     "prepare, embedded photographs": f"prepare IN/hub {_LIGHT} -o OUT/hub",
+    "prepare, images and answers": f"{_PICTURES} -o OUT/chat",
+    "copies": "copies OUT/chat",
+    **{f"export {name}": f"export {name} OUT/chat -o OUT/{name}" for name in ("hf", "llava")},
     "regions": "regions IN/photos --detector pixels -o OUT/regions",
     "tokens": "tokens IN/q.json --glove GLOVE -o OUT/tokens",
     "layouts, printing": "layouts IN/q.json",
